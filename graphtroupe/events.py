@@ -1,0 +1,192 @@
+"""The typed events of a turn. Every front end is drawn from these alone.
+
+Events are stored and sent over the wire as JSON, so a field may be added, with a default, but
+never renamed. Ids are stable: work that is redone after a retry or a crash starts again under
+the id it had, and what came under that id before is void.
+"""
+
+import time
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
+
+Status = Literal["done", "paused", "stopped", "failed"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    path: tuple[str, ...] = ()
+    """Block names from the root down to the block that is working. Empty for the turn itself."""
+    span: str = ""
+    """Identifies one activation of that block, so that loop rounds and items stay apart."""
+    time: float = field(default_factory=time.time)
+
+    @property
+    def agent(self) -> str:
+        return self.path[-1] if self.path else ""
+
+    def to_json(self) -> dict[str, Any]:
+        return {"event": type(self).__name__, **vars(self)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnStarted(Event):
+    message: str
+    attachments: list[str] = field(default_factory=list)
+    resumed: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnEnded(Event):
+    """The last event of every run."""
+
+    status: Status
+    reply: str | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentStarted(Event):
+    """An agent or a `Step` began."""
+
+    parent_call: str | None = None
+    """The tool call that it works for, when it runs inside a block used as a tool."""
+    rounds: dict[str, int] = field(default_factory=dict)
+    """The round, from 1, of each enclosing loop."""
+    items: dict[str, int] = field(default_factory=dict)
+    """The item, from 0, of each enclosing `ForEach`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentFinished(Event):
+    answer: str | None = None
+    """None after a transfer, a bare `exit_loop` or a silent `Step`."""
+    keys: dict[str, Any] = field(default_factory=dict)
+    """The keys that it wrote."""
+    exited_loop: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentFailed(Event):
+    error: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelStarted(Event):
+    """One attempt at a model call. `Session.request` gives its whole request."""
+
+    call: str
+    model: str
+    messages: list[dict[str, Any]] = field(default_factory=list)
+    """The request, less what is stored elsewhere: earlier turns, tool results and image data."""
+    tools: list[dict[str, Any]] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)
+    """The output schema and generation settings, where set."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Text(Event):
+    """A piece of a reply as it streams. Not stored."""
+
+    call: str
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelFinished(Event):
+    call: str
+    text: str = ""
+    tool_calls: list[dict[str, Any]] = field(default_factory=list)
+    input_tokens: int = 0
+    output_tokens: int = 0
+    error: str | None = None
+    """Why the attempt was thrown away. Text streamed under `call` is then void."""
+    answered: bool = True
+    """False when the provider gave no reply at all, which costs no budget."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolStarted(Event):
+    call: str
+    name: str
+    args: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolFinished(Event):
+    call: str
+    name: str
+    result: str = ""
+    """The text that the model was given."""
+    error: str | None = None
+    sources: list[dict[str, str]] = field(default_factory=list)
+    """The `title` and `url` of each page named in the result."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApprovalNeeded(Event):
+    """A tool call waits for a person. `call` is the id to answer."""
+
+    call: str
+    name: str
+    args: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transferred(Event):
+    to: str
+    kept: bool = False
+    """True when a supervisor handed straight to its active specialist, with no model call."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RoundEnded(Event):
+    round: int
+    outcome: Literal["exited", "exhausted"] | None = None
+    """None when another round follows."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ItemsListed(Event):
+    """A `ForEach` began."""
+
+    items: list[Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ItemFinished(Event):
+    index: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class BranchSkipped(Event):
+    """An optional branch failed, and the turn went on without it."""
+
+    error: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Notice(Event):
+    """Something that the user should know: a retry, a fallback, a trimmed history."""
+
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress(Event):
+    """A long preparation, such as the first model download. Not stored."""
+
+    label: str
+    done: int
+    total: int | None = None
+
+
+_KINDS = {kind.__name__: (kind, {f.name for f in fields(kind)}) for kind in Event.__subclasses__()}
+
+
+def from_json(data: Any) -> Event | None:
+    """The event that `to_json` wrote, or None for other data, such as a newer release's events."""
+    if not isinstance(data, dict) or str(data.get("event")) not in _KINDS:
+        return None
+    kind, names = _KINDS[data["event"]]
+    known = {name: value for name, value in data.items() if name in names}
+    return kind(**{**known, "path": tuple(data.get("path", ()))})

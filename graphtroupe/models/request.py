@@ -1,0 +1,22 @@
+"""What is asked of a model, whatever the provider."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+
+@dataclass
+class ModelRequest:
+    """One request. A `before_model` hook may change it in place."""
+
+    messages: list[BaseMessage]
+    """A system message, then the conversation. It ends on user or tool content."""
+    tools: Sequence[dict[str, Any]] = ()
+    """Each has a `name`, a `description` and its `parameters` as a JSON schema."""
+    schema: dict[str, Any] | None = None
+    """The JSON schema of the final answer. The system message states it too."""
+    temperature: float | None = None
+    max_output_tokens: int | None = None
+    stop: Sequence[str] = ()

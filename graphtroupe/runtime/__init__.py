@@ -1,0 +1,1 @@
+"""What a running node can reach: the run, its budget, its listener and worker threads."""

@@ -1,0 +1,99 @@
+"""Where in a run the current code is. It follows calls into tools, hooks and subgraphs."""
+
+import asyncio
+import inspect
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from langgraph.errors import GraphDrained
+
+from graphtroupe.events import Event
+from graphtroupe.runtime.run import Run
+from graphtroupe.runtime.workers import submit_awaitable
+
+T = TypeVar("T")
+
+_STOP_POLL_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Frame:
+    run: Run
+    path: tuple[str, ...] = ()
+    span: str = ""
+    task: str = ""
+    """Identifies the LangGraph task. It is the same when the task is run again."""
+    writer: Callable[[Any], None] | None = None
+    """LangGraph's `custom` stream."""
+    loop: asyncio.AbstractEventLoop | None = None
+    """The caller's event loop under `ainvoke`. Async tools and hooks run there."""
+    cancelled: threading.Event | None = None
+    """Set when the awaiting task was cancelled."""
+    counter: Iterator[int] = field(default_factory=itertools.count)
+
+    @property
+    def agent(self) -> str:
+        return self.path[-1] if self.path else ""
+
+    @property
+    def stopping(self) -> bool:
+        return self.run.stopping.is_set() or (self.cancelled is not None and self.cancelled.is_set())
+
+    def next_id(self) -> str:
+        """A stable id for the task's next model call."""
+        return f"{self.task}-m{next(self.counter)}"
+
+    def emit(self, kind: type[Event], **fields: Any) -> None:
+        event = kind(**{"path": self.path, "span": self.span, **fields})
+        if self.run.listener:
+            self.run.listener(event)
+        elif self.writer and not self.stopping:
+            self.writer(event.to_json())
+
+    def check_stop(self) -> None:
+        """Leave the node, unfinished and resumable, if the run was asked to stop."""
+        if self.stopping:
+            raise GraphDrained("stopped")
+
+    def sleep(self, seconds: float) -> None:
+        """Sleep, unless the run is stopped meanwhile."""
+        self.finishes(Future(), seconds)
+
+    def finishes(self, future: Future[Any], timeout: float | None) -> bool:
+        """Wait for `future`, unless the run is stopped meanwhile. False if the time ran out."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while not future.done():
+            self.check_stop()
+            left = deadline - time.monotonic()
+            if left <= 0:
+                return False
+            wait([future], min(left, _STOP_POLL_SECONDS))
+        return True
+
+    def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call a user's function, sync or async."""
+        result = function(*args, **kwargs)
+        return submit_awaitable(result, self.loop).result() if inspect.isawaitable(result) else result
+
+
+_current: ContextVar[Frame | None] = ContextVar("graphtroupe_frame", default=None)
+
+
+def current_frame() -> Frame | None:
+    return _current.get()
+
+
+@contextmanager
+def entered(frame: Frame) -> Iterator[Frame]:
+    token = _current.set(frame)
+    try:
+        yield frame
+    finally:
+        _current.reset(token)

@@ -1,0 +1,70 @@
+"""Threads for blocking work, and an event loop for coroutines that blocking code must await."""
+
+import asyncio
+import contextvars
+import functools
+import queue
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_IDLE_SECONDS = 30
+_jobs: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = queue.SimpleQueue()
+_idle = threading.Semaphore(0)
+
+
+def submit(function: Callable[..., T], *args: Any) -> Future[T]:
+    """Run `function` at once on another thread, in a copy of this context.
+
+    The standard pool will not do: it makes branches queue, and it joins its threads at exit, so
+    one hung tool would keep the process alive.
+    """
+    future: Future[T] = Future()
+    _jobs.put((future, functools.partial(contextvars.copy_context().run, function, *args)))
+    if not _idle.acquire(blocking=False):
+        threading.Thread(target=_work, name="graphtroupe-worker", daemon=True).start()
+    return future
+
+
+def _work() -> None:
+    while True:
+        try:
+            _settle(*_jobs.get(timeout=_IDLE_SECONDS))
+        except queue.Empty:
+            if _idle.acquire(blocking=False):
+                return
+        else:
+            _idle.release()
+
+
+def _settle(future: Future[Any], job: Callable[[], Any]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(job())
+        except BaseException as error:
+            future.set_exception(error)
+
+
+_loop_lock = threading.Lock()
+
+
+@functools.cache
+def _start_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="graphtroupe-loop", daemon=True).start()
+    return loop
+
+
+def submit_awaitable(awaitable: Awaitable[T], loop: asyncio.AbstractEventLoop | None = None) -> Future[T]:
+    """Await on `loop`, or on one shared background loop, which keeps async clients usable."""
+
+    async def wait() -> T:
+        return await awaitable
+
+    if loop is None:
+        with _loop_lock:
+            loop = _start_loop()
+    return asyncio.run_coroutine_threadsafe(wait(), loop)
