@@ -1,0 +1,199 @@
+"""Images that travel with a message: checked on the way in, and found again in stored messages."""
+
+import base64
+import io
+import mimetypes
+import stat
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.messages import BaseMessage
+
+from graphtroupe.errors import UsageError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+MAX_BYTES = 20 * 2**20
+MAX_PIXELS = 64_000_000
+# Larger images are scaled down, because every request of the turn carries them.
+MAX_SENT_BYTES = 4 * 2**20
+MAX_SENT_SIDE = 8000
+
+_READABLE = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")  # Not EPS and the like: they run programs.
+_SENT_AS_IS = {"PNG": ("RGB", "L", "P", "1"), "JPEG": ("RGB", "L")}  # What every provider takes.
+_ORIENTATION = 0x0112
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """An image, and the name by which models and tools refer to it."""
+
+    name: str
+    mime_type: str
+    data: bytes = field(repr=False)
+
+    def block(self) -> dict[str, Any]:
+        """The image as a LangChain content block."""
+        return {
+            "type": "image",
+            "base64": base64.b64encode(self.data).decode("ascii"),
+            "mime_type": self.mime_type,
+            "extras": {"name": self.name},
+        }
+
+
+def load_attachment(source: str | Path | bytes | tuple[str, bytes] | Attachment) -> Attachment:
+    """An upright, opaque PNG or JPEG from a path, bytes or `(name, bytes)`. Raises `UsageError`."""
+    match source:
+        case Attachment(name, _, data) | (str(name), bytes(data)):
+            pass
+        case bytes(data):
+            name = ""
+        case str() | Path():
+            name, data = Path(source).name, _read(source)
+        case _:
+            raise UsageError(f"An attachment is a path, bytes or (name, bytes), not {type(source).__name__}.")
+    name = "".join(letter if letter.isprintable() else " " for letter in name).strip()
+    mime_type, data = _prepare(name or "the image", data)
+    return Attachment(name or f"image{_extension(mime_type)}", mime_type, data)
+
+
+def attachments_of(message: BaseMessage) -> list[Attachment]:
+    """The message's inline images, under distinct names. Their content is not checked."""
+    if isinstance(message.content, str):
+        return []
+    found: dict[str, Attachment] = {}
+    for block in message.content:
+        if isinstance(block, dict) and (image := _inline_image(block)):
+            mime_type, data = image
+            wanted = _name_of(block) or f"image-{len(found) + 1}{_extension(mime_type)}"
+            name, copy = wanted, len(found)
+            while name in found:
+                copy += 1
+                stem, dot, extension = wanted.rpartition(".")
+                name = f"{stem}-{copy}.{extension}" if dot else f"{wanted}-{copy}"
+            found[name] = Attachment(name, mime_type, data)
+    return list(found.values())
+
+
+def _refusal(name: object, cause: str) -> UsageError:
+    return UsageError(f"Cannot use {name}: {cause}")
+
+
+def _read(source: str | Path) -> bytes:
+    if str(source).lower().startswith(("http:", "https:")):
+        raise _refusal(source, "it is a URL. Attach a file, or put the URL in the message.")
+    try:
+        path = Path(source).expanduser()
+        mode = path.stat().st_mode
+        if stat.S_ISREG(mode):  # Opening a pipe would wait for ever.
+            with path.open("rb") as file:
+                return file.read(MAX_BYTES + 1)
+    except FileNotFoundError:
+        raise _refusal(source, "there is no such file. Check the path.") from None
+    except (OSError, ValueError, RuntimeError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise _refusal(str(source)[:200], f"it cannot be read ({cause}). Check the path.") from None
+    kind = "a folder" if stat.S_ISDIR(mode) else "not an ordinary file"
+    raise _refusal(source, f"it is {kind}. Attach an image file.")
+
+
+def _prepare(name: str, data: bytes) -> tuple[str, bytes]:
+    import PIL.Image
+
+    if not data:
+        raise _refusal(name, "it is empty. Save the image again.")
+    if len(data) > MAX_BYTES:
+        raise _refusal(name, f"it is larger than {MAX_BYTES // 2**20} MB. Use a smaller image.")
+    try:
+        image = PIL.Image.open(io.BytesIO(data), formats=_READABLE)
+        if image.width * image.height > MAX_PIXELS:  # Known from the header, before any is decoded.
+            raise PIL.Image.DecompressionBombError
+        image.load()
+        if (
+            image.mode in _SENT_AS_IS.get(image.format or "", ())
+            and not image.has_transparency_data
+            and image.getexif().get(_ORIENTATION, 1) == 1
+            and len(data) <= MAX_SENT_BYTES
+            and max(image.size) <= MAX_SENT_SIDE
+        ):
+            return f"image/{image.format}".lower(), data
+        return _encode(_flatten(image), photo=image.format in ("JPEG", "MPO"))
+    except (PIL.Image.DecompressionBombError, PIL.Image.DecompressionBombWarning):
+        cause = f"it has more than {MAX_PIXELS // 10**6} million pixels. Scale it down."
+    except PIL.UnidentifiedImageError:
+        cause = "it is not an image, or is damaged. Use PNG, JPEG, WebP, GIF, BMP, TIFF or AVIF."
+        if data[4:11] in (b"ftyphei", b"ftypmif"):
+            cause = "it is a HEIC photo, which cannot be read. Export it as JPEG."
+    except Exception as error:  # Pillow's decoders raise many kinds.
+        cause = f"the image is damaged ({error}). Save it again."
+    raise _refusal(name, cause)
+
+
+def _flatten(image: "Image") -> "Image":
+    """The first frame as a viewer shows it, in RGB."""
+    from PIL import Image, ImageOps, ImageStat
+
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith("I;16"):  # Converting alone would clip nearly every shade to white.
+        image = image.convert("I").point(lambda shade: shade / 256)
+    if not image.has_transparency_data:
+        return image.convert("RGB")
+    image = image.convert("RGBA")
+    alpha = image.getchannel("A")
+    shades = ImageStat.Stat(image.convert("L"), alpha)
+    all_pale = shades.count[0] and shades.extrema[0][0] > 200  # White lettering would vanish on white.
+    page = Image.new("RGB", image.size, "black" if all_pale else "white")
+    page.paste(image, mask=alpha)
+    return page
+
+
+def _encode(image: "Image", *, photo: bool) -> tuple[str, bytes]:
+    image.thumbnail((MAX_SENT_SIDE, MAX_SENT_SIDE))
+    image.info.clear()  # A CMYK colour profile, for one, no longer fits.
+    while True:
+        buffer = io.BytesIO()
+        image.save(buffer, "JPEG" if photo else "PNG", quality=90, compress_level=3)
+        if buffer.tell() <= MAX_SENT_BYTES:
+            return "image/jpeg" if photo else "image/png", buffer.getvalue()
+        if photo:
+            side = int(max(image.size) * 0.9 * (MAX_SENT_BYTES / buffer.tell()) ** 0.5)
+            image.thumbnail((side, side))
+        photo = True
+
+
+def _extension(mime_type: str) -> str:
+    return ".webp" if mime_type == "image/webp" else mimetypes.guess_extension(mime_type) or ""
+
+
+def _inline_image(block: dict[str, Any]) -> tuple[str, bytes] | None:
+    if block.get("type") not in ("image", "image_url", "input_image", "file", "media"):
+        return None
+    nested = (block.get(key) for key in ("image_url", "source", "file"))
+    fields = next((part for part in nested if isinstance(part, dict)), block)
+    content = _first(fields, "base64", "data", "file_data")
+    mime_type = _first(fields, "mime_type", "mimeType", "media_type")
+    url = _first(fields, "url", "image_url") or content
+    if isinstance(url, str) and url.startswith("data:"):
+        header, _, content = url.partition(",")
+        mime_type = header[5:].partition(";")[0] if header.endswith(";base64") else None
+    if not (content and isinstance(mime_type, str) and mime_type.lower().startswith("image/")):
+        return None
+    try:
+        data = content if isinstance(content, bytes) else base64.b64decode(content + "==")
+    except (ValueError, TypeError):
+        return None
+    return (mime_type.lower(), data) if data else None
+
+
+def _name_of(block: dict[str, Any]) -> str | None:
+    for fields in (block.get("extras"), block.get("metadata"), block.get("file"), block):
+        if isinstance(fields, dict) and isinstance(name := _first(fields, "name", "filename"), str):
+            return name
+    return None
+
+
+def _first(fields: dict[str, Any], *keys: str) -> Any:
+    return next((fields[key] for key in keys if fields.get(key)), None)
