@@ -39,6 +39,9 @@ class Store(Protocol):
     def memory(self) -> BaseStore:
         """Holds the `user:` keys. Serves sync and async callers."""
 
+    def check(self) -> None:
+        """Connect, creating the tables if there are none. `open_store` has done this."""
+
     def lock(self, thread: str) -> AbstractContextManager[None]:
         """Hold the thread against all other holders, or raise `BusyError` at once."""
 

@@ -1,0 +1,157 @@
+"""LangGraph's blocking checkpointers and stores, fitted to any caller and any text."""
+
+import asyncio
+import copy
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+)
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.store.base import BaseStore, Item, ListNamespacesOp, MatchCondition, Op, Result
+
+from graphtroupe.runtime.workers import submit
+from graphtroupe.storage.sql import unreadable
+from graphtroupe.storage.text import escape, key, unescape
+
+T = TypeVar("T")
+
+
+async def _in_thread(function: Callable[[], T]) -> T:
+    return await asyncio.wrap_future(submit(function))
+
+
+class Serializer(JsonPlusSerializer):
+    def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        try:
+            return super().loads_typed(data)
+        except (ValueError, NotImplementedError) as error:
+            raise unreadable() from error
+
+
+class Checkpointer(BaseCheckpointSaver[Any]):
+    """Serves a blocking saver to async callers too, on any event loop and under any thread id."""
+
+    def __init__(self, saver: BaseCheckpointSaver[Any]) -> None:
+        super().__init__(serde=saver.serde)
+        self._saver = saver
+
+    def with_allowlist(self, extra_allowlist: Any) -> BaseCheckpointSaver[Any]:
+        return Checkpointer(self._saver.with_allowlist(extra_allowlist))
+
+    def get_next_version(self, current: Any, channel: None) -> Any:
+        return self._saver.get_next_version(current, channel)
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        found = self._saver.get_tuple(_keyed(config))
+        return found and _named(found, config)
+
+    def list(self, config: RunnableConfig | None, **which: Any) -> Iterator[CheckpointTuple]:
+        # Read to the end now: the savers hold their connection for as long as they yield.
+        return iter([_named(found, config) for found in self._saver.list(config and _keyed(config), **which)])
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        saved = self._saver.put(_keyed(config), checkpoint, metadata, new_versions)
+        return _on_thread(saved, config["configurable"]["thread_id"])
+
+    def put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        self._saver.put_writes(_keyed(config), writes, task_id, task_path)
+
+    def delete_thread(self, thread_id: str) -> None:
+        self._saver.delete_thread(key(str(thread_id)))
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return self._saver.get_delta_channel_history(config=_keyed(config), channels=channels)
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await _in_thread(lambda: self.get_tuple(config))
+
+    async def alist(self, config: RunnableConfig | None, **which: Any) -> AsyncIterator[CheckpointTuple]:
+        for found in await _in_thread(lambda: self.list(config, **which)):
+            yield found
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return await _in_thread(lambda: self.put(config, checkpoint, metadata, new_versions))
+
+    async def aput_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        await _in_thread(lambda: self.put_writes(config, writes, task_id, task_path))
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await _in_thread(lambda: self.delete_thread(thread_id))
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return await _in_thread(lambda: self.get_delta_channel_history(config=config, channels=channels))
+
+
+def _on_thread(config: RunnableConfig, thread: Any) -> RunnableConfig:
+    return {**config, "configurable": {**config["configurable"], "thread_id": thread}}
+
+
+def _keyed(config: RunnableConfig) -> RunnableConfig:
+    return _on_thread(config, key(str(config["configurable"]["thread_id"])))
+
+
+def _named(found: CheckpointTuple, asked: RunnableConfig | None) -> CheckpointTuple:
+    if not asked:
+        return found
+    thread, parent = asked["configurable"]["thread_id"], found.parent_config
+    return found._replace(
+        config=_on_thread(found.config, thread), parent_config=parent and _on_thread(parent, thread)
+    )
+
+
+class Memory(BaseStore):
+    """Serves a blocking store to async callers too, with any text in its keys and values."""
+
+    def __init__(self, batch: Callable[[list[Op]], list[Result]]) -> None:
+        self._batch = batch
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        return [_unescaped(result) for result in self._batch([_escaped(op) for op in ops])]
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        return await _in_thread(lambda: self.batch(ops))
+
+
+def _escaped(op: Op) -> Op:
+    if isinstance(op, ListNamespacesOp):
+        conditions = (MatchCondition(kind, escape(path)) for kind, path in op.match_conditions or ())
+        return op._replace(match_conditions=tuple(conditions))
+    return op._make(map(escape, op))
+
+
+def _unescaped(result: Any) -> Any:
+    if isinstance(result, list):
+        return [_unescaped(item) for item in result]
+    if not isinstance(result, Item):
+        return unescape(result)
+    item = copy.copy(result)
+    item.namespace, item.key, item.value = unescape((item.namespace, item.key, item.value))
+    return item

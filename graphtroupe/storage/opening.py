@@ -1,0 +1,46 @@
+"""Which store the settings mean."""
+
+import os
+import threading
+import weakref
+from collections import deque
+from pathlib import Path
+
+from graphtroupe.errors import StorageError
+from graphtroupe.settings import Settings
+from graphtroupe.storage.store import Store
+
+_guard = threading.Lock()
+_stores: weakref.WeakValueDictionary[tuple[int, str | Path], Store] = weakref.WeakValueDictionary()
+_recent: deque[Store] = deque(maxlen=4)
+"""Kept open between sessions. Any other store closes when its last user lets go."""
+
+
+def open_store(settings: Settings) -> Store:
+    """This process's one store for the location. Raises `StorageError` if it cannot be used."""
+    url = settings.database_url
+    location = url.get_secret_value() if url else Path(os.path.realpath(settings.home.expanduser()))
+    with _guard:
+        store = _stores.get((os.getpid(), location))
+        if store is None:
+            store = _stores[os.getpid(), location] = _create(location)
+        if store in _recent:
+            _recent.remove(store)
+        _recent.append(store)
+    store.check()
+    return store
+
+
+def _create(location: str | Path) -> Store:
+    if isinstance(location, Path):
+        from graphtroupe.storage.sqlite import SqliteStore
+
+        return SqliteStore(location)
+    try:
+        from graphtroupe.storage.postgres import PostgresStore
+    except ImportError as error:
+        raise StorageError(
+            "GRAPHTROUPE_DATABASE_URL is set, but the Postgres driver is missing. "
+            "Run: pip install 'graphtroupe[postgres]'"
+        ) from error
+    return PostgresStore(location)

@@ -1,0 +1,102 @@
+"""What the SQLite and Postgres stores share: the list of conversations and the journal."""
+
+import json
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from graphtroupe.errors import BusyError, StorageError
+from graphtroupe.storage.store import Conversation
+from graphtroupe.storage.text import key
+
+FORMAT = 1
+"""The version of the stored format. Any change to what is written needs a new one."""
+
+Execute = Callable[[str, Sequence[Any]], Iterable[Sequence[Any]]]
+"""Runs a statement with `?` placeholders, and gives its rows."""
+
+
+def busy(thread: str) -> BusyError:
+    return BusyError(f"Conversation {thread!r} is busy with another run. Wait for it to end, or stop it.")
+
+
+def unreadable() -> StorageError:
+    return StorageError(
+        "A stored record is damaged. Restore the conversation store from a backup, "
+        "or delete this conversation."
+    )
+
+
+def check_format(found: int, place: str) -> None:
+    if found > FORMAT:
+        raise StorageError(
+            f"{place} was written by a newer graphtroupe (format {found}; this one reads {FORMAT}) "
+            "and was left untouched. Upgrade graphtroupe."
+        )
+
+
+class SqlStore(ABC):
+    """The part of `Store` that is the same SQL in both databases."""
+
+    _checkpoint_tables: tuple[str, ...]
+
+    @abstractmethod
+    def _transaction(self, *, write: bool) -> AbstractContextManager[Execute]: ...
+
+    def save(self, conversation: Conversation, events: Sequence[dict[str, Any]] = ()) -> None:
+        row = (key(conversation.thread), key(conversation.user), conversation.updated)
+        with self._transaction(write=True) as execute:
+            execute(
+                "INSERT INTO conversations (thread_id, user_id, updated, record) VALUES (?, ?, ?, ?) "
+                "ON CONFLICT (thread_id) DO UPDATE SET "
+                "user_id = excluded.user_id, updated = excluded.updated, record = excluded.record",
+                (*row, json.dumps(vars(conversation), separators=(",", ":"))),
+            )
+            if events:
+                _append(execute, conversation.thread, conversation.turns, events)
+
+    def append(self, thread: str, turn: int, events: Sequence[dict[str, Any]]) -> None:
+        if events:
+            with self._transaction(write=True) as execute:
+                _append(execute, thread, turn, events)
+
+    def events(self, thread: str, turn: int) -> list[dict[str, Any]]:
+        query = "SELECT events FROM journal WHERE thread_id = ? AND turn = ? ORDER BY id"
+        batches = self._column(query, key(thread), turn)
+        try:
+            return [event for batch in batches for event in json.loads(zlib.decompress(batch))]
+        except (zlib.error, ValueError, TypeError) as error:
+            raise unreadable() from error
+
+    def find(self, thread: str) -> Conversation | None:
+        return next(iter(self._conversations("WHERE thread_id = ?", key(thread))), None)
+
+    def conversations(self, user: str | None = None) -> list[Conversation]:
+        return (
+            self._conversations("") if user is None else self._conversations("WHERE user_id = ?", key(user))
+        )
+
+    def delete(self, thread: str) -> None:
+        with self._transaction(write=True) as execute:
+            for table in ("conversations", "journal", *self._checkpoint_tables):
+                execute(f"DELETE FROM {table} WHERE thread_id = ?", (key(thread),))
+
+    def _conversations(self, where: str, *values: str) -> list[Conversation]:
+        records = self._column(f"SELECT record FROM conversations {where} ORDER BY updated DESC", *values)
+        try:
+            return [Conversation(**json.loads(record)) for record in records]
+        except (ValueError, TypeError) as error:
+            raise unreadable() from error
+
+    def _column(self, query: str, *values: Any) -> list[Any]:
+        with self._transaction(write=False) as execute:
+            return [row[0] for row in execute(query, values)]
+
+
+def _append(execute: Execute, thread: str, turn: int, events: Sequence[dict[str, Any]]) -> None:
+    # A batch is compressed as a whole, because its events repeat one another's text and schemas.
+    text = json.dumps(list(events), ensure_ascii=False, separators=(",", ":"))
+    batch = zlib.compress(text.encode("utf-8", "surrogatepass"), 1)
+    execute("INSERT INTO journal (thread_id, turn, events) VALUES (?, ?, ?)", (key(thread), turn, batch))

@@ -1,0 +1,198 @@
+"""The SQLite file: how it is created, checked and shared, and what its faults mean."""
+
+import errno
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from langgraph.store.sqlite import SqliteStore
+
+from graphtroupe.errors import StorageError
+from graphtroupe.storage.sql import FORMAT, check_format
+
+_APPLICATION_ID = int.from_bytes(b"GTRP")
+_BUSY_SECONDS = 60
+_CHECKED_BYTES = 64 * 2**20
+"""A larger file would take too long to check on every start."""
+
+# `checkpoints` and `writes` are SqliteSaver's tables. See sqlite_saver.py for `held` and `stamp`.
+_TABLES = {
+    "conversations": "thread_id TEXT PRIMARY KEY, user_id TEXT NOT NULL, updated REAL NOT NULL, "
+    "record TEXT NOT NULL",
+    "journal": "id INTEGER PRIMARY KEY, thread_id TEXT NOT NULL, turn INTEGER NOT NULL, events BLOB NOT NULL",
+    "checkpoints": "thread_id TEXT NOT NULL, checkpoint_ns TEXT NOT NULL, checkpoint_id TEXT NOT NULL, "
+    "parent_checkpoint_id TEXT, stamp INTEGER NOT NULL, held TEXT NOT NULL, type TEXT, metadata BLOB, "
+    "checkpoint BLOB, PRIMARY KEY (thread_id, checkpoint_ns, checkpoint_id)",
+    "writes": "thread_id TEXT NOT NULL, checkpoint_ns TEXT NOT NULL, checkpoint_id TEXT NOT NULL, "
+    "task_id TEXT NOT NULL, task_path TEXT NOT NULL, idx INTEGER NOT NULL, channel TEXT NOT NULL, "
+    "type TEXT, value BLOB, PRIMARY KEY (thread_id, checkpoint_ns, checkpoint_id, task_id, idx)",
+    "store_migrations": "v INTEGER PRIMARY KEY",
+}
+
+
+class SqliteFile:
+    """One connection, used by one thread at a time, and opened anew after a fault or a deletion."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.connection: sqlite3.Connection
+        self._lock = threading.RLock()
+        self._identity: tuple[int, int, int] | None = None
+        self._close = weakref.finalize(self, lambda: None)
+
+    @contextmanager
+    def connected(self) -> Iterator[sqlite3.Connection]:
+        with self._lock, self.explaining():
+            try:
+                if self._identity is None or self._identity != self._identify():
+                    self._open()
+                yield self.connection
+            except sqlite3.Error:
+                self._identity = None
+                raise
+
+    @contextmanager
+    def transaction(self, *, write: bool) -> Iterator[sqlite3.Connection]:
+        """Commits, or rolls back on an error. Inside another transaction, it joins that one."""
+        with self._lock:
+            if self._identity and self.connection.in_transaction:
+                yield self.connection
+                return
+            with self.connected() as connection, connection:
+                connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                yield connection
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            raise self._explain(error) from error
+
+    def _identify(self) -> tuple[int, int, int] | None:
+        try:
+            status = os.stat(self.path)
+        except FileNotFoundError:
+            return None
+        return os.getpid(), status.st_dev, status.st_ino
+
+    def _open(self) -> None:
+        self._identity = None
+        self._close()
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with suppress(FileExistsError):  # SQLite gives its side files the same permissions.
+            os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        identity = self._identify()
+        self._inspect()
+        if not os.access(self.path, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        self.connection = connection = self._connect("rw")
+        self._close = weakref.finalize(self, _close, connection, self._lock)
+        _use_wal(connection)
+        connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA secure_delete = ON")
+        if self._is_blank(connection):
+            with connection:
+                connection.execute("BEGIN IMMEDIATE")
+                if self._is_blank(connection):  # Another process may have been quicker.
+                    _create(connection)
+        self._identity = identity
+
+    def _connect(self, mode: str) -> sqlite3.Connection:
+        address = f"{self.path.as_uri()}?mode={mode}"
+        return sqlite3.connect(
+            address, _BUSY_SECONDS, uri=True, isolation_level=None, check_same_thread=False
+        )
+
+    def _inspect(self) -> None:
+        """Refuse a file that is not ours, on a connection that cannot change it."""
+        size = self.path.stat().st_size
+        with closing(self._connect("ro")) as connection:
+            try:
+                blank = self._is_blank(connection)
+            except sqlite3.Error as error:
+                # A process that was killed while it created the file leaves a page to roll back.
+                if error.sqlite_errorcode == sqlite3.SQLITE_READONLY_ROLLBACK and size <= 4096:
+                    return
+                raise
+            if blank:
+                if 0 < size < 512:  # SQLite takes a one-byte file for an empty one.
+                    raise self._damaged()
+                return
+            tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+            if not tables >= {*_TABLES, "store"}:
+                raise self._damaged()
+            if size <= _CHECKED_BYTES and connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+                raise self._damaged()
+
+    def _is_blank(self, connection: sqlite3.Connection) -> bool:
+        application, version, objects = connection.execute(
+            "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
+            "FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if not (application or version or objects):
+            return True
+        if application != _APPLICATION_ID:
+            raise StorageError(
+                f"{self.path} is another program's database and was left untouched. "
+                "Move it away, or set GRAPHTROUPE_HOME to another folder."
+            )
+        check_format(version, str(self.path))
+        return False
+
+    def _damaged(self) -> StorageError:
+        return StorageError(
+            f"{self.path} is damaged and was left untouched. "
+            "Restore it from a backup, or move it away to start with no conversations."
+        )
+
+    def _explain(self, error: Exception) -> StorageError:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            return self._damaged()
+        if code == sqlite3.SQLITE_BUSY:
+            return StorageError(
+                f"Another program has kept {self.path} locked for {_BUSY_SECONDS} s. Close it and try again."
+            )
+        if code == sqlite3.SQLITE_FULL or getattr(error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT):
+            return StorageError(f"The disk that holds {self.path} is full. Free some space and try again.")
+        return StorageError(
+            f"Cannot write to {self.path} ({getattr(error, 'strerror', None) or error}). Check that the "
+            "disk is not full and that the folder is writable, or set GRAPHTROUPE_HOME to another folder."
+        )
+
+
+def _close(connection: sqlite3.Connection, lock: "threading.RLock") -> None:
+    if lock.acquire(timeout=1):  # At exit, a daemon thread may still be writing.
+        connection.close()
+        lock.release()
+
+
+def _use_wal(connection: sqlite3.Connection) -> None:
+    # When processes race to change the journal mode, SQLite ignores the busy time-out.
+    deadline = time.monotonic() + _BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL").fetchall()
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+def _create(connection: sqlite3.Connection) -> None:
+    for name, columns in _TABLES.items():
+        connection.execute(f"CREATE TABLE {name} ({columns})")
+    connection.execute("CREATE INDEX journal_by_turn ON journal (thread_id, turn)")
+    # SqliteStore.setup() commits step by step, so a kill or a second process would break it.
+    for number, migration in enumerate(SqliteStore.MIGRATIONS):
+        connection.execute(migration)
+        connection.execute("INSERT INTO store_migrations VALUES (?)", (number,))
+    connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+    connection.execute(f"PRAGMA user_version = {FORMAT}")
