@@ -1,10 +1,15 @@
 import os
+import re
 
 import pytest
+
+from tests.support import network
+from tests.support.stores import postgres_server, postgres_url, store_backend  # noqa: F401
 
 os.environ["LANGGRAPH_STRICT_MSGPACK"] = "true"
 
 SETTING_PREFIXES = ("GRAPHTROUPE_", "GOOGLE_", "GEMINI_", "OPENAI_", "LANGSMITH_", "LANGCHAIN_")
+OPT_IN_MARKERS = ("live", "cluster")
 
 
 @pytest.fixture(autouse=True)
@@ -17,3 +22,40 @@ def isolated(request, tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("GRAPHTROUPE_HOME", str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leave out the opt-in tests, unless `-m` asks for them by name."""
+    unasked = [
+        name for name in OPT_IN_MARKERS if not re.search(rf"(?<!not )\b{name}\b", config.option.markexpr)
+    ]
+    left_out = [item for item in items if any(map(item.get_closest_marker, unasked))]
+    if left_out:
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if item not in left_out]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """A hook, not a fixture, so that it covers the set-up of session fixtures too."""
+    if item.get_closest_marker("live") or item.get_closest_marker("download"):
+        return (yield)
+    with network.loopback_only():
+        return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _skip_fails_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _skip_fails_in_ci((yield))
+
+
+def _skip_fails_in_ci(report):
+    if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"No test may skip when CI=true. {report.longrepr[2]}"
+    return report

@@ -18,6 +18,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.store.base import BaseStore, Item, ListNamespacesOp, MatchCondition, Op, Result
 
 from graphtroupe.runtime.workers import submit
+from graphtroupe.storage.histories import Histories
 from graphtroupe.storage.sql import unreadable
 from graphtroupe.storage.text import escape, key, unescape
 
@@ -42,9 +43,15 @@ class Checkpointer(BaseCheckpointSaver[Any]):
     def __init__(self, saver: BaseCheckpointSaver[Any]) -> None:
         super().__init__(serde=saver.serde)
         self._saver = saver
+        self._histories = Histories()
+        self._allowed: frozenset[Any] = frozenset()
 
     def with_allowlist(self, extra_allowlist: Any) -> BaseCheckpointSaver[Any]:
-        return Checkpointer(self._saver.with_allowlist(extra_allowlist))
+        clone = copy.copy(self)
+        clone._saver = self._saver.with_allowlist(extra_allowlist)
+        clone.serde = clone._saver.serde
+        clone._allowed = self._allowed.union(extra_allowlist)
+        return clone
 
     def get_next_version(self, current: Any, channel: None) -> Any:
         return self._saver.get_next_version(current, channel)
@@ -78,7 +85,8 @@ class Checkpointer(BaseCheckpointSaver[Any]):
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        return self._saver.get_delta_channel_history(config=_keyed(config), channels=channels)
+        # The allowlist decides whether a stored object comes back as itself or as a dict.
+        return self._histories.load(self._saver, _keyed(config), channels, scope=self._allowed)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return await _in_thread(lambda: self.get_tuple(config))
@@ -144,7 +152,7 @@ def _escaped(op: Op) -> Op:
     if isinstance(op, ListNamespacesOp):
         conditions = (MatchCondition(kind, escape(path)) for kind, path in op.match_conditions or ())
         return op._replace(match_conditions=tuple(conditions))
-    return op._make(map(escape, op))
+    return type(op)(*map(escape, op))
 
 
 def _unescaped(result: Any) -> Any:

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from graphtroupe.storage.sql import busy
-from graphtroupe.storage.text import lock_number
+from graphtroupe.storage.text import key, lock_number
 
 if sys.platform == "win32":
     import msvcrt
@@ -68,7 +68,8 @@ class _File:
         return True
 
     def close_if_idle(self) -> None:
-        if not self.held and _files.pop(self.identity, None):
+        if not self.held and self.identity in _files:
+            del _files[self.identity]
             os.close(self.descriptor)
 
 
@@ -101,8 +102,7 @@ def is_locked(path: Path, thread: str) -> bool:
 
 
 def _byte(thread: str) -> int:
-    # ext4 refuses to seek past 16 TiB. Odd bytes only, so that neighbours never merge.
-    return lock_number(thread) % 2**40
+    return lock_number(key(thread)) % 2**40  # ext4 refuses to seek past 16 TiB.
 
 
 @contextmanager

@@ -43,11 +43,12 @@ class SqlStore(ABC):
     _checkpoint_tables: tuple[str, ...]
 
     @abstractmethod
-    def _transaction(self, *, write: bool) -> AbstractContextManager[Execute]: ...
+    def _transaction(self, writing_to: str | None = None) -> AbstractContextManager[Execute]:
+        """A transaction that only reads, unless it is given the key of the thread that it writes to."""
 
     def save(self, conversation: Conversation, events: Sequence[dict[str, Any]] = ()) -> None:
         row = (key(conversation.thread), key(conversation.user), conversation.updated)
-        with self._transaction(write=True) as execute:
+        with self._transaction(key(conversation.thread)) as execute:
             execute(
                 "INSERT INTO conversations (thread_id, user_id, updated, record) VALUES (?, ?, ?, ?) "
                 "ON CONFLICT (thread_id) DO UPDATE SET "
@@ -59,7 +60,7 @@ class SqlStore(ABC):
 
     def append(self, thread: str, turn: int, events: Sequence[dict[str, Any]]) -> None:
         if events:
-            with self._transaction(write=True) as execute:
+            with self._transaction(key(thread)) as execute:
                 _append(execute, thread, turn, events)
 
     def events(self, thread: str, turn: int) -> list[dict[str, Any]]:
@@ -74,12 +75,12 @@ class SqlStore(ABC):
         return next(iter(self._conversations("WHERE thread_id = ?", key(thread))), None)
 
     def conversations(self, user: str | None = None) -> list[Conversation]:
-        return (
-            self._conversations("") if user is None else self._conversations("WHERE user_id = ?", key(user))
-        )
+        if user is None:
+            return self._conversations("")
+        return self._conversations("WHERE user_id = ?", key(user))
 
     def delete(self, thread: str) -> None:
-        with self._transaction(write=True) as execute:
+        with self._transaction(key(thread)) as execute:
             for table in ("conversations", "journal", *self._checkpoint_tables):
                 execute(f"DELETE FROM {table} WHERE thread_id = ?", (key(thread),))
 
@@ -91,7 +92,7 @@ class SqlStore(ABC):
             raise unreadable() from error
 
     def _column(self, query: str, *values: Any) -> list[Any]:
-        with self._transaction(write=False) as execute:
+        with self._transaction() as execute:
             return [row[0] for row in execute(query, values)]
 
 

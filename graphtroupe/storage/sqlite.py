@@ -1,19 +1,22 @@
 """Conversations in one SQLite file."""
 
 import functools
+import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.store.base import Op, PutOp, Result
 from langgraph.store.sqlite import SqliteStore as LangGraphStore
 
 from graphtroupe.storage import file_locks
-from graphtroupe.storage.adapters import Checkpointer, Memory
-from graphtroupe.storage.sql import Execute, SqlStore
+from graphtroupe.storage.adapters import Checkpointer, Memory, Serializer
+from graphtroupe.storage.sql import Execute, SqlStore, unreadable
 from graphtroupe.storage.sqlite_file import SqliteFile
-from graphtroupe.storage.sqlite_saver import Saver
 
 
 class SqliteStore(SqlStore):
@@ -22,7 +25,7 @@ class SqliteStore(SqlStore):
     def __init__(self, home: Path) -> None:
         self._file = SqliteFile(home / "conversations.db")
         self._locks = home / "conversations.lock"
-        self.checkpointer = Checkpointer(Saver(self._file))
+        self.checkpointer = Checkpointer(_Saver(self._file))
         self.memory = Memory(functools.partial(_memory_batch, self._file))
 
     def check(self) -> None:
@@ -49,9 +52,28 @@ class SqliteStore(SqlStore):
             connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
     @contextmanager
-    def _transaction(self, *, write: bool) -> Iterator[Execute]:
-        with self._file.transaction(write=write) as connection:
+    def _transaction(self, writing_to: str | None = None) -> Iterator[Execute]:
+        with self._file.transaction(write=writing_to is not None) as connection:
             yield connection.execute
+
+
+class _Saver(SqliteSaver):
+    def __init__(self, file: SqliteFile) -> None:
+        BaseCheckpointSaver.__init__(self, serde=Serializer())
+        self._file = file
+
+    @contextmanager
+    def cursor(self, transaction: bool = True) -> Iterator[sqlite3.Cursor]:
+        with self._file.transaction(write=transaction) as self.conn, closing(self.conn.cursor()) as cursor:
+            try:
+                yield cursor
+            except (json.JSONDecodeError, UnicodeDecodeError) as error:
+                raise unreadable() from error
+
+    def get_next_version(self, current: Any, channel: None) -> Any:
+        # The stock 50-character version keeps forks apart where values are stored by version. Here
+        # each checkpoint holds its own values, and versions are compared along one line of descent.
+        return (current or 0) + 1
 
 
 class _InOurTransaction(LangGraphStore):

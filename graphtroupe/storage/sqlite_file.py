@@ -6,7 +6,7 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -17,16 +17,17 @@ from graphtroupe.storage.sql import FORMAT, check_format
 
 _APPLICATION_ID = int.from_bytes(b"GTRP")
 _BUSY_SECONDS = 60
+_LOG_BYTES = 2**20
 _CHECKED_BYTES = 64 * 2**20
 """A larger file would take too long to check on every start."""
 
-# `checkpoints` and `writes` are SqliteSaver's tables. See sqlite_saver.py for `held` and `stamp`.
+# `checkpoints` and `writes` are SqliteSaver's tables, made here so that one transaction makes all.
 _TABLES = {
     "conversations": "thread_id TEXT PRIMARY KEY, user_id TEXT NOT NULL, updated REAL NOT NULL, "
     "record TEXT NOT NULL",
     "journal": "id INTEGER PRIMARY KEY, thread_id TEXT NOT NULL, turn INTEGER NOT NULL, events BLOB NOT NULL",
     "checkpoints": "thread_id TEXT NOT NULL, checkpoint_ns TEXT NOT NULL, checkpoint_id TEXT NOT NULL, "
-    "parent_checkpoint_id TEXT, stamp INTEGER NOT NULL, held TEXT NOT NULL, type TEXT, metadata BLOB, "
+    "parent_checkpoint_id TEXT, type TEXT, metadata BLOB, "
     "checkpoint BLOB, PRIMARY KEY (thread_id, checkpoint_ns, checkpoint_id)",
     "writes": "thread_id TEXT NOT NULL, checkpoint_ns TEXT NOT NULL, checkpoint_id TEXT NOT NULL, "
     "task_id TEXT NOT NULL, task_path TEXT NOT NULL, idx INTEGER NOT NULL, channel TEXT NOT NULL, "
@@ -43,7 +44,7 @@ class SqliteFile:
         self.connection: sqlite3.Connection
         self._lock = threading.RLock()
         self._identity: tuple[int, int, int] | None = None
-        self._close = weakref.finalize(self, lambda: None)
+        self._close: Callable[[], object] = lambda: None
 
     @contextmanager
     def connected(self) -> Iterator[sqlite3.Connection]:
@@ -58,14 +59,10 @@ class SqliteFile:
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[sqlite3.Connection]:
-        """Commits, or rolls back on an error. Inside another transaction, it joins that one."""
-        with self._lock:
-            if self._identity and self.connection.in_transaction:
-                yield self.connection
-                return
-            with self.connected() as connection, connection:
-                connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-                yield connection
+        """Commits, or rolls back on an error."""
+        with self.connected() as connection, connection:
+            connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            yield connection
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
@@ -96,6 +93,8 @@ class SqliteFile:
         _use_wal(connection)
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA secure_delete = ON")
+        connection.execute(f"PRAGMA wal_autocheckpoint = {_LOG_BYTES // 4096}")
+        connection.execute(f"PRAGMA journal_size_limit = {2 * _LOG_BYTES}")
         if self._is_blank(connection):
             with connection:
                 connection.execute("BEGIN IMMEDIATE")

@@ -27,9 +27,9 @@ def key(name: str) -> str:
     return "\ufdd0" + _digest(name).hex()
 
 
-def lock_number(thread: str) -> int:
-    """A positive 62-bit number, which serves as a file offset and as a Postgres lock key."""
-    return (int.from_bytes(_digest(thread)[:8]) >> 2) | 1
+def lock_number(thread_key: str) -> int:
+    """An odd 62-bit number, which serves as a file offset and as a Postgres lock key."""
+    return (int.from_bytes(_digest(thread_key)[:8]) >> 2) | 1
 
 
 def _digest(name: str) -> bytes:

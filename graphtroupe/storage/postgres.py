@@ -1,0 +1,104 @@
+"""Conversations in Postgres, in a schema of their own."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    get_checkpoint_metadata,
+)
+from langgraph.checkpoint.postgres import PostgresSaver
+from langgraph.store.base import Op, Result
+from langgraph.store.postgres import PostgresStore as LangGraphStore
+from psycopg import Cursor
+from psycopg.rows import DictRow, dict_row
+
+from graphtroupe.storage.adapters import Checkpointer, Memory, Serializer
+from graphtroupe.storage.postgres_connection import PostgresConnection
+from graphtroupe.storage.sql import Execute, SqlStore
+from graphtroupe.storage.text import escape, unescape
+
+
+class PostgresStore(SqlStore):
+    _checkpoint_tables = ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
+
+    def __init__(self, url: str) -> None:
+        self._database = PostgresConnection(url)
+        self.checkpointer = Checkpointer(_Saver(self._database))
+        self.memory = Memory(functools.partial(_memory_batch, self._database))
+
+    def check(self) -> None:
+        with self._database.transaction():
+            pass
+
+    def lock(self, thread: str) -> AbstractContextManager[None]:
+        return self._database.lock(thread)
+
+    def is_locked(self, thread: str) -> bool:
+        return self._database.is_locked(thread)
+
+    @contextmanager
+    def _transaction(self, writing_to: str | None = None) -> Iterator[Execute]:
+        with self._database.transaction(writing_to) as connection:
+            yield lambda query, values: connection.execute(query.replace("?", "%s"), values)
+
+
+def _memory_batch(database: PostgresConnection, ops: list[Op]) -> list[Result]:
+    with database.transaction() as connection:
+        return LangGraphStore(connection).batch(ops)
+
+
+@dataclass
+class _Blob:
+    """Keeps a value out of the checkpoint's JSONB, which would repeat it and cannot hold a NUL or NaN."""
+
+    value: str | float
+
+
+class _BlobSerializer(Serializer):
+    def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
+        return super().dumps_typed(obj.value if isinstance(obj, _Blob) else obj)
+
+
+class _Saver(PostgresSaver):
+    def __init__(self, database: PostgresConnection) -> None:
+        BaseCheckpointSaver.__init__(self, serde=_BlobSerializer())
+        self._database = database
+
+    @contextmanager
+    def _cursor(self, *, pipeline: bool = False) -> Iterator[Cursor[DictRow]]:
+        with self._database.transaction() as connection:
+            yield connection.cursor(binary=True, row_factory=dict_row)
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        checkpoint = checkpoint.copy()
+        checkpoint["channel_values"] = {
+            name: _Blob(value) if isinstance(value, str | float) else value
+            for name, value in checkpoint["channel_values"].items()
+        }
+        metadata = escape(get_checkpoint_metadata(config, metadata))
+        with self._database.transaction(config["configurable"]["thread_id"]):
+            return super().put(config, checkpoint, metadata, new_versions)
+
+    def put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        with self._database.transaction(config["configurable"]["thread_id"]):
+            super().put_writes(config, writes, task_id, task_path)
+
+    def _load_checkpoint_tuple(self, value: DictRow) -> CheckpointTuple:
+        return super()._load_checkpoint_tuple({**value, "metadata": unescape(value["metadata"])})
