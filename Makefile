@@ -1,0 +1,44 @@
+# Needs Python 3.11 or later. PYTHON picks the interpreter, VENV the environment's folder.
+VENV ?= .venv
+BIN = $(VENV)/bin
+NEW_ENOUGH = -c 'import sys; sys.exit(sys.version_info < (3, 11))'
+PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11 python; do \
+	$$name $(NEW_ENOUGH) 2>/dev/null && echo $$name && exit; done; echo python3)
+
+FOR_USE = $(VENV)/.installed-for-use
+FOR_DEVELOPMENT = $(VENV)/.installed-for-development
+
+.PHONY: run test test-live lint studio
+
+run: $(FOR_USE)
+	$(BIN)/graphtroupe
+
+# The slow tests run one at a time, because a model and a browser starve each other of cores.
+test: $(FOR_DEVELOPMENT)
+	$(BIN)/pytest -m "not slow" -n auto --maxprocesses 4
+	$(BIN)/pytest -m slow
+
+test-live: $(FOR_DEVELOPMENT)
+	$(BIN)/pytest -m live
+
+lint: $(FOR_DEVELOPMENT)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+studio: $(FOR_DEVELOPMENT)
+	LANGGRAPH_CLI_NO_ANALYTICS=1 LANGGRAPH_NO_VERSION_CHECK=true $(BIN)/langgraph dev
+
+$(FOR_USE): EXTRAS = ocr,mcp,postgres
+$(FOR_DEVELOPMENT): EXTRAS = dev
+$(FOR_USE) $(FOR_DEVELOPMENT): pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt -e ".[$(EXTRAS)]"
+	@touch $(FOR_USE) $@
+
+$(BIN)/pip:
+	@$(PYTHON) $(NEW_ENOUGH) 2>/dev/null || { \
+		echo "graphtroupe needs Python 3.11 or later, but $(PYTHON) is $$($(PYTHON) -V 2>&1 | grep ^Python || echo missing)." \
+			"Install a newer one, or name it: make PYTHON=/path/to/python3.11" >&2; exit 1; }
+	@$(PYTHON) -m venv $(VENV) || { \
+		echo "Could not create $(VENV). On Debian or Ubuntu, install python3-venv and try again." >&2; exit 1; }
