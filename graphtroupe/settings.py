@@ -1,28 +1,77 @@
 """Settings, from the environment or `.env` in the working folder."""
 
+import functools
+import os
+import re
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 from platformdirs import user_data_path
-from pydantic import AliasChoices, Field, PositiveFloat, PositiveInt, SecretStr
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from graphtroupe.env_file import parse_env, read_env_bytes
+from graphtroupe.errors import UsageError
+
+_ENV_FILE = Path(".env")
+_PREFIX = "GRAPHTROUPE_"
+_UNPREFIXED = {
+    "GEMINI_API_KEY": "google_api_key",
+    "GOOGLE_API_KEY": "google_api_key",  # The later name wins.
+    "GOOGLE_GEMINI_BASE_URL": "google_base_url",
+    "OPENAI_API_KEY": "openai_api_key",
+    "OPENAI_BASE_URL": "openai_base_url",
+}
+_SECRET_ENDINGS = ("_API_KEY", "_TOKEN", "_SECRET_ACCESS_KEY")
+_PLACEHOLDER = re.compile(
+    r"""(?:sk-|AIza)?(?: <.*> | \[.*\] | \{.*\} | [.…*x]{3,} | … | \#.* | todo | change[-_ ]?me
+    | (?:your|paste|insert|replace|enter|put)[-_ ].* | your\w*key | .*[-_ ]here | .*(?:你的|您的).* )""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_QUOTES = {'""', "''", "“”", "‘’"}
+
+
+def check_key(key: str) -> str:
+    """Refuse a key that cannot go in an HTTP header, whose errors would quote it."""
+    if not re.fullmatch(r"[!-~]+", key):
+        raise ValueError("it holds a space or an unusual character, so copy it again")
+    return key
+
+
+def _check_secret(key: SecretStr) -> SecretStr:
+    check_key(key.get_secret_value())
+    return key
+
+
+def _check_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in url:
+        raise ValueError("it should be an address that starts with http:// or https://")
+    return url.rstrip("/")
+
+
+_Key = Annotated[SecretStr, AfterValidator(_check_secret)]
+_Url = Annotated[str, AfterValidator(_check_url)]
+_Seconds = Annotated[float, Field(gt=0, le=86_400)]
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(
-        env_prefix="GRAPHTROUPE_", env_file=".env", env_ignore_empty=True, extra="ignore", frozen=True
-    )
+    """Get them from `load_settings`. docs/settings.md explains each."""
+
+    model_config = SettingsConfigDict(env_prefix=_PREFIX, frozen=True, hide_input_in_errors=True)
 
     model: str | None = None
     fallback_model: str | None = None
-    google_api_key: SecretStr | None = Field(
-        None, validation_alias=AliasChoices("GOOGLE_API_KEY", "GEMINI_API_KEY")
-    )
-    google_base_url: str | None = Field(None, validation_alias="GOOGLE_GEMINI_BASE_URL")
-    openai_api_key: SecretStr | None = Field(None, validation_alias="OPENAI_API_KEY")
-    openai_base_url: str | None = Field(None, validation_alias="OPENAI_BASE_URL")
+    google_api_key: _Key | None = None
+    google_base_url: _Url | None = None
+    openai_api_key: _Key | None = None
+    openai_base_url: _Url | None = None
 
-    home: Path = Field(default_factory=lambda: user_data_path("graphtroupe", appauthor=False))
+    home: Annotated[Path, AfterValidator(lambda path: Path(os.path.abspath(os.path.expanduser(path))))] = (
+        Field(default_factory=lambda: user_data_path("graphtroupe", appauthor=False))
+    )
     database_url: SecretStr | None = None
 
     max_model_calls: PositiveInt = 100
@@ -30,20 +79,107 @@ class Settings(BaseSettings):
     max_transfers: PositiveInt = 8
     max_concurrent_calls: PositiveInt = 16
     requests_per_minute: PositiveInt | None = None
-    model_timeout: PositiveFloat = 120
-    tool_timeout: PositiveFloat = 60
+    model_timeout: _Seconds = 120
+    tool_timeout: _Seconds = 60
     context_tokens: PositiveInt | None = None
+    vision: bool | None = None
 
-    search: Literal["duckduckgo", "google"] = "duckduckgo"
-    weather_url: str | None = None
+    search: Annotated[Literal["duckduckgo", "google"], BeforeValidator(str.lower)] = "duckduckgo"
+    weather_url: _Url | None = None
     allow_private_urls: bool = False
+
+    placeholders: tuple[str, ...] = Field((), exclude=True)
+    """The key variables that were taken as unset, because they hold text such as `your-key-here`."""
+    foreign: dict[str, str] = Field({}, exclude=True, repr=False)
+    """The variables in `.env` that belong to other libraries."""
+    foreign_secrets: tuple[str, ...] = Field((), exclude=True, repr=False)
+
+    @classmethod
+    def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[Any, ...]:
+        # The stock sources take a placeholder for a key, and skip a broken line without a word.
+        return sources["init_settings"], lambda: _gather()[0]
 
     def secrets(self) -> list[str]:
         """Values that must never be stored or shown."""
         held = (self.google_api_key, self.openai_api_key, self.database_url)
-        return [secret.get_secret_value() for secret in held if secret]
+        return [*(secret.get_secret_value() for secret in held if secret), *self.foreign_secrets]
+
+
+VARIABLES = {
+    **{
+        _PREFIX + name.upper(): name
+        for name, field in Settings.model_fields.items()
+        if not field.exclude and name not in _UNPREFIXED.values()
+    },
+    **_UNPREFIXED,
+}
+"""Each variable, with the field that it sets."""
 
 
 def load_settings() -> Settings:
     """The current settings. Raises `UsageError`, naming the variable, when one is wrong."""
-    return Settings()
+    try:
+        folder = os.getcwd()
+    except FileNotFoundError:
+        raise UsageError("The working folder no longer exists. Change to one that does.") from None
+    return _load((folder, read_env_bytes(_ENV_FILE), *os.environ.items()))
+
+
+@functools.lru_cache(maxsize=1)
+def _load(_everything_that_they_depend_on: tuple[Any, ...]) -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        origins = _gather()[1]
+        faults = {str(fault["loc"][0]): fault["msg"] for fault in error.errors()}
+        raise UsageError(" ".join(_explain(origins[field], why) for field, why in faults.items())) from None
+
+
+def _gather() -> tuple[dict[str, Any], dict[str, str]]:
+    """Each field's value, and where it came from. The environment wins over the file."""
+    in_file = parse_env(read_env_bytes(_ENV_FILE))
+    _refuse_misspellings(in_file)
+    values: dict[str, Any] = {}
+    origins: dict[str, str] = {}
+    placeholders: dict[str, str] = {}
+    for place, variables in ((".env", in_file), ("the environment", dict(os.environ))):
+        given = {name.upper(): value for name, value in variables.items()}
+        for name, field in VARIABLES.items():
+            value = _tidy(given.get(name, ""))
+            if field.endswith("_key") and _PLACEHOLDER.fullmatch(value):
+                placeholders[name] = field
+            elif value:
+                values[field], origins[field] = value, f"{name} in {place}"
+    for field, value in values.items():
+        if "\ufffd" in value:
+            raise UsageError(f"{origins[field]} holds unreadable characters. Save the file as UTF-8.")
+    values["placeholders"] = [name for name, field in placeholders.items() if field not in values]
+    values["foreign"] = {name: value for name, value in in_file.items() if name.upper() not in VARIABLES}
+    values["foreign_secrets"] = _secrets_in((*in_file.items(), *os.environ.items()))
+    return values, origins
+
+
+def _tidy(value: str) -> str:
+    """Without what comes along when a value is pasted, or passed on by Docker or `cmd`."""
+    value = value.strip().strip("\u200b\ufeff")
+    return value[1:-1].strip() if len(value) > 1 and value[0] + value[-1] in _QUOTES else value
+
+
+def _secrets_in(variables: tuple[tuple[str, str], ...]) -> list[str]:
+    values = {_tidy(value) for name, value in variables if name.endswith(_SECRET_ENDINGS)}
+    # A word such as "disabled" is no secret, and hiding it would garble ordinary text.
+    return sorted(value for value in values if len(value) >= 16 and not _PLACEHOLDER.fullmatch(value))
+
+
+def _refuse_misspellings(in_file: dict[str, str]) -> None:
+    for name in in_file:
+        if name.startswith(_PREFIX) and name not in VARIABLES:
+            names = [known.removeprefix(_PREFIX) for known in VARIABLES]
+            for near in get_close_matches(name.removeprefix(_PREFIX), names, n=1, cutoff=0.8):
+                meant = near if near in VARIABLES else _PREFIX + near
+                raise UsageError(f"{name} in .env is not a setting. Did you mean {meant}?")
+
+
+def _explain(origin: str, why: str) -> str:
+    why = why.removeprefix("Value error, ").replace("Input should", "it should", 1)
+    return f"{origin} is wrong: {why}."

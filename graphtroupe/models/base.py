@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, message_chunk_to_message
+from pydantic import SecretStr
 
 from graphtroupe.errors import ModelError
 from graphtroupe.models.request import ModelRequest
@@ -43,6 +44,12 @@ class Model:
         chat = self._bound(json.dumps(list(request.tools)), request.temperature, request.max_output_tokens)
         options = {"stop": list(request.stop)} if request.stop else {}
         return send(chat, [_unnamed(message) for message in request.messages], on_text, options)
+
+    def secrets(self) -> list[str]:
+        """The keys inside the chat model. One that the user made has keys that the settings lack."""
+        held = getattr(getattr(self.chat, "bound", self.chat), "__dict__", {}).values()
+        keys = [value.get_secret_value() for value in held if isinstance(value, SecretStr)]
+        return [key for key in keys if len(key) >= 8]
 
     def _bind(self, tools_json: str, temperature: float | None, length: int | None) -> Any:
         fields = getattr(type(self.chat), "model_fields", {})

@@ -1,0 +1,200 @@
+"""The one place that calls a model: budget, retries, time-outs, limits, fallback and events."""
+
+import dataclasses
+import random
+import threading
+import time
+from contextlib import nullcontext
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.errors import GraphBubbleUp
+
+from graphtroupe.errors import GraphtroupeError, UsageError
+from graphtroupe.events import ModelFinished, ModelStarted, Notice, Text
+from graphtroupe.models.base import Model, OnText
+from graphtroupe.models.faults import TIMED_OUT, ContextOverflow, Fault, NoVision, diagnose, judge
+from graphtroupe.models.limits import admitted
+from graphtroupe.models.request import ModelRequest
+from graphtroupe.models.resolve import resolve
+from graphtroupe.runtime.frame import Frame
+from graphtroupe.runtime.workers import submit
+
+__all__ = ["ContextOverflow", "NoVision", "call_model"]
+
+FIRST_DELAY = 1.0  # Seconds before the first retry. It doubles each time.
+
+_LONGEST_DETAIL = 300
+_OPTIONS = ("schema", "temperature", "max_output_tokens", "stop")
+_IMAGE_TYPES = ("image", "image_url")
+_IMAGE_LEFT_OUT = {"type": "text", "text": "[An image was attached here, but you cannot see images.]"}
+
+
+def call_model(frame: Frame, model: Model, request: ModelRequest, shown: list[dict[str, Any]]) -> AIMessage:
+    """A usable reply, intact, or a `ModelError` that names the agent and the reason.
+
+    `shown` is the request as the `ModelStarted` event should carry it.
+    """
+    # After one outage the run stays on the fallback, so that each call does not wait through the retries.
+    stand_ins: dict[str, Model] = frame.run.shared("fallbacks", dict)
+    model = stand_ins.get(model.name, model)
+    outcome = _with_retries(frame, model, request, shown)
+    if isinstance(outcome, AIMessage):
+        return outcome
+    failure = _sentence(frame, model, outcome)
+    spec = frame.run.settings.fallback_model
+    if outcome.outage and spec:
+        try:
+            fallback = resolve(spec, frame)
+        except UsageError as error:
+            failure += f" GRAPHTROUPE_FALLBACK_MODEL is of no use: {error}"
+        else:
+            if fallback.name != model.name:
+                stand_ins[model.name] = fallback
+                frame.emit(Notice, text=f"{failure} Using {fallback.name} for the rest of the turn.")
+                outcome = _with_retries(frame, fallback, request, shown)
+                if isinstance(outcome, AIMessage):
+                    return outcome
+                failure += f" The fallback {_sentence(frame, fallback, outcome)}"
+    agent = f'Agent "{frame.agent}" failed: ' if frame.agent else ""
+    raise outcome.error(f"{agent}{failure} {outcome.advice}".strip())
+
+
+def attempt(frame: Frame, model: Model, request: ModelRequest, on_text: OnText | None) -> AIMessage:
+    """Every request passes through here, on a worker thread. A recorder would stand in for it."""
+    return model.attempt(request, on_text)
+
+
+def _with_retries(
+    frame: Frame, model: Model, request: ModelRequest, shown: list[dict[str, Any]]
+) -> AIMessage | Fault:
+    if not model.vision and _has_images(request.messages):
+        _tell_once(frame, f"{model.name} cannot see images, so they were left out of its requests.")
+        request = dataclasses.replace(request, messages=[_without_images(m) for m in request.messages])
+    failures = {True: 0, False: 0}  # Outages and bad replies do not use up each other's tries.
+    while True:
+        with nullcontext() if model.patient else admitted(frame):
+            outcome = _try_once(frame, model, request, shown)
+        if isinstance(outcome, AIMessage):
+            for name in ("temperature", "stop"):
+                if name in model.ignored and getattr(request, name) not in (None, (), []):
+                    _tell_once(frame, f"{model.name} takes no {name} setting, so it was left out.")
+            return outcome
+        if outcome.error is NoVision:
+            model.vision = False
+        failures[outcome.outage] += 1
+        count = failures[outcome.outage]
+        if count >= outcome.tries:
+            tried = f"{outcome.reason} after {count} attempts"
+            return dataclasses.replace(outcome, reason=tried) if count > 1 else outcome
+        delay = outcome.delay
+        if delay is None:  # The jitter keeps branches that failed together from returning together.
+            delay = FIRST_DELAY * 2 ** (count - 1) * random.uniform(0.5, 1)
+        when = f" in {delay:.0f} s" if delay >= 1 else ""
+        frame.emit(Notice, text=f"{model.name} {outcome.reason}. Trying again{when}.")
+        frame.sleep(delay)
+
+
+def _try_once(
+    frame: Frame, model: Model, request: ModelRequest, shown: list[dict[str, Any]]
+) -> AIMessage | Fault:
+    frame.check_stop()
+    frame.run.spend(frame.agent)
+    call = frame.next_id()
+    options = {name: value for name in _OPTIONS if (value := getattr(request, name)) not in (None, (), [])}
+    frame.emit(
+        ModelStarted, call=call, model=model.name, messages=shown, tools=list(request.tools), options=options
+    )
+    try:
+        reply = _await_reply(frame, model, request, call)
+    except BaseException as error:
+        frame.run.refund()
+        if isinstance(error, GraphBubbleUp | GraphtroupeError) or not isinstance(error, Exception):
+            reason = frame.run.redact(str(error)) if isinstance(error, GraphtroupeError) else "Stopped."
+            frame.emit(ModelFinished, call=call, error=reason, answered=False)
+            raise
+        failed = TIMED_OUT if isinstance(error, TimeoutError) else None
+        failed = failed or diagnose(error, model, _has_images(request.messages))
+        frame.emit(ModelFinished, call=call, error=_sentence(frame, model, failed), answered=False)
+        return failed
+    fault = judge(reply, request, model)
+    usage: Any = reply.usage_metadata or {}
+    frame.emit(
+        ModelFinished,
+        call=call,
+        text=str(reply.text),
+        tool_calls=[{"id": c["id"], "name": c["name"], "args": c["args"]} for c in reply.tool_calls],
+        input_tokens=usage.get("input_tokens", 0),
+        output_tokens=usage.get("output_tokens", 0),
+        error=fault and _sentence(frame, model, fault),
+    )
+    return fault or reply
+
+
+class _Abandoned(BaseException):
+    """Ends a stream that nobody waits for any more. No library catches it as an error of its own."""
+
+
+def _await_reply(frame: Frame, model: Model, request: ModelRequest, call: str) -> AIMessage:
+    """Wait for a worker, since a blocked socket cannot be interrupted. The time-out counts silence."""
+    lock = threading.Lock()  # No text may be emitted after the attempt was declared over.
+    waiting, last_heard = True, time.monotonic()
+
+    def on_text(text: str) -> None:
+        nonlocal last_heard
+        with lock:
+            if not waiting:
+                raise _Abandoned
+            last_heard = time.monotonic()
+            if text and frame.run.options.stream:
+                frame.emit(Text, call=call, text=text)
+
+    # Only a streaming model can be told to stop, and the embedded one would keep the processor busy.
+    streams = frame.run.options.stream or model.patient or _langgraph_listens()
+    future = submit(attempt, frame, model, request, on_text if streams else None)
+    timeout = frame.run.settings.model_timeout
+    try:
+        while not frame.finishes(future, None if model.patient else last_heard + timeout - time.monotonic()):
+            if time.monotonic() - last_heard >= timeout:
+                raise TimeoutError
+        return future.result()
+    finally:
+        with lock:
+            waiting = False
+
+
+def _langgraph_listens() -> bool:
+    """Whether the run has the `messages` stream mode, which takes tokens from the chat model's callbacks."""
+    callbacks = (var_child_runnable_config.get() or {}).get("callbacks") or ()
+    return any(hasattr(handler, "tap_output_iter") for handler in getattr(callbacks, "handlers", callbacks))
+
+
+def _sentence(frame: Frame, model: Model, fault: Fault) -> str:
+    detail = " ".join(frame.run.redact(fault.detail).split())
+    for secret in model.secrets():
+        detail = detail.replace(secret, "[secret]")
+    if len(detail) > _LONGEST_DETAIL:
+        detail = detail[:_LONGEST_DETAIL] + "…"
+    return f"{model.name} {fault.reason}" + (f': "{detail.rstrip(".")}".' if detail else ".")
+
+
+def _tell_once(frame: Frame, text: str) -> None:
+    mine = object()
+    if frame.run.shared(("notice", text), lambda: mine) is mine:
+        frame.emit(Notice, text=text)
+
+
+def _is_image(block: Any) -> bool:
+    return isinstance(block, dict) and block.get("type") in _IMAGE_TYPES
+
+
+def _has_images(messages: list[BaseMessage]) -> bool:
+    return any(isinstance(m.content, list) and any(map(_is_image, m.content)) for m in messages)
+
+
+def _without_images(message: BaseMessage) -> BaseMessage:
+    if not _has_images([message]):
+        return message
+    content = [_IMAGE_LEFT_OUT if _is_image(block) else block for block in message.content]
+    return message.model_copy(update={"content": content})

@@ -1,0 +1,84 @@
+"""Gemini, through langchain-google-genai."""
+
+import logging
+from typing import Any, ClassVar
+
+from google.genai.types import AutomaticFunctionCallingConfig, Content, HttpOptions, Part
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_google_genai import ChatGoogleGenerativeAI
+from langchain_google_genai.chat_models import (
+    _is_gemini_3_or_later,
+    _serving_model,
+    _uses_fixed_sampling_and_disallows_prefill,
+)
+from pydantic import SecretStr
+
+from graphtroupe.models import gemini_wire
+from graphtroupe.models.hosted import Hosted, adopt
+from graphtroupe.models.request import ModelRequest
+from graphtroupe.settings import Settings
+
+_STAND_IN = [Content(role="user", parts=[Part(text="")])]  # The SDK insists on contents of its own.
+_NO_AUTOMATIC_CALLS = AutomaticFunctionCallingConfig(disable=True)
+
+# We report a blocked prompt ourselves. The library would print it as well.
+logging.getLogger("langchain_google_genai.chat_models").addFilter(
+    lambda record: not str(record.msg).startswith("Gemini produced an empty response")
+)
+
+
+class _Chat(ChatGoogleGenerativeAI):
+    def _prepare_request(self, messages: list[BaseMessage], **kwargs: Any) -> dict[str, Any]:
+        """Let the library build the settings, and put our own JSON in place of its contents and tools."""
+        if self._use_vertexai or self.cached_content:
+            return super()._prepare_request(messages, **kwargs)
+        tools = kwargs.pop("tools", None)
+        request = super()._prepare_request([], **kwargs)
+        body: dict[str, Any] = {"contents": gemini_wire.contents(messages, _is_recent(self.model))}
+        if system := [{"text": str(message.text)} for message in messages if message.type == "system"]:
+            body["systemInstruction"] = {"parts": system}
+        if tools:
+            body["tools"] = [{"functionDeclarations": [gemini_wire.declaration(tool) for tool in tools]}]
+        config = request["config"]
+        config.automatic_function_calling = _NO_AUTOMATIC_CALLS
+        config.http_options = (config.http_options or HttpOptions()).model_copy(update={"extra_body": body})
+        return {**request, "contents": _STAND_IN}
+
+
+class Gemini(Hosted):
+    key_name = "GOOGLE_API_KEY"
+    optional: ClassVar = {"schema": ("schema", "response mime type", "json mode")}
+
+    def __init__(self, chat: ChatGoogleGenerativeAI, name: str, timeout: float) -> None:
+        super().__init__(adopt(chat, _Chat), name)
+        self.chat.max_retries = 1  # The library counts attempts.
+        self.chat.timeout = chat.timeout or timeout
+        if _uses_fixed_sampling_and_disallows_prefill(_serving_model(chat.model, use_vertexai=False)):
+            self.ignored.add("temperature")
+
+    def options(self, request: ModelRequest, without: set[str]) -> dict[str, Any]:
+        options = {
+            "tools": list(request.tools) or None,
+            "temperature": None if "temperature" in without else request.temperature,
+            "max_output_tokens": request.max_output_tokens,
+            "stop": list(request.stop) or None,
+        }
+        if request.schema and "schema" not in without and (not request.tools or _is_recent(self.chat.model)):
+            options |= {"response_mime_type": "application/json", "response_json_schema": request.schema}
+        return {name: value for name, value in options.items() if value is not None}
+
+    def is_complete(self, reply: AIMessage) -> bool:
+        feedback = reply.response_metadata.get("prompt_feedback") or {}
+        return super().is_complete(reply) or bool(feedback.get("block_reason"))
+
+
+def connect_gemini(name: str, key: SecretStr | str | None, settings: Settings) -> Gemini:
+    chat = _Chat(
+        model=name, api_key=key, base_url=settings.google_base_url, vertexai=False, use_interactions_api=False
+    )
+    return Gemini(chat, f"gemini:{name}", settings.model_timeout)
+
+
+def _is_recent(model: str) -> bool:
+    """Gemini 3 and later check signatures, and take a schema together with tools."""
+    return model.endswith("-latest") or _is_gemini_3_or_later(_serving_model(model, use_vertexai=False))

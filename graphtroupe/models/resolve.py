@@ -1,0 +1,148 @@
+"""Turns a spec or a chat model object into a `Model`, importing only the provider that is needed."""
+
+import os
+import sys
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from graphtroupe.errors import UsageError
+from graphtroupe.models.base import Model
+from graphtroupe.models.choice import choose, spec_of
+from graphtroupe.runtime.frame import Frame
+from graphtroupe.runtime.run import Run
+from graphtroupe.settings import Settings, check_key
+
+_MAX_MODELS = 64
+
+_models: OrderedDict[Hashable, tuple[Model, Any]] = OrderedDict()
+_cache_lock = threading.Lock()
+_build_lock = threading.Lock()  # Fifty branches that start together build one client, not fifty.
+_exported: dict[str, str] = {}
+
+
+def resolve(model: Any, frame: Frame) -> Model:
+    """The agent's own model, else the run's, else the settings'. Raises `UsageError` for a wrong one."""
+    run, settings = frame.run, frame.run.settings
+    if model is None:
+        model = run.options.model
+    if isinstance(model, Model):
+        return model
+    if model is not None and not isinstance(model, str):
+        # The cache holds the object too, so that its id is not reused.
+        return _cached(
+            id(model), model, settings, lambda: _wrap(model, choose(model, settings).name, settings)
+        )
+    spec = spec_of(model, settings, run.api_key)
+    provider, _, name = spec.partition(":")
+    if provider == "local":
+        from graphtroupe.models.local import load
+
+        return load(name or None, frame)
+    api_key = _pasted_key(provider, run)
+    access = (
+        (
+            settings.google_api_key,
+            settings.google_base_url,
+            settings.openai_api_key,
+            settings.openai_base_url,
+        ),
+        (api_key, settings.foreign_secrets, tuple(settings.foreign.items())),
+    )
+    return _cached((spec, access), None, settings, lambda: _connect(spec, settings, api_key))
+
+
+def _pasted_key(provider: str, run: Run) -> str | None:
+    """The run's key, if it is for `provider`: it must never be sent to another one."""
+    own = run.options.model
+    if not run.api_key or not (own is None or isinstance(own, str)):
+        return None
+    if spec_of(own, run.settings, run.api_key).partition(":")[0] != provider:
+        return None
+    try:
+        return check_key(run.api_key.strip())
+    except ValueError as error:
+        raise UsageError(f"The API key is wrong: {error}.") from None
+
+
+def _cached(identity: Hashable, held: Any, settings: Settings, build: Callable[[], Model]) -> Model:
+    key = (identity, settings.model_timeout, settings.vision, settings.context_tokens)
+    if model := _lookup(key):
+        return model
+    with _build_lock:
+        if model := _lookup(key):
+            return model
+        model = build()
+        model.context_tokens = settings.context_tokens or model.context_tokens
+        if settings.vision is not None:
+            model.vision = settings.vision
+        with _cache_lock:
+            _models[key] = (model, held)
+            if len(_models) > _MAX_MODELS:
+                _models.popitem(last=False)
+        return model
+
+
+def _lookup(key: Hashable) -> Model | None:
+    with _cache_lock:
+        if key not in _models:
+            return None
+        _models.move_to_end(key)
+        return _models[key][0]
+
+
+def _connect(spec: str, settings: Settings, api_key: str | None) -> Model:
+    choose(spec, settings, api_key)
+    provider, _, name = spec.partition(":")
+    if provider == "gemini":
+        from graphtroupe.models.gemini import connect_gemini
+
+        return connect_gemini(name, api_key or settings.google_api_key, settings)
+    if provider == "openai":
+        from graphtroupe.models.openai import connect_openai
+
+        return connect_openai(name, api_key or settings.openai_api_key, settings)
+    return _wrap(_other_provider(spec, settings, api_key), spec, settings)
+
+
+def _wrap(chat: Any, name: str, settings: Settings) -> Model:
+    # An object of a provider's class proves that its module is loaded already.
+    google, openai = sys.modules.get("langchain_google_genai"), sys.modules.get("langchain_openai")
+    if isinstance(chat, getattr(google, "ChatGoogleGenerativeAI", ())):
+        from graphtroupe.models.gemini import Gemini
+
+        return Gemini(chat, name, settings.model_timeout)
+    if isinstance(chat, getattr(openai, "ChatOpenAI", ())):
+        from graphtroupe.models.openai import OpenAI
+
+        return OpenAI(chat, name, settings.model_timeout)
+    return Model(chat, name)
+
+
+def _other_provider(spec: str, settings: Settings, api_key: str | None) -> Any:
+    from langchain.chat_models import init_chat_model
+
+    _export(settings.foreign)
+    options: dict[str, Any] = {"api_key": api_key} if api_key else {}
+    try:
+        chat = init_chat_model(spec, **options)
+        if "max_retries" in type(chat).model_fields:  # Its retries would multiply ours.
+            chat = init_chat_model(spec, max_retries=0, **options)
+    except Exception as error:
+        reason = " ".join(str(error).split())
+        for secret in filter(None, (api_key, *settings.secrets())):
+            reason = reason.replace(secret, "[secret]")
+        # Pydantic quotes a shortened copy of its input, which no search for the key would find.
+        raise UsageError(f"Cannot set up {spec}: {reason.partition(' [type=')[0]}") from None
+    return chat
+
+
+def _export(variables: dict[str, str]) -> None:
+    """Other providers read their keys from the environment alone. What the user set there wins."""
+    for name, value in _exported.items():
+        if os.environ.get(name) == value:
+            del os.environ[name]
+    _exported.clear()
+    _exported.update({name: value for name, value in variables.items() if value and not os.environ.get(name)})
+    os.environ.update(_exported)
