@@ -101,6 +101,7 @@ def _grounded(prompt: str, model: str, key: str, base_url: str | None) -> Result
 
     options = types.HttpOptions(
         base_url=base_url,
+        api_version="v1beta",  # As for chat.
         timeout=_GROUNDING_SECONDS * 1000,
         client_args={"event_hooks": {"request": [connect_quickly]}},
     )

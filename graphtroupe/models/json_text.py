@@ -17,7 +17,9 @@ _TAG_OR_QUOTATION = re.compile(
     | (?P<close></think>)
     | \w[ ]</think>(?![\r\n])        # in mid-sentence
     | (?P<mention><think>)
-    | ```.*?(?:```|\Z) | `[^`\n]*+` | '</think>' | "(?:[^"\\\n]|\\.)*+"?
+    | ```(?:"(?:[^"\\\n]|\\.)*+"?|[^`]|`(?!``))*+(?:```)?    # strings in a code block may hold fences
+    | `(?![{\[])[^`\n]*+` | '</think>'
+    | (?<!\d)"(?:[^"\\\n]|\\.)*+"?                           # after a digit it means inches
     """,
     re.VERBOSE | re.MULTILINE | re.DOTALL,
 )
@@ -49,7 +51,7 @@ def strip_thoughts(text: str) -> str:
     opened = False
     while found := _TAG_OR_QUOTATION.search(text, position):
         position = found.end()
-        if found["open"] or (found["mention"] and found.start() == start):
+        if found["open"] or (found["mention"] and found.start() == start > 0):
             before = text[start : found.start()]
             end = text.find(_CLOSE, position)
             if end < 0:
