@@ -88,11 +88,11 @@ class Settings(BaseSettings):
     weather_url: _Url | None = None
     allow_private_urls: bool = False
 
-    placeholders: tuple[str, ...] = Field((), exclude=True)
+    placeholders: tuple[str, ...] = Field(default=(), exclude=True)
     """The key variables that were taken as unset, because they hold text such as `your-key-here`."""
-    foreign: dict[str, str] = Field({}, exclude=True, repr=False)
+    foreign: dict[str, str] = Field(default={}, exclude=True, repr=False)
     """The variables in `.env` that belong to other libraries."""
-    foreign_secrets: tuple[str, ...] = Field((), exclude=True, repr=False)
+    foreign_secrets: tuple[str, ...] = Field(default=(), exclude=True, repr=False)
 
     @classmethod
     def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[Any, ...]:

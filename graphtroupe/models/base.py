@@ -2,10 +2,12 @@
 
 import functools
 import json
+import uuid
 from collections.abc import Callable
 from typing import Any
 
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, message_chunk_to_message
+from langchain_core.messages.tool import invalid_tool_call, tool_call
 from pydantic import SecretStr
 
 from graphtroupe.errors import ModelError
@@ -88,10 +90,35 @@ def _whole(parts: list[Any]) -> AIMessage:
     first, *rest = parts
     reply = first + rest if rest else first
     if isinstance(reply, AIMessageChunk):
+        _parse_calls_strictly(reply)
         reply = message_chunk_to_message(reply)
     if not isinstance(reply, AIMessage):
         raise TypeError(f"it returned {type(reply).__name__}, not a chat message")
+    seen: set[str | None] = {None, ""}
+    calls: list[Any] = [*reply.tool_calls, *reply.invalid_tool_calls]
+    for call in calls:
+        if call.get("id") in seen:  # Some servers give no ids, or the same to all.
+            call["id"] = f"call_{uuid.uuid4().hex[:12]}"
+        seen.add(call["id"])
     return reply
+
+
+def _parse_calls_strictly(reply: AIMessageChunk) -> None:
+    """LangChain completes unfinished JSON in a stream, so a tool would run on half its arguments."""
+    reply.tool_calls, reply.invalid_tool_calls = [], []
+    for chunk in reply.tool_call_chunks:
+        name, id = chunk["name"] or "", chunk["id"]
+        try:
+            args = json.loads((chunk["args"] or "").strip() or "{}", strict=False)
+        except (ValueError, RecursionError):
+            args = None
+        if isinstance(args, dict):
+            reply.tool_calls.append(tool_call(name=name, args=args, id=id))
+        else:
+            error = "The arguments are not a JSON object."
+            reply.invalid_tool_calls.append(
+                invalid_tool_call(name=name, args=chunk["args"], id=id, error=error)
+            )
 
 
 def _unnamed(message: BaseMessage) -> BaseMessage:

@@ -166,7 +166,7 @@ def _await_reply(frame: Frame, model: Model, request: ModelRequest, call: str) -
 
 def _langgraph_listens() -> bool:
     """Whether the run has the `messages` stream mode, which takes tokens from the chat model's callbacks."""
-    callbacks = (var_child_runnable_config.get() or {}).get("callbacks") or ()
+    callbacks: Any = (var_child_runnable_config.get() or {}).get("callbacks") or ()
     return any(hasattr(handler, "tap_output_iter") for handler in getattr(callbacks, "handlers", callbacks))
 
 

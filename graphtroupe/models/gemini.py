@@ -30,7 +30,7 @@ logging.getLogger("langchain_google_genai.chat_models").addFilter(
 class _Chat(ChatGoogleGenerativeAI):
     def _prepare_request(self, messages: list[BaseMessage], **kwargs: Any) -> dict[str, Any]:
         """Let the library build the settings, and put our own JSON in place of its contents and tools."""
-        if self._use_vertexai or self.cached_content:
+        if (self.client and self.client.vertexai) or self.cached_content:
             return super()._prepare_request(messages, **kwargs)
         tools = kwargs.pop("tools", None)
         request = super()._prepare_request([], **kwargs)
@@ -57,7 +57,7 @@ class Gemini(Hosted):
             self.ignored.add("temperature")
 
     def options(self, request: ModelRequest, without: set[str]) -> dict[str, Any]:
-        options = {
+        options: dict[str, Any] = {
             "tools": list(request.tools) or None,
             "temperature": None if "temperature" in without else request.temperature,
             "max_output_tokens": request.max_output_tokens,
@@ -72,10 +72,9 @@ class Gemini(Hosted):
         return super().is_complete(reply) or bool(feedback.get("block_reason"))
 
 
-def connect_gemini(name: str, key: SecretStr | str | None, settings: Settings) -> Gemini:
-    chat = _Chat(
-        model=name, api_key=key, base_url=settings.google_base_url, vertexai=False, use_interactions_api=False
-    )
+def connect_gemini(name: str, key: SecretStr | None, settings: Settings) -> Gemini:
+    access: dict[str, Any] = {"api_key": key, "base_url": settings.google_base_url}
+    chat = _Chat(model=name, vertexai=False, use_interactions_api=False, **access)
     return Gemini(chat, f"gemini:{name}", settings.model_timeout)
 
 

@@ -54,7 +54,8 @@ class Hosted(Model):
 def adopt(chat: Any, ours: type) -> Any:
     """A copy of the user's chat model that also has the methods of our subclass."""
     copy = chat.model_copy()
-    object.__setattr__(copy, "__class__", _combined(type(chat), ours))
+    theirs: type = type(chat)
+    object.__setattr__(copy, "__class__", _combined(theirs, ours))
     return copy
 
 

@@ -37,7 +37,7 @@ class _Chat(ChatOpenAI):
                 generation.message.additional_kwargs[_REASONING] = reasoning
         return result
 
-    def _convert_chunk_to_generation_chunk(self, chunk: Any, *args: Any) -> ChatGenerationChunk | None:  # type: ignore[override]
+    def _convert_chunk_to_generation_chunk(self, chunk: Any, *args: Any) -> ChatGenerationChunk | None:
         generation = super()._convert_chunk_to_generation_chunk(chunk, *args)
         if generation and chunk.get("choices"):
             reasoning = chunk["choices"][0]["delta"].get(_REASONING)
@@ -95,10 +95,10 @@ class OpenAI(Hosted):
         return is_object and (self._official or not request.tools)
 
 
-def connect_openai(name: str, key: SecretStr | str | None, settings: Settings) -> OpenAI:
+def connect_openai(name: str, key: SecretStr | None, settings: Settings) -> OpenAI:
     chat = _Chat(
         model=name,
-        api_key=key or "unused",  # The client insists on a key. Ollama and llama.cpp need none.
+        api_key=key or SecretStr("unused"),  # The client insists on one. Ollama and llama.cpp need none.
         base_url=(settings.openai_base_url or "https://api.openai.com/v1").removesuffix("/chat/completions"),
         use_responses_api=False,
         stream_usage=False,

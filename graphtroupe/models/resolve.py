@@ -1,11 +1,12 @@
 """Turns a spec or a chat model object into a `Model`, importing only the provider that is needed."""
 
 import os
-import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any
+
+from pydantic import SecretStr
 
 from graphtroupe.errors import UsageError
 from graphtroupe.models.base import Model
@@ -95,25 +96,25 @@ def _lookup(key: Hashable) -> Model | None:
 def _connect(spec: str, settings: Settings, api_key: str | None) -> Model:
     choose(spec, settings, api_key)
     provider, _, name = spec.partition(":")
+    pasted = SecretStr(api_key) if api_key else None
     if provider == "gemini":
         from graphtroupe.models.gemini import connect_gemini
 
-        return connect_gemini(name, api_key or settings.google_api_key, settings)
+        return connect_gemini(name, pasted or settings.google_api_key, settings)
     if provider == "openai":
         from graphtroupe.models.openai import connect_openai
 
-        return connect_openai(name, api_key or settings.openai_api_key, settings)
+        return connect_openai(name, pasted or settings.openai_api_key, settings)
     return _wrap(_other_provider(spec, settings, api_key), spec, settings)
 
 
 def _wrap(chat: Any, name: str, settings: Settings) -> Model:
-    # An object of a provider's class proves that its module is loaded already.
-    google, openai = sys.modules.get("langchain_google_genai"), sys.modules.get("langchain_openai")
-    if isinstance(chat, getattr(google, "ChatGoogleGenerativeAI", ())):
+    kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(chat).__mro__}  # No import.
+    if ("langchain_google_genai", "ChatGoogleGenerativeAI") in kinds:
         from graphtroupe.models.gemini import Gemini
 
         return Gemini(chat, name, settings.model_timeout)
-    if isinstance(chat, getattr(openai, "ChatOpenAI", ())):
+    if ("langchain_openai", "ChatOpenAI") in kinds:
         from graphtroupe.models.openai import OpenAI
 
         return OpenAI(chat, name, settings.model_timeout)

@@ -72,7 +72,8 @@ def test_signatures_ids_and_reasoning_go_back(serve, provider, stream, own):
     assert last.tools == {"price": PRICE["parameters"]}
     assert [made["args"] for made in caller.saw(ModelFinished)[0].tool_calls] == [{"symbol": s} for s in "AB"]
     if provider == "gemini":
-        assert last.body["contents"][-2]["parts"][-1]["thoughtSignature"] == signature("text")
+        sent = last.body["contents"][-2]["parts"][-1]["thoughtSignature"]
+        assert base64.urlsafe_b64decode(sent) == base64.b64decode(signature("text"))
     else:
         assert last.body["messages"][2]["reasoning_content"] == "Let me think."
 

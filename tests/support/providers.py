@@ -60,9 +60,27 @@ from tests.support.replies import (
 )
 
 __all__ = [
-    *("KEY", "MODELS", "PROVIDERS", "Call", "FakeProvider", "HttpError", "Reply", "Request"),
-    *("BLOCKED_PROMPT", "DAILY_QUOTA", "EMPTY", "HANG", "MALFORMED", "MAX_TOKENS", "SAFETY"),
-    *("bad_request", "call", "cut", "rate_limit", "server_error", "transfer"),
+    "BLOCKED_PROMPT",
+    "DAILY_QUOTA",
+    "EMPTY",
+    "HANG",
+    "KEY",
+    "MALFORMED",
+    "MAX_TOKENS",
+    "MODELS",
+    "PROVIDERS",
+    "SAFETY",
+    "Call",
+    "FakeProvider",
+    "HttpError",
+    "Reply",
+    "Request",
+    "bad_request",
+    "call",
+    "cut",
+    "rate_limit",
+    "server_error",
+    "transfer",
 ]
 
 PROVIDERS = ("gemini", "openai")
