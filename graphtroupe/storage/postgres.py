@@ -91,14 +91,14 @@ class _Saver(PostgresSaver):
             for name, value in checkpoint["channel_values"].items()
         }
         metadata = escape(get_checkpoint_metadata(config, metadata))
-        with self._database.transaction(config["configurable"]["thread_id"]):
-            return super().put(config, checkpoint, metadata, new_versions)
+        with self._database.transaction(config["configurable"]["thread_id"]) as connection:
+            return PostgresSaver(connection, serde=self.serde).put(config, checkpoint, metadata, new_versions)
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        with self._database.transaction(config["configurable"]["thread_id"]):
-            super().put_writes(config, writes, task_id, task_path)
+        with self._database.transaction(config["configurable"]["thread_id"]) as connection:
+            PostgresSaver(connection, serde=self.serde).put_writes(config, writes, task_id, task_path)
 
     def _load_checkpoint_tuple(self, value: DictRow) -> CheckpointTuple:
         return super()._load_checkpoint_tuple({**value, "metadata": unescape(value["metadata"])})

@@ -8,14 +8,13 @@ import re
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.store.postgres import PostgresStore
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.pq import TransactionStatus
 
 from graphtroupe.errors import StorageError
 from graphtroupe.storage.sql import FORMAT, busy, check_format
@@ -31,8 +30,9 @@ _DEFAULTS = {
     "keepalives_interval": 10,
     "tcp_user_timeout": 60_000,
 }
+# A plan that is made while the tables are small would go on scanning them when they are large.
 _SESSION = """
-SET search_path = graphtroupe;
+SET search_path = graphtroupe; SET enable_seqscan = off; SET jit = off;
 SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3"""
 
 _TABLES = f"""
@@ -64,16 +64,21 @@ class PostgresConnection:
     @contextmanager
     def transaction(self, writing_to: str | None = None) -> Iterator[Connection]:
         """Commits, or rolls back on an error. Refuses to write to a thread whose lock was lost."""
-        with self._lock, self._explaining(), ExitStack() as stack:
-            connection = self._begin(stack)
-            if (
-                writing_to is not None
-                and self._held.get(lock_number(writing_to), connection) is not connection
-            ):
-                raise StorageError(
-                    "The connection to Postgres was lost during this run. What was stored is kept: resume it."
-                )
-            yield connection
+        with self._lock, self._explaining():
+            connection = self._begin()
+            try:
+                holder = writing_to is not None and self._held.get(lock_number(writing_to))
+                if holder and holder is not connection:
+                    raise StorageError(
+                        "The connection to Postgres was lost during this run. "
+                        "What was stored is kept, so the turn can be resumed."
+                    )
+                yield connection
+                connection.commit()
+            except BaseException:
+                with suppress(psycopg.OperationalError):
+                    connection.rollback()
+                raise
 
     @contextmanager
     def lock(self, thread: str) -> Iterator[None]:
@@ -94,16 +99,14 @@ class PostgresConnection:
         with self.transaction() as connection:
             return number in self._held or bool(_value(connection, _IS_LOCKED, number))
 
-    def _begin(self, stack: ExitStack) -> Connection:
+    def _begin(self) -> Connection:
         if self._connection is not None:
-            if self._connection.info.transaction_status == TransactionStatus.INTRANS:
-                return self._connection  # Our caller's transaction, which this one joins.
             with suppress(psycopg.OperationalError):  # Only using it shows that it was dropped.
-                return stack.enter_context(self._connection.transaction()).connection
+                return self._connection.execute("BEGIN").connection
             self._connection.close()
         self._connection = connection = self._connect()
         weakref.finalize(self, connection.close).atexit = False  # A daemon thread may be writing.
-        return stack.enter_context(connection.transaction()).connection
+        return connection.execute("BEGIN").connection
 
     def _connect(self) -> Connection:
         connection: Connection = psycopg.connect(autocommit=True, **self._options)
@@ -164,7 +167,8 @@ def _check_or_create(connection: Connection) -> None:
     connection.execute("CREATE TABLE store_migrations (v INTEGER PRIMARY KEY)")
     for name, steps in (("checkpoint", PostgresSaver.MIGRATIONS), ("store", PostgresStore.MIGRATIONS)):
         for number, step in enumerate(steps):
-            connection.execute(step.replace(" CONCURRENTLY", ""))
+            if "_thread_id_idx" not in step:  # These repeat the primary keys, and mislead the planner.
+                connection.execute(step.replace(" CONCURRENTLY", ""))
             connection.execute(f"INSERT INTO {name}_migrations VALUES (%s)", (number,))
 
 

@@ -1,7 +1,7 @@
 """A hand-written graph that stores what a two-agent pipeline does, and one stored turn of it."""
 
-import random
-import string
+import base64
+import hashlib
 import time
 from typing import Annotated, TypedDict
 
@@ -32,7 +32,7 @@ def on(thread):
 
 def reply(agent, question):
     """400 bytes that hardly compress."""
-    return "".join(random.Random(f"{agent} {question}").choices(string.ascii_letters + " ", k=400))
+    return base64.b64encode(hashlib.shake_128(f"{agent} {question}".encode()).digest(300)).decode()
 
 
 def _extend(log, batches):
