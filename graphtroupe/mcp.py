@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import contextvars
 import json
+import logging
 import os
 import re
 import shlex
@@ -14,7 +15,7 @@ import threading
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from typing import Any, TextIO
+from typing import IO, Any, TextIO, cast
 from urllib.parse import urlsplit
 
 from langchain_core.tools import BaseTool, ToolException
@@ -38,6 +39,9 @@ threading.Thread(target=watch, daemon=True).start()
 print(f"(exit code {subprocess.call(sys.argv[2:])})", file=sys.stderr, flush=True)
 end()
 """
+
+# Without a handler, Python prints the SDK's traceback for each stray line that a server writes.
+logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
 class McpServer:
@@ -106,7 +110,7 @@ class McpServer:
             raise RunError(f"{self!r} could not be used: there is no such program. Check the command.")
 
     @asynccontextmanager
-    async def _transport(self, log: TextIO, on_end: Callable[[], None]) -> AsyncIterator[Any]:
+    async def _transport(self, log: IO[Any], on_end: Callable[[], None]) -> AsyncIterator[Any]:
         import anyio
         import httpx2
         from mcp.client.stdio import StdioServerParameters, stdio_client
@@ -116,7 +120,7 @@ class McpServer:
 
             async def note_refusal(response: httpx2.Response) -> None:
                 if response.is_error and response.request.method == "POST":  # The SDK drops the status.
-                    print(f"HTTP {response.status_code}", file=log, flush=True)
+                    log.write(b"HTTP %d\n" % response.status_code)
 
             limits, hooks = httpx2.Timeout(None, connect=5), {"response": [note_refusal]}
             async with (
@@ -128,7 +132,9 @@ class McpServer:
 
         keeper = [sys.executable, "-I", "-S", "-c", _KEEPER, str(os.getpid())] if os.name == "posix" else []
         program, *args = keeper + self._command
-        process = stdio_client(StdioServerParameters(command=program, args=args, env=self._env), log)
+        process = stdio_client(
+            StdioServerParameters(command=program, args=args, env=self._env), cast(TextIO, log)
+        )
         relay, relayed = anyio.create_memory_object_stream[Any]()
         async with process as (output, requests), anyio.create_task_group() as tasks, relayed:
 
@@ -144,7 +150,7 @@ class McpServer:
 
     def _tool(self, listed: Any) -> BaseTool:
         return _McpTool(
-            name=re.sub(r"[^A-Za-z0-9_-]", "_", listed.name),  # MCP allows dots; OpenAI does not.
+            name=re.sub(r"[^A-Za-z0-9_-]|^(?=[0-9-])", "_", listed.name)[:64],  # Providers are stricter.
             description=listed.description or "",
             args_schema={"properties": {}, **listed.input_schema},
             send=lambda arguments: self._call(listed.name, arguments),
@@ -183,7 +189,7 @@ class _Connection:
 
     def __init__(
         self,
-        transport: Callable[[TextIO, Callable[[], None]], AbstractAsyncContextManager[Any]],
+        transport: Callable[[IO[Any], Callable[[], None]], AbstractAsyncContextManager[Any]],
         make_tool: Callable[[Any], BaseTool],
         timeout: float,
     ) -> None:
@@ -193,7 +199,8 @@ class _Connection:
         self.lost: Future[str] = Future()
         """Why the connection is over."""
         self._lock = threading.Lock()
-        self._log = tempfile.TemporaryFile("a+", encoding="utf-8", errors="replace")  # noqa: SIM115
+        # Unbuffered: `langgraph dev` forbids buffered files on any event loop.
+        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         life = self._live(transport(self._log, lambda: self._lose("it stopped")), make_tool, timeout)
         self._ended = contextvars.Context().run(submit_awaitable, life)  # Holds on to no run.
         atexit.register(self.close)
@@ -206,7 +213,8 @@ class _Connection:
         with self._lock:
             if not self.lost.done():
                 self._log.seek(max(0, os.fstat(self._log.fileno()).st_size - 2000))
-                lines = [line.strip() for line in self._log.read().splitlines() if line.strip()]
+                tail = self._log.read(2000).decode(errors="replace")
+                lines = [line.strip() for line in tail.splitlines() if line.strip()]
                 output = " ".join(line for line in lines[-3:] if len(line) < 500)
                 self.lost.set_result(f"{cause}; its last output was: {output}" if output else cause)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from langchain_core.tools import ToolException
+from langchain_core.utils.function_calling import convert_to_openai_function
 
 from graphtroupe.errors import GraphtroupeError, RunError, UsageError
 from graphtroupe.mcp import McpServer
@@ -58,6 +59,7 @@ def test_tools_are_listed_once_with_their_schemas(server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "not-for-the-server")
     add = server.get_tools()[0]
     assert (add.name, add.description, list(add.args)) == ("add", "Add two numbers.", ["a", "b"])
+    assert convert_to_openai_function(add)["parameters"]["required"] == ["a", "b"]
     assert server.get_tools()[0] is add
     assert add.invoke({"a": 2, "b": 3}) == "5"
     assert call(server, "env_read", config="TOKEN") == TOKEN
@@ -110,6 +112,16 @@ def test_nothing_starts_before_first_use_and_a_failed_start_is_explained():
     with pytest.raises(RunError, match="No module named 'nonesuch'"):
         server.get_tools()
     assert Path("started").exists()
+
+
+def test_a_failed_start_is_explained_under_langgraph_devs_blocking_check():
+    script = (
+        "import sys; from graphtroupe.mcp import McpServer; "
+        "from langgraph_runtime_inmem.queue import _enable_blockbuster; _enable_blockbuster(); "
+        "McpServer([sys.executable, '-c', 'import nonesuch']).get_tools()"
+    )
+    child = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
+    assert "No module named 'nonesuch'" in child.stderr.splitlines()[-1]
 
 
 def test_a_missing_program_is_named_without_its_arguments():

@@ -5,6 +5,7 @@ import threading
 import warnings
 from typing import Any
 
+from graphtroupe.models.choice import DEFAULT_GEMINI, spec_of
 from graphtroupe.runtime.frame import current_frame
 from graphtroupe.settings import Settings, load_settings
 from tools._service import REQUEST_SECONDS, Result, ask, shorten, without_blanks
@@ -13,7 +14,6 @@ _RESULTS = 5
 _SNIPPET_LENGTH = 300
 # For when DuckDuckGo turns us away. ddgs's "auto" would fill the list from encyclopaedias first.
 _OTHER_ENGINES = "brave,mojeek,startpage,yahoo"
-_GROUNDING_MODEL = "gemini-3.5-flash-lite"
 _GROUNDING_SECONDS = 30  # A model searches and then writes.
 
 _import_lock = threading.Lock()
@@ -78,14 +78,15 @@ def _result(row: dict[str, Any]) -> Result:
 
 def _google(query: str, news: bool, settings: Settings) -> Result:
     frame = current_frame()
-    model = (frame and frame.run.options.model) or settings.model
-    on_gemini = isinstance(model, str) and model.startswith("gemini:")
-    key = frame.run.api_key if frame and on_gemini else None  # Never another provider's key.
+    model, run_key = (frame.run.options.model, frame.run.api_key) if frame else (None, None)
+    spec = spec_of(model, settings, run_key) if isinstance(model, str | None) else ""
+    on_gemini = spec.startswith("gemini:")
+    key = run_key if on_gemini else None  # Never another provider's key.
     if not key and settings.google_api_key:
         key = settings.google_api_key.get_secret_value()
     if not key:
         return {"error": "Google search needs GOOGLE_API_KEY. Set it, or set GRAPHTROUPE_SEARCH=duckduckgo."}
-    name = str(model).removeprefix("gemini:") if on_gemini else _GROUNDING_MODEL
+    name = (spec if on_gemini else DEFAULT_GEMINI).removeprefix("gemini:")
     prompt = f"Search Google{' for recent news' if news else ''} and briefly report the facts on: {query}"
     search = functools.partial(_grounded, prompt, name, key, settings.google_base_url)
     return ask("Google search", search, _GROUNDING_SECONDS)

@@ -40,6 +40,7 @@ _START = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _INSIDE = re.compile(rf"{_STRING}?|(?<!\w)'[^'\"\n]*+'|[\[\]{{}}]|```", re.DOTALL)
+_TRAILING_COMMA = re.compile(rf"({_STRING}?)|,(?=\s*+[\]}}])", re.DOTALL)
 
 
 def strip_thoughts(text: str) -> str:
@@ -76,6 +77,7 @@ def json_candidates(text: str) -> Iterator[Any]:
     whole = _LONE_SCALAR.match(text)
     spans = [(True, whole[1])] if whole else _spans(text)
     for _, source in sorted(spans, key=lambda span: (not span[0], -len(span[1]))):
+        source = _TRAILING_COMMA.sub(r"\1", source)
         try:
             value = json.loads(source, strict=False)  # Models put real line breaks in strings.
             json.dumps(value, allow_nan=False, ensure_ascii=False).encode()  # NaN, 1e999, half a surrogate

@@ -48,6 +48,7 @@ def test_tags_that_are_talked_about_stay(reply):
         ('Use {name} [see below: {"a": "} ```"}', [{"a": "} ```"}]),
         ('{"a": "two\nlines"}', [{"a": "two\nlines"}]),
         ('```json\n{"a": \n```\nAgain: {"a": 1}', [{"a": 1}]),
+        ('{"a": [",]", 2,],\n}', [{"a": [",]", 2]}]),
         ("There are 3 of them.", []),
         ('{"steps": ["a"], "more": ', []),
         ("{'steps': [\"a\"]}", []),
