@@ -30,7 +30,7 @@ def test_download(): sys.audit("socket.getaddrinfo", "models.invalid", 443)
 def test_what_runs_and_what_may_skip(tmp_path, ci, markers, summary):
     (tmp_path / "test_sample.py").write_text(SAMPLE)
     env = {**os.environ, "CI": ci, "PYTHONPATH": str(Path(__file__).parents[1])}
-    env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    env |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""}
     command = [sys.executable, "-m", "pytest", "-p", "tests.conftest", "-m", markers]
     assert summary in subprocess.run(command, env=env, capture_output=True, text=True).stdout
 

@@ -105,7 +105,7 @@ class SqliteFile:
     def _connect(self, mode: str) -> sqlite3.Connection:
         address = f"{self.path.as_uri()}?mode={mode}"
         return sqlite3.connect(
-            address, _BUSY_SECONDS, uri=True, isolation_level=None, check_same_thread=False
+            address, timeout=_BUSY_SECONDS, uri=True, isolation_level=None, check_same_thread=False
         )
 
     def _inspect(self) -> None:
