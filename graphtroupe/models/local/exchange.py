@@ -1,0 +1,102 @@
+"""The calls to the server that make up one reply, with their token counts and bounds."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from graphtroupe.errors import ModelError
+from graphtroupe.models.base import OnText
+from graphtroupe.models.local import bounds
+from graphtroupe.models.local.server import Chat, Client, Completion
+from graphtroupe.models.request import ModelRequest
+
+MAX_OUTPUT_TOKENS = 1024
+_TEMPERATURE = 0.3
+_SCORED_TOKENS = 40  # Each costs a step of generation for every option.
+
+
+class Exchange:
+    def __init__(self, client: Client, request: ModelRequest, on_text: OnText | None) -> None:
+        self.request = request
+        self.input_tokens = self.cached_tokens = self.output_tokens = 0
+        self.notice: str | None = None
+        """What the user should know about the reply, following the model's name."""
+        self._client = client
+        self._on_text = on_text or (lambda text: None)
+
+    def first_tokens(self, chat: Chat) -> dict[str, float]:
+        """The probabilities of a reply's likeliest first tokens."""
+        return self._complete(chat, False, max_tokens=1, temperature=0, logprobs=True, top_logprobs=40).odds
+
+    def likelihoods(self, prompts: Sequence[str], text: str) -> list[float]:
+        """The log-probability that `text` follows each prompt."""
+        tokens = self._client.tokenize(text)[:_SCORED_TOKENS]
+        scores = []
+        for prompt in prompts:
+            self._on_text("")
+            score, completion = self._client.likelihood(prompt, tokens)
+            self._count(completion)
+            scores.append(score)
+        return scores
+
+    def text(self, chat: Chat, *, shown: bool = True, **options: Any) -> Completion:
+        """Free text. A reply that rambles is cut back to its finished part, if it has one."""
+        reply = self._complete(chat, shown, stop=list(self.request.stop), repeat_penalty=1.05, **options)
+        if reply.finish != "length" or reply.calls:
+            return reply
+        once = bounds.without_loop(reply.text)
+        if once is None and self.request.max_output_tokens:
+            return reply  # The user's own cap is an error, as with every model.
+        if kept := bounds.finished_part(once or reply.text):
+            cause = (
+                "began to repeat itself" if once else f"was still writing after {reply.output_tokens} tokens"
+            )
+            self.notice = f"{cause}, so its reply was cut short."
+            reply.text, reply.finish = kept, "stop"
+        return reply
+
+    def json(self, chat: Chat, schema: dict[str, Any], *, shown: bool = False, **options: Any) -> Completion:
+        """JSON that fits `schema`. It is passed on only when whole, since a first try may be dropped."""
+        reply = self._complete(chat, False, grammar=_grammar(schema), **options)
+        tight = bounds.tightened(schema)
+        if reply.finish == "length" and tight != schema:
+            self.notice = "did not finish its JSON, so it was asked again with short texts and lists."
+            reply = self._complete(chat, False, loops=True, grammar=_grammar(tight), **options)
+        if shown:
+            self._on_text(reply.text)
+        return reply
+
+    def _complete(self, chat: Chat, shown: bool, *, loops: bool = False, **options: Any) -> Completion:
+        written = ""
+
+        def watch(piece: str) -> bool:
+            nonlocal written
+            self._on_text(piece if shown else "")
+            written += piece
+            return bool(piece) and not loops and bounds.without_loop(written) is not None
+
+        request = self.request
+        defaults = {
+            "max_tokens": request.max_output_tokens or MAX_OUTPUT_TOKENS,
+            "temperature": _TEMPERATURE if request.temperature is None else request.temperature,
+        }
+        return self._count(self._client.complete(chat, watch, **{**defaults, **options}))
+
+    def _count(self, completion: Completion) -> Completion:
+        self.input_tokens += completion.input_tokens
+        self.cached_tokens += completion.cached_tokens
+        self.output_tokens += completion.output_tokens
+        return completion
+
+
+def _grammar(schema: dict[str, Any]) -> str:
+    from xllamacpp import json_schema_to_grammar
+
+    try:
+        try:
+            return str(json_schema_to_grammar(json.dumps(schema)))
+        except (ValueError, RuntimeError):  # It knows only simple patterns. Validation still checks them.
+            return str(json_schema_to_grammar(json.dumps(bounds.without_patterns(schema))))
+    except (ValueError, RuntimeError) as error:
+        detail = " ".join(str(error).split())[:200]
+        raise ModelError(f"The embedded model cannot follow this schema: {detail}. Simplify it.") from error
