@@ -1,0 +1,56 @@
+"""The agent patterns of Google's ADK, compiled to native LangGraph graphs."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from graphtroupe.compile.build import build
+    from graphtroupe.conversations.session import Session
+    from graphtroupe.declare.blocks import Agent, ForEach, Loop, Parallel, Sequential, Step
+    from graphtroupe.declare.context import Context
+    from graphtroupe.declare.options import Generation, Hooks, Tool, exit_loop
+    from graphtroupe.errors import WiringError
+    from graphtroupe.hand_written import ask_model, call_tool
+
+__all__ = [
+    "Agent",
+    "Context",
+    "ForEach",
+    "Generation",
+    "Hooks",
+    "Loop",
+    "Parallel",
+    "Sequential",
+    "Session",
+    "Step",
+    "Tool",
+    "WiringError",
+    "ask_model",
+    "build",
+    "call_tool",
+    "exit_loop",
+]
+
+# Names are imported on first use, so that `graphtroupe list` does not wait for LangGraph.
+_MODULES = {
+    "compile.build": ("build",),
+    "conversations.session": ("Session",),
+    "declare.blocks": ("Agent", "ForEach", "Loop", "Parallel", "Sequential", "Step"),
+    "declare.context": ("Context",),
+    "declare.options": ("Generation", "Hooks", "Tool", "exit_loop"),
+    "errors": ("WiringError",),
+    "hand_written": ("ask_model", "call_tool"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _MODULES.items():
+            if name in names:
+                return globals().setdefault(
+                    name, getattr(importlib.import_module(f"{__name__}.{module}"), name)
+                )
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -128,7 +128,10 @@ class ApprovalNeeded(Event):
 
     call: str
     name: str
+    """The tool, or "interrupt" for a hand-written one, whose value is in `args`."""
     args: dict[str, Any] = field(default_factory=dict)
+    problem: str | None = None
+    """Why the last edit of the arguments was refused."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ import inspect
 import itertools
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -80,7 +80,16 @@ class Frame:
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call a user's function, sync or async."""
         result = function(*args, **kwargs)
-        return submit_awaitable(result, self.loop).result() if inspect.isawaitable(result) else result
+        return self.wait_for(result) if inspect.isawaitable(result) else result
+
+    def wait_for(self, awaitable: Awaitable[T]) -> T:
+        """Await on the caller's event loop. If the caller is cancelled, so is this."""
+        future = submit_awaitable(awaitable, self.loop)
+        while not wait([future], _STOP_POLL_SECONDS).done:
+            if self.cancelled is not None and self.cancelled.is_set():
+                future.cancel()
+                raise GraphDrained("cancelled")
+        return future.result()
 
 
 _current: ContextVar[Frame | None] = ContextVar("graphtroupe_frame", default=None)

@@ -14,6 +14,10 @@ from graphtroupe.settings import Settings, load_settings
 _SHORTEST_SECRET = 8  # Shorter ones are dummies such as "ollama", and would garble ordinary text.
 
 
+class BudgetError(LimitError):
+    """Unlike other limits, it holds for the whole turn, so no branch can go on without it."""
+
+
 class RunOptions(BaseModel):
     """LangGraph's run context. Studio shows it as a form; unset fields come from the settings."""
 
@@ -39,6 +43,8 @@ class Run:
     """Takes the events. Without one they go to LangGraph's `custom` stream."""
     spent: int = 0
     """Model calls made so far in the turn."""
+    counted: set[str] | None = None
+    """When `spent` is being rebuilt from a resumed turn's log: the tasks already in it."""
     stopping: threading.Event = field(default_factory=threading.Event)
     _shared: dict[Any, Any] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
@@ -48,7 +54,7 @@ class Run:
         limit = self.options.max_model_calls or self.settings.max_model_calls
         with self._lock:
             if self.spent >= limit:
-                raise LimitError(
+                raise BudgetError(
                     f'The turn used its budget of {limit} model calls before "{agent}" could finish. '
                     "Raise GRAPHTROUPE_MAX_MODEL_CALLS to allow more."
                 )
@@ -59,12 +65,24 @@ class Run:
         with self._lock:
             self.spent -= 1
 
+    def recount(self, task: str, calls: int) -> None:
+        """Add the calls that a task made before the turn was resumed, once."""
+        with self._lock:
+            if self.counted is not None and task not in self.counted:
+                self.counted.add(task)
+                self.spent += calls
+
     def shared(self, key: Any, create: Callable[[], Any]) -> Any:
         """One object per key for the length of the run."""
         with self._lock:
             if key not in self._shared:
                 self._shared[key] = create()
             return self._shared[key]
+
+    def first_time(self, key: Any) -> bool:
+        """True only the first time in the run that `key` is asked about."""
+        mine = object()
+        return self.shared(("first", key), lambda: mine) is mine
 
     def redact(self, text: str) -> str:
         """`text` without any of our API keys."""

@@ -1,0 +1,68 @@
+"""Runs every check on a tree."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from graphtroupe.check.flow import Flow
+from graphtroupe.check.keys import declare_key, find_reads, find_writes, instruction_reader
+from graphtroupe.check.report import Report, suggestion
+from graphtroupe.check.shape import Surveyor
+from graphtroupe.check.wiring import Site, Wiring
+from graphtroupe.declare.blocks import Block, Instruction, as_tuple
+from graphtroupe.declare.options import Hooks
+from graphtroupe.declare.schemas import schema_of, without_none
+from graphtroupe.declare.template import USER_PREFIX
+from graphtroupe.errors import Problem, WiringError
+
+
+def check(
+    block: Block,
+    inputs: Mapping[str, Any] | Sequence[str] | None,
+    keep: Sequence[str],
+    instruction: Instruction | None,
+    hooks: Hooks | None,
+) -> Wiring:
+    """Raises `WiringError` with every problem found."""
+    if not isinstance(block, Block):
+        message = f"build takes one block, not a {type(block).__name__}."
+        raise WiringError([Problem(("build",), message, "Put several blocks in Sequential(name, [...]).")])
+    report = Report()
+    surveyor = Surveyor(report)
+    root = surveyor.survey(block)
+    surveyor.check_hooks(root, hooks)
+
+    declared = _declare_inputs(report, root, inputs)
+    find_writes(report, root)
+    sites = list(root.walk(tools=True))
+    for site in sites:
+        find_reads(report, site)
+    reader = None
+    if instruction is not None:
+        reader = instruction_reader(report, root, instruction, "The global instruction")
+    global_reads = reader.reads if reader else ()
+    for read in (*global_reads, *(read for site in root.walk() for read in site.reads)):
+        if read.key.startswith(USER_PREFIX):  # Another graph may be the one that writes it.
+            root.space.add(read.key, schema_of(Any))
+
+    wiring = Wiring(root, declared, frozenset(map(str, as_tuple(keep))), reader, hooks)
+    keys = wiring.keys
+    for name in sorted(wiring.keep - keys.keys()):
+        fix = f"{suggestion(name, keys)}Keep only keys of this graph."
+        report.add(root, f'keep names "{name}", which nobody writes.', fix)
+    must = sum(key.bit for name, key in keys.items() if declared.get(name))
+    may = sum(key.bit for name, key in keys.items() if name in declared or wiring.outlasts_turn(name))
+    Flow(report, global_reads).follow(root, must, may)
+    if report.problems:
+        order = {site.path: index for index, site in enumerate(sites)}
+        raise WiringError(sorted(report.problems, key=lambda problem: order[problem.path]))
+    return wiring
+
+
+def _declare_inputs(report: Report, root: Site, inputs: Any) -> dict[str, bool]:
+    types = inputs if isinstance(inputs, Mapping) else dict.fromkeys(as_tuple(inputs), str)
+    required = {}
+    for name, annotation in types.items():
+        annotation, optional = without_none(annotation)
+        if declare_key(report, root, name, annotation):
+            required[name] = not optional
+    return required

@@ -1,0 +1,204 @@
+"""Follows every route through the tree, to see which keys are set when each block reads them.
+
+Sets of keys are bit masks, so that a thousand agents are checked as quickly, each, as ten.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from graphtroupe.check.keys import own_arguments
+from graphtroupe.check.report import Report, suggestion
+from graphtroupe.check.wiring import Key, Site
+from graphtroupe.declare.blocks import Agent, ForEach, Loop, Parallel, Step
+from graphtroupe.declare.schemas import Schema, schema_of
+from graphtroupe.declare.template import TODAY, USER_PREFIX, Read
+
+_NEVER = -1  # Every bit: a route that is never taken rules nothing out.
+
+
+class After(NamedTuple):
+    must: int
+    """Set on every route that ends the block in the ordinary way."""
+    may: int
+    """Set on some route."""
+    at_exit: int = _NEVER
+    """Set on every route that leaves it through `exit_loop`."""
+
+
+class Flow:
+    def __init__(self, report: Report, global_reads: Iterable[Read] = ()) -> None:
+        self._report = report
+        self._global_reads = list(global_reads)
+
+    def follow(self, site: Site, must: int, may: int) -> After:
+        match site.block:
+            case Agent():
+                return self._agent(site, must, may)
+            case Parallel():
+                return self._parallel(site, site.block, must, may)
+            case Loop():
+                return self._loop(site, site.block, must, may)
+            case ForEach():
+                return self._for_each(site, site.block, must, may)
+            case Step():
+                self._check_reads(site, must, may)
+                return self._write(site, must, may)
+        return self._in_order(site, must, may)
+
+    def _write(self, site: Site, must: int, may: int) -> After:
+        written = _mask(site, site.writes)
+        return After(must if site.may_be_none else must | written, may | written)
+
+    def _in_order(self, site: Site, must: int, may: int) -> After:
+        at_exit = _NEVER
+        for child in site.children:
+            must, may, leaving = self.follow(child, must, may)
+            at_exit &= leaving
+        return After(must, may, at_exit)
+
+    def _agent(self, site: Site, must: int, may: int) -> After:
+        arguments = own_arguments(self._report, site)
+        for read in site.reads:
+            if read.key in arguments:
+                self._check_type(site, read, schema_of(arguments[read.key]), "It")
+            else:
+                self._check_read(site, read, must, may, "It")
+        # A wrong read in the global instruction is reported at the first agent only.
+        self._global_reads = [
+            read
+            for read in self._global_reads
+            if self._check_read(site, read, must, may, "The global instruction")
+        ]
+        for tool in site.tool_blocks:
+            callee = site.tools.get(tool.name)
+            given = _mask(tool, callee.fields if callee else ())
+            Flow(self._report).follow(tool, given, given)
+        after = self._write(site, must, may)._replace(at_exit=must if site.exits else _NEVER)
+        # A transfer writes nothing, so every specialist starts from what its supervisor had.
+        for child in site.children:
+            other = self.follow(child, must, may)
+            after = After(after.must & other.must, after.may | other.may, after.at_exit & other.at_exit)
+        return after
+
+    def _parallel(self, site: Site, block: Parallel, must: int, may: int) -> After:
+        joined, possible, at_exit, exits = must, may, must, False
+        writers: dict[str, Site] = {}
+        for branch in site.children:
+            after = self.follow(branch, must, may)
+            possible |= after.may
+            exits = exits or after.at_exit != _NEVER
+            if branch.name not in block.optional:
+                joined |= after.must
+                at_exit |= after.must & after.at_exit
+            for name, writer in branch.shared_writes().items():
+                if (first := writers.setdefault(name, writer)) is not writer:
+                    message = f'It writes "{name}", and so does "{first.name}" in a parallel branch.'
+                    self._report.add(writer, message, "Give each branch its own key.")
+        return After(joined, possible, at_exit if exits else _NEVER)
+
+    def _loop(self, site: Site, block: Loop, must: int, may: int) -> After:
+        if block.max_iterations != 1:
+            for child in site.children:
+                may |= _mask(child, child.shared_writes())
+        after = self._in_order(site, must, may)
+        self._check_reads(site, after.must, after.may)
+        return self._write(site, after.must & after.at_exit, after.may)
+
+    def _for_each(self, site: Site, block: ForEach, must: int, may: int) -> After:
+        self._check_reads(site, must, may)
+        for read in site.reads:
+            key = site.space.keys.get(read.key)
+            if key and (kinds := key.schema.kinds(read.fields)) and "array" not in kinds:
+                fix = "Give its writer a type such as list[str]."
+                self._report.add(site, f'It runs over "{read}", which is not a list.', fix)
+        given = _mask(site, [block.item, *(site.writes if block.concurrency == 1 else ())])
+        exits = self._in_order(site, must | given, may | given).at_exit != _NEVER
+        after = self._write(site, must, may)
+        return after._replace(at_exit=after.must if exits else _NEVER)
+
+    def _check_reads(self, site: Site, must: int, may: int) -> None:
+        for read in site.reads:
+            self._check_read(site, read, must, may, "until" if isinstance(site.block, Loop) else "It")
+
+    def _check_read(self, site: Site, read: Read, must: int, may: int, who: str) -> bool:
+        if read.key == TODAY:
+            return self._check_type(site, read, schema_of(str), who)
+        key = site.space.keys.get(read.key)
+        if key is None:
+            self._report.add(
+                site, f'{who} reads "{read.key}", which nobody writes.', _unknown_fix(site, read)
+            )
+            return False
+        if key.readers[-1:] != [site]:
+            key.readers.append(site)
+        if not key.bit & (may if read.optional else must):
+            reason, fix = _why_unset(site, key, possible=bool(key.bit & may))
+            self._report.add(site, f'{who} reads "{key.name}", {reason}.', fix)
+            return False
+        return self._check_type(site, read, key.schema, who)
+
+    def _check_type(self, site: Site, read: Read, schema: Schema, who: str) -> bool:
+        for depth, name in enumerate(read.fields):
+            if not schema.shapes(read.fields[: depth + 1]):
+                known = [
+                    f for shape in schema.shapes(read.fields[:depth]) for f in shape.get("properties", ())
+                ]
+                fix = f"{suggestion(name, known)}The fields are: {', '.join(known)}."
+                fix = fix if known else "Give its writer an output_schema with that field."
+                self._report.add(site, f'{who} reads "{read}", but {schema} has no field "{name}".', fix)
+                return False
+        if read.expects is not Any and _cannot_fit(schema, wanted := schema_of(read.expects)):
+            message = f'{who} takes "{read.key}" as {wanted}, but it is {schema}.'
+            self._report.add(site, message, "Change one of the two types.")
+            return False
+        return True
+
+
+def _mask(site: Site, names: Iterable[str]) -> int:
+    return sum(
+        {site.space.keys[name].bit for name in names if isinstance(name, str) and name in site.space.keys}
+    )
+
+
+def _cannot_fit(held: Schema, wanted: Schema) -> bool:
+    have, want = held.kinds(), wanted.kinds()
+    if have is None or want is None:
+        return False
+    return not have & (want | {"integer"} if "number" in want else want)
+
+
+def _unknown_fix(site: Site, read: Read) -> str:
+    nearest = suggestion(read.key, [*site.space.keys, TODAY])
+    if any(inner.role == "tool" for inner in (site, *site.enclosing())):
+        return f"{nearest}A block used as a tool sees only its own keys: pass the value in its input_schema."
+    literal = f" For literal braces, write {{{{{read}}}}}." if isinstance(site.block, Agent) else ""
+    return f"{nearest}Give a block this output_key, or declare it in build(inputs=...).{literal}"
+
+
+def _why_unset(site: Site, key: Key, *, possible: bool) -> tuple[str, str]:
+    optional = f"Write {{{key.name}?}}, or give the parameter a default"
+    around = [site, *site.enclosing()]
+    if key.private_to and key.private_to not in around:
+        reason = f'which is private to each item of "{key.private_to.name}"'
+        return reason, "Give the ForEach an output_key, and read that."
+    if not key.writers:
+        source = "an earlier conversation" if key.name.startswith(USER_PREFIX) else "an optional input"
+        return f"which only {source} may have set", f"{optional}."
+    writer = key.writers[0]
+    writers_side = [writer, *writer.enclosing()]
+    meeting = next(outer for outer in around if outer in writers_side)
+    if isinstance(meeting.block, Parallel):
+        return f'which "{writer.name}" writes in a sibling branch', "Move the reader to after the Parallel."
+    if isinstance(writer.block, ForEach) and meeting is writer and writer is not site:
+        return (
+            "which is not ready while items run concurrently",
+            "Read it after the ForEach, or set concurrency=1.",
+        )
+    if not possible:
+        reason = f'too early: "{writer.name}" has not written it by then'
+        return reason, "Move the writer to before the reader."
+    order = {inner: index for index, inner in enumerate(meeting.walk())}
+    loop = next((outer for outer in around if isinstance(outer.block, Loop) and outer in writers_side), None)
+    if loop and site is not loop and (order[writer] >= order[site] or writer is meeting):
+        return f'too early: it is unset in the first round of "{loop.name}"', f"{optional}."
+    return f'which "{writer.name}" writes on only some routes', f"{optional}, or write it on every route."

@@ -1,0 +1,137 @@
+"""What the checker learns about a tree. The compiler and the front ends work from this."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from graphtroupe.declare.blocks import Agent, Block
+from graphtroupe.declare.functions import KeyFunction
+from graphtroupe.declare.graphs import Graph
+from graphtroupe.declare.options import Hooks, Tool
+from graphtroupe.declare.schemas import Schema
+from graphtroupe.declare.template import USER_PREFIX, Read, Template
+from graphtroupe.declare.tools import Callee
+
+Role = Literal["root", "step", "branch", "body", "sub-agent", "tool"]
+
+
+@dataclass(eq=False)
+class Key:
+    name: str
+    schema: Schema
+    bit: int
+    """Stands for the key in the checker's sets."""
+    writers: list["Site"] = field(default_factory=list)
+    readers: list["Site"] = field(default_factory=list)
+    private_to: "Site | None" = None
+    """The `ForEach` whose items each have their own copy."""
+
+
+@dataclass(eq=False)
+class Space:
+    """A set of keys: the graph's, or the private ones of a block used as a tool."""
+
+    keys: dict[str, Key] = field(default_factory=dict)
+    _by_parameter: dict[str, str] = field(default_factory=dict)
+
+    def add(self, name: str, schema: Schema) -> Key:
+        self._by_parameter.setdefault(name.replace("-", "_").replace(":", "_"), name)
+        return self.keys.setdefault(name, Key(name, schema, 1 << len(self.keys)))
+
+    def spelling(self, parameter: str) -> str:
+        """The key that a function's parameter names: `translated_poem` may mean `translated-poem`."""
+        return parameter if parameter in self.keys else self._by_parameter.get(parameter, parameter)
+
+
+@dataclass(eq=False)
+class Site:
+    """A block at its place in the tree."""
+
+    block: Block
+    role: Role
+    parent: "Site | None"
+    path: tuple[str, ...]
+    space: Space
+    children: list["Site"] = field(default_factory=list)
+    """A workflow's blocks, or an agent's sub-agents."""
+    writes: list[str] = field(default_factory=list)
+    reads: tuple[Read, ...] = ()
+    schema: Schema | None = None
+    """The type of the block's value, where it has one."""
+    may_be_none: bool = False
+    reader: Template | KeyFunction | None = None
+    """An agent's instruction, a step's function or a loop's test."""
+    graph: Graph | None = None
+    """A step's hand-written graph."""
+    tools: dict[str, Callee] = field(default_factory=dict)
+    toolsets: list[Tool] = field(default_factory=list)
+    tool_blocks: list["Site"] = field(default_factory=list)
+    exits: bool = False
+    """Whether it has the `exit_loop` tool."""
+
+    @property
+    def name(self) -> str:
+        return self.block.name
+
+    @property
+    def has_tools_node(self) -> bool:
+        return bool(self.toolsets) or len(self.tools) > len(self.tool_blocks)
+
+    def shared_writes(self) -> dict[str, "Site"]:
+        """The keys written at or inside this block that can be seen from outside, with a writer."""
+        found = dict.fromkeys(self.writes, self)
+        for child in (child for child in self.children if child.role != "body"):
+            found.update(child.shared_writes())
+        return found
+
+    def walk(self, *, tools: bool = False) -> Iterator["Site"]:
+        """This site and those inside it, in declared order."""
+        yield self
+        for child in (*self.children, *(self.tool_blocks if tools else ())):
+            yield from child.walk(tools=tools)
+
+    def enclosing(self) -> Iterator["Site"]:
+        """The blocks around this one, innermost first, as far as the nearest block used as a tool."""
+        site = self
+        while site.parent and site.role != "tool":
+            site = site.parent
+            yield site
+
+    def transfer_targets(self) -> list["Site"]:
+        if not isinstance(self.block, Agent):
+            return []
+        targets = list(self.children)
+        if self.role == "sub-agent" and self.parent:
+            if "parent" in self.block.transfer_to:
+                targets.append(self.parent)
+            if "peers" in self.block.transfer_to:
+                targets += [peer for peer in self.parent.children if peer is not self]
+        return targets
+
+
+@dataclass(eq=False)
+class Wiring:
+    root: Site
+    inputs: dict[str, bool]
+    """Each declared input, and whether it is required."""
+    keep: frozenset[str]
+    instruction: Template | KeyFunction | None
+    hooks: Hooks | None
+
+    @property
+    def keys(self) -> dict[str, Key]:
+        """The keys in the graph's state."""
+        return {name: key for name, key in self.root.space.keys.items() if key.private_to is None}
+
+    def outlasts_turn(self, key: str) -> bool:
+        return key in self.keep or key.startswith(USER_PREFIX)
+
+
+def fallback_key(output_key: str) -> str:
+    return f"{output_key}_fallback"
+
+
+def wiring_of(graph: Any) -> Wiring | None:
+    """The wiring of a graph from `build`, or of a copy of one. None for a hand-written graph."""
+    schema = getattr(getattr(graph, "builder", None), "state_schema", None)
+    return getattr(schema, "__wiring__", None)

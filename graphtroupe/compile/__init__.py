@@ -1,0 +1,1 @@
+"""How a checked tree becomes a `StateGraph`."""

@@ -1,0 +1,143 @@
+"""Lays blocks out as nodes and edges. Everything is inline but what must run apart from its siblings."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Literal
+
+from langgraph.graph import END, START, StateGraph
+
+from graphtroupe.check.wiring import Site
+from graphtroupe.compile.edges import Targets, connect, is_routed
+from graphtroupe.compile.state import inner_schemas
+from graphtroupe.declare.blocks import Agent, ForEach, Loop, Parallel, Step
+from graphtroupe.declare.graphs import Graph
+from graphtroupe.nodes import log
+from graphtroupe.nodes.agent import run_agent
+from graphtroupe.nodes.for_each import hand_out, run_item
+from graphtroupe.nodes.loop import end_round
+from graphtroupe.nodes.node import Level, Node
+from graphtroupe.nodes.parallel import run_branch, run_branch_graph, run_join
+from graphtroupe.nodes.step import run_step
+from graphtroupe.nodes.tools import run_block, run_function
+from graphtroupe.nodes.view import Outcome, View
+
+
+def entry(site: Site) -> Targets:
+    """The nodes that start a block."""
+    if isinstance(site.block, Agent | Step | ForEach):
+        return [site.name]
+    if isinstance(site.block, Parallel):
+        return [branch.name for branch in site.children]
+    return entry(site.children[0])
+
+
+def join_name(site: Site) -> str:
+    return f"{site.name}.join"
+
+
+class Layout:
+    def __init__(self, builder: StateGraph[Any, Any, Any, Any], level: Level) -> None:
+        self._builder = builder
+        self._level = level
+
+    def place(self, site: Site, then: Targets, on_exit: Targets) -> None:
+        """Add a block's nodes. `then` follows it, and `on_exit` follows an `exit_loop` inside it."""
+        match site.block:
+            case Agent():
+                self._agent(site, then, on_exit)
+            case Step():
+                self._add(site.name, site, run_step, {log.DONE: then}, subgraph=site.graph)
+            case Parallel():
+                self._parallel(site, _ways_out(site, then, on_exit))
+            case ForEach():
+                body = site.children[0]
+                self._add(site.name, site, hand_out, _ways_out(site, then, on_exit), {body.name: body.name})
+                back = {log.DONE: [site.name]}
+                self._add(body.name, site, run_item, back, subgraph=self._subgraph(body), started_by="send")
+            case Loop():
+                self._in_order(site, [site.name], [site.name])
+                self._add(site.name, site, end_round, {log.AGAIN: entry(site), log.DONE: then})
+            case _:
+                self._in_order(site, then, on_exit)
+
+    def _in_order(self, site: Site, then: Targets, on_exit: Targets) -> None:
+        for child, following in zip(site.children, [*map(entry, site.children[1:]), then], strict=True):
+            self.place(child, following, on_exit)
+
+    def _agent(self, site: Site, then: Targets, on_exit: Targets) -> None:
+        routes = {log.DONE: then, **({log.EXIT: on_exit} if site.exits else {})}
+        routes |= {log.transfer_label(target.name): entry(target) for target in site.transfer_targets()}
+        sends = {"": f"{site.name}.tools"} if site.has_tools_node else {}
+        for tool in site.tool_blocks:
+            shared = tool.name in self._builder.nodes  # Another agent has the same block as a tool.
+            sends[tool.name] = f"{site.name}.{tool.name}.call" if shared else tool.name
+        self._add(site.name, site, run_agent, routes, sends)
+        back = {log.DONE: [site.name]}
+        if site.has_tools_node:
+            self._add(sends[""], site, run_function, back, started_by="send")
+        for tool in site.tool_blocks:
+            self._add(
+                sends[tool.name], site, run_block, back, subgraph=self._subgraph(tool), started_by="send"
+            )
+        for child in site.children:
+            self.place(child, then, on_exit)
+
+    def _parallel(self, site: Site, routes: Mapping[str, Targets]) -> None:
+        # Each branch is one node, so all end in the same step and the join runs once.
+        joined = {log.DONE: [join_name(site)]}
+        for branch in site.children:
+            work: Callable[[View], Outcome]
+            if isinstance(branch.block, Step):
+                work, subgraph = run_step, branch.graph
+            elif isinstance(branch.block, Agent) and not (branch.tools or branch.toolsets or branch.children):
+                work, subgraph = run_agent, None
+            else:
+                work, subgraph = run_branch_graph, self._subgraph(branch)
+            self._add(
+                branch.name,
+                branch,
+                partial(run_branch, work),
+                joined,
+                subgraph=subgraph,
+                started_by="fan-out",
+            )
+        self._add(join_name(site), site, run_join, routes)
+
+    def _subgraph(self, site: Site) -> Graph:
+        keys = [site.space.keys[name] for name in site.shared_writes()]
+        state, output = inner_schemas(keys)
+        builder: StateGraph[Any, Any, Any, Any] = StateGraph(state, output_schema=output)
+        level = Level(self._level.wiring, is_root=False, keys=tuple(key.name for key in keys))
+        Layout(builder, level).place(site, [END], [END])
+        connect(builder, START, {log.DONE: entry(site)}, {})
+        return builder.compile(name=site.name)
+
+    def _add(
+        self,
+        name: str,
+        site: Site,
+        work: Callable[[View], Outcome],
+        routes: Mapping[str, Targets],
+        sends: Mapping[str, str] | None = None,
+        *,
+        subgraph: Graph | None = None,
+        started_by: Literal["edge", "fan-out", "send"] = "edge",
+    ) -> None:
+        node = Node(
+            level=self._level,
+            site=site,
+            work=work,
+            started_by=started_by,
+            routed=is_routed(routes, sends or {}),
+            final_routes=frozenset(route for route, targets in routes.items() if END in targets),
+        )
+        self._builder.add_node(name, node.runnable(name, subgraph))
+        connect(self._builder, name, routes, sends or {})
+
+
+def _ways_out(site: Site, then: Targets, on_exit: Targets) -> dict[str, Targets]:
+    return {log.DONE: then, **({log.EXIT: on_exit} if _may_exit(site) else {})}
+
+
+def _may_exit(site: Site) -> bool:
+    return site.exits or (not isinstance(site.block, Loop) and any(map(_may_exit, site.children)))

@@ -1,0 +1,65 @@
+"""The state schema of each graph: a typed channel for each key, and our own few."""
+
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any, NotRequired
+
+from langchain_core.messages import AnyMessage
+from langgraph.channels import LastValue, Topic
+from typing_extensions import TypedDict
+
+from graphtroupe.check.wiring import Key, Wiring
+from graphtroupe.langgraph_internals import list_channel, messages_channel
+from graphtroupe.nodes import log
+
+
+class KeyChannel(LastValue[Any]):
+    """Takes one write in a step. Writing None unsets it, which is how a turn starts afresh."""
+
+    __slots__ = ()
+
+    def update(self, values: Sequence[Any]) -> bool:
+        changed = super().update(values)
+        if changed and self.value is None:
+            self.value = LastValue(Any).value
+        return changed
+
+
+def root_schemas(wiring: Wiring) -> tuple[Any, Any, Any]:
+    """State, input and output."""
+    messages = {"messages": Annotated[list[AnyMessage], messages_channel()]}
+    keys = _key_fields(wiring.keys.values())
+    private = {**_private_fields(), log.TURN: dict[str, Any], log.ACTIVE: dict[str, str]}
+    inputs = {
+        name: keys[name] if needed else NotRequired[keys[name]] for name, needed in wiring.inputs.items()
+    }
+    state = _typed_dict("State", {**messages, **keys, **private}, total=False)
+    state.__wiring__ = wiring
+    return (
+        state,
+        _typed_dict("Input", {**messages, **inputs}),
+        _typed_dict("Output", {**messages, **keys}, total=False),
+    )
+
+
+def inner_schemas(keys: Iterable[Key]) -> tuple[Any, Any]:
+    """State and output, for a subgraph. It has channels only for what it writes."""
+    fields, private = _key_fields(keys), _private_fields()
+    output = {**fields, log.LOG: private[log.LOG]}
+    return _typed_dict("State", {**fields, **private}, total=False), _typed_dict(
+        "Output", output, total=False
+    )
+
+
+def _key_fields(keys: Iterable[Key]) -> dict[str, Any]:
+    return {key.name: Annotated[key.schema.annotation, KeyChannel] for key in keys}
+
+
+def _private_fields() -> dict[str, Any]:
+    return {
+        log.LOG: Annotated[list[dict[str, Any]], list_channel()],
+        log.BRANCHES: Annotated[list[dict[str, Any]], Topic(dict)],
+    }
+
+
+def _typed_dict(name: str, fields: dict[str, Any], *, total: bool = True) -> Any:
+    return TypedDict(name, fields, total=total)  # type: ignore[operator]

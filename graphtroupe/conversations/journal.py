@@ -1,0 +1,86 @@
+"""Takes the events of one run: counts usage, stores them, and passes them on."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from graphtroupe import events
+from graphtroupe.conversations.result import Usage, no_usage
+from graphtroupe.events import Event
+from graphtroupe.storage.store import Store
+
+logger = logging.getLogger("graphtroupe")
+
+# A node's last event. The journal is written then, just before the node's checkpoint.
+_ENDS_NODE = (
+    events.AgentFinished,
+    events.ToolFinished,
+    events.RoundEnded,
+    events.ItemsListed,
+    events.ItemFinished,
+    events.BranchSkipped,
+)
+
+
+class Journal:
+    def __init__(
+        self,
+        store: Store,
+        thread: str,
+        turn: int,
+        on_event: Callable[[Event], Any] | None,
+        earlier: Iterable[Event],
+    ) -> None:
+        self._store, self._thread, self._turn, self._on_event = store, thread, turn, on_event
+        self._unsaved: list[dict[str, Any]] = []
+        self._lock = threading.RLock()
+        self._closed = False
+        self.usage = usage_of(earlier)
+
+    def record(self, event: Event) -> None:
+        with self._lock:
+            if self._closed:  # A tool that timed out may still be running.
+                return
+            _count(self.usage, event)
+            if not isinstance(event, events.Text | events.Progress):
+                self._unsaved.append(event.to_json())
+            if isinstance(event, _ENDS_NODE) or (
+                isinstance(event, events.ModelFinished) and event.tool_calls
+            ):
+                self._store.append(self._thread, self._turn, self._unsaved)
+                self._unsaved = []
+            self.tell(event)
+
+    def close(self) -> list[dict[str, Any]]:
+        """The events that are not stored yet."""
+        with self._lock:
+            self._closed = True
+            return self._unsaved
+
+    def tell(self, event: Event) -> None:
+        if self._on_event is None:
+            return
+        try:
+            self._on_event(event)
+        except Exception:  # A broken display must not cost the turn.
+            logger.exception("on_event failed, and gets no more of this run's events.")
+            self._on_event = None
+
+
+def read(store: Store, thread: str, turn: int) -> list[Event]:
+    return [event for data in store.events(thread, turn) if (event := events.from_json(data))]
+
+
+def usage_of(turn: Iterable[Event]) -> Usage:
+    usage = no_usage()
+    for event in turn:
+        _count(usage, event)
+    return usage
+
+
+def _count(usage: Usage, event: Event) -> None:
+    if isinstance(event, events.ModelFinished) and event.answered:
+        usage["model_calls"] += 1
+        usage["input_tokens"] += event.input_tokens
+        usage["output_tokens"] += event.output_tokens

@@ -1,0 +1,62 @@
+"""What a paused turn waits for, and the answers that let it go on."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from langgraph.types import Interrupt
+from pydantic import TypeAdapter
+
+from graphtroupe.declare.schemas import explain
+from graphtroupe.errors import UsageError
+from graphtroupe.events import ApprovalNeeded
+from graphtroupe.nodes.approval import APPROVAL, Decision
+
+_ANSWER: TypeAdapter[bool | Decision] = TypeAdapter(bool | Decision)
+
+
+def as_event(interrupt: Interrupt) -> ApprovalNeeded:
+    value = interrupt.value
+    if _is_approval(interrupt):
+        place = {"path": tuple(value["path"]), "span": value["span"], "problem": value.get("problem")}
+        return ApprovalNeeded(call=value["call"], name=value["name"], args=value["args"], **place)
+    return ApprovalNeeded(call=interrupt.id, name="interrupt", args={"value": value})
+
+
+def resume_values(
+    interrupts: Iterable[Interrupt],
+    approve: bool | None,
+    args: Mapping[str, Any] | None,
+    reason: str | None,
+    answers: Mapping[str, Any] | None,
+) -> dict[str, Any]:
+    """Each answer by its interrupt's id. Raises `UsageError` before anything has run."""
+    waiting = {as_event(interrupt).call: interrupt for interrupt in interrupts}
+    given = dict(answers or {})
+    if approve is None and (args is not None or reason is not None):
+        raise UsageError("Say whether the call is approved, along with its arguments or the reason.")
+    if not waiting and (given or approve is not None):
+        raise UsageError("Nothing is waiting for approval. Resume without an answer.")
+    if unknown := [call for call in given if call not in waiting]:
+        raise UsageError(f'No call "{unknown[0]}" is waiting. Waiting: {", ".join(waiting)}.')
+    if approve is not None:
+        rest = [call for call in waiting if call not in given]
+        if args is not None and len(rest) != 1:
+            raise UsageError(f"Several calls are waiting. Edit one by its id: {', '.join(rest)}.")
+        decision = {"approve": approve, "args": args and dict(args), "reason": reason}
+        given |= {call: decision if _is_approval(waiting[call]) else approve for call in rest}
+    for call, answer in given.items():
+        try:
+            if _is_approval(waiting[call]):
+                _ANSWER.validate_python(answer)
+        except ValueError as error:
+            form = 'Give True, False or {"approve": ..., "args": ..., "reason": ...}'
+            raise UsageError(f'The answer for "{call}" is wrong ({explain(error)}). {form}.') from None
+    return {waiting[call].id: answer for call, answer in given.items()}
+
+
+def _is_approval(interrupt: Interrupt) -> bool:
+    return (
+        isinstance(interrupt.value, dict)
+        and interrupt.value.get("type") == APPROVAL
+        and "span" in interrupt.value
+    )

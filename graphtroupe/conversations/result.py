@@ -1,0 +1,46 @@
+"""How a run ended."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from typing_extensions import TypedDict
+
+from graphtroupe.events import ApprovalNeeded, Status
+
+
+class Usage(TypedDict):
+    model_calls: int
+    input_tokens: int
+    output_tokens: int
+
+
+def no_usage() -> Usage:
+    return {"model_calls": 0, "input_tokens": 0, "output_tokens": 0}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    status: Status
+    reply: str | None = None
+    """The turn's last answer. None unless the turn is done."""
+    state: dict[str, Any] = field(default_factory=dict)
+    """The keys that are set."""
+    thread: str | None = None
+    usage: Usage = field(default_factory=no_usage)
+    """For the whole turn, with the runs before a resume."""
+    error: str | None = None
+    approvals: list[ApprovalNeeded] = field(default_factory=list)
+    """What a paused turn waits for."""
+    exception: BaseException | None = field(default=None, repr=False, compare=False)
+    """What failed the turn, with its traceback."""
+
+    def to_json(self) -> dict[str, Any]:
+        data = {
+            name: getattr(self, name) for name in ("status", "reply", "state", "thread", "usage", "error")
+        }
+        if self.approvals:
+            data["approvals"] = [
+                {"id": waiting.call, "agent": waiting.agent, "name": waiting.name, "args": waiting.args}
+                for waiting in self.approvals
+            ]
+        return data

@@ -1,0 +1,1 @@
+"""What you declare: blocks, their options, templates, schemas and tools. Nothing here runs a model."""

@@ -1,0 +1,127 @@
+"""The blocks that a team is made of. They are immutable data; `build` checks them."""
+
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal
+
+from graphtroupe.declare.options import Generation, Hooks
+
+Instruction = str | Callable[..., Any]
+"""A template, or a function whose parameters name the keys that it reads."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Block:
+    name: str
+    _: KW_ONLY
+    description: str = ""
+    """Tells a supervisor or a caller when to use this block."""
+    input_schema: Any = None
+    """The block's arguments when it is used as a tool. Their fields are its first keys."""
+    source: str | None = field(default=None, init=False)
+    """`file:line` of the declaration."""
+
+    def __post_init__(self) -> None:
+        frame = sys._getframe(2)
+        while frame.f_back and frame.f_globals.get("__name__") == "dataclasses":
+            frame = frame.f_back
+        object.__setattr__(self, "source", f"{frame.f_code.co_filename}:{frame.f_lineno}")
+        for name in ("blocks", "tools", "sub_agents", "transfer_to", "optional"):
+            if hasattr(self, name):
+                object.__setattr__(self, name, as_tuple(getattr(self, name)))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Agent(Block):
+    """A model with an instruction."""
+
+    instruction: Instruction
+    _: KW_ONLY
+    model: Any = None
+    """A spec such as "gemini:NAME", or a LangChain chat model. By default, the run's model."""
+    tools: Sequence[Any] = ()
+    """Typed functions, LangChain tools, toolsets, blocks and `exit_loop`."""
+    sub_agents: Sequence[Block] = ()
+    """Blocks to which it may transfer the conversation."""
+    transfer_to: Sequence[Literal["parent", "peers"]] = ("parent", "peers")
+    """Where it may transfer to when it is a sub-agent."""
+    output_key: str | None = None
+    """The key that its final answer is saved under."""
+    output_schema: Any = None
+    """The type of its answer: a Pydantic model, or a type such as `list[str]`."""
+    fallback: Any = None
+    """The answer to use when the model keeps breaking the schema, or a function of the `OutputError`."""
+    history: bool | int = True
+    """Whether it sees earlier turns, or how many."""
+    generation: Generation | None = None
+    hooks: Hooks | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sequential(Block):
+    """Blocks, one after another."""
+
+    blocks: Sequence[Block]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Parallel(Block):
+    """Blocks at once, then one join."""
+
+    blocks: Sequence[Block]
+    _: KW_ONLY
+    optional: Sequence[str] = ()
+    """The names of branches that the turn may go on without, if they fail."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Loop(Block):
+    """Blocks in rounds. Writes `{"outcome": "exited" or "exhausted", "iterations": n}` under its name."""
+
+    blocks: Sequence[Block]
+    _: KW_ONLY
+    max_iterations: int
+    until: Callable[..., Any] | None = None
+    """Tested after each round. Its parameters name keys."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ForEach(Block):
+    """One block, run for each item of a list. Keys that the body writes are private to the item."""
+
+    body: Block
+    _: KW_ONLY
+    over: str
+    """The key that holds the list, or a field of one: "plan.steps"."""
+    item: str = "item"
+    """The key under which the body finds its item."""
+    output_key: str | None = None
+    """The key for the list of answers. When items run in order, the body may read those so far."""
+    concurrency: int = 1
+    max_items: int = 20
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Step(Block):
+    """Plain code, or a hand-written LangGraph graph, as a block."""
+
+    run: Any
+    """A function whose parameters name the keys that it reads, or a graph."""
+    _: KW_ONLY
+    output_key: str | None = None
+    """The key for what it returns. Returning None writes nothing."""
+    answer: bool | None = None
+    """Whether what it returns is also an answer in `messages`. By default, only if it has no key."""
+
+
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    """A private copy of a list argument. One item stands for a list of one."""
+    if value is None:
+        return ()
+    # Pydantic models, and so LangChain tools, can be iterated too.
+    many = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+    return tuple(value) if many and not hasattr(value, "model_dump") else (value,)

@@ -1,0 +1,39 @@
+"""What tools, hooks, steps and instruction functions may know about the run."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from langchain_core.messages import BaseMessage, HumanMessage
+
+from graphtroupe.attachments import Attachment, attachments_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    """A hook's first argument. Other functions get it through a parameter of this type."""
+
+    agent: str
+    keys: Mapping[str, Any] = field(default_factory=dict)
+    """The keys that are set, as JSON-shaped data. Read-only."""
+    message: str = ""
+    """The user's message; inside a block used as a tool, its request."""
+    user: str | None = None
+    call_id: str | None = None
+    """Identifies the tool call. It is the same if the call is repeated after a crash."""
+    tool_results: Sequence[Mapping[str, Any]] = ()
+    """The agent's finished tool calls in this turn: each has `name`, `args`, `text` and `error`."""
+    _conversation: Sequence[BaseMessage] = field(default=(), repr=False)
+    _vision: Callable[[], bool] = field(default=bool, repr=False)
+
+    @cached_property
+    def attachments(self) -> list[Attachment]:
+        """The conversation's images, those of the newest message first."""
+        sent = (message for message in reversed(self._conversation) if isinstance(message, HumanMessage))
+        return [image for message in sent for image in attachments_of(message)]
+
+    @property
+    def vision(self) -> bool:
+        """Whether the agent's model can see images."""
+        return self._vision()

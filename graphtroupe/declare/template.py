@@ -1,0 +1,81 @@
+"""Instruction templates: `{key}`, `{key?}`, `{key.field}` and the literal `{{key}}`."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+USER_PREFIX = "user:"
+TODAY = "today"
+
+# Whether the inside is a key is left to `is_key`: `\w` would miss the vowel signs of many scripts.
+_BRACES = re.compile(r"(?<!\$)\{\{([^\s{}]++)\}\}|(?<!\$)(?<!\$\{)\{([^\s{}]++)\}")
+
+
+@dataclass(frozen=True)
+class Read:
+    """One use of a key."""
+
+    key: str
+    fields: tuple[str, ...] = ()
+    optional: bool = False
+    expects: Any = Any
+    """The type that a function's parameter asks for."""
+
+    def __str__(self) -> str:
+        return ".".join((self.key, *self.fields))
+
+    def value(self, keys: Mapping[str, Any]) -> Any:
+        """Raises `LookupError` if the key or a field is missing."""
+        value = keys[self.key]
+        for name in self.fields:
+            if not isinstance(value, dict):
+                raise KeyError(name)
+            value = value[name]
+        return value
+
+
+class Template:
+    def __init__(self, text: str) -> None:
+        self._parts: list[str | Read] = []
+        end = 0
+        for found in _BRACES.finditer(text):
+            if read := parse_read(found[1] or found[2]):
+                self._parts += [text[end : found.start()], f"{{{found[1]}}}" if found[1] else read]
+                end = found.end()
+        self._parts.append(text[end:])
+        self.reads = tuple(dict.fromkeys(part for part in self._parts if isinstance(part, Read)))
+
+    def render(self, keys: Mapping[str, Any]) -> str:
+        """Raises `LookupError`, naming the read, if a required value is missing."""
+        return "".join(part if isinstance(part, str) else _insert(part, keys) for part in self._parts)
+
+
+def parse_read(text: str) -> Read | None:
+    key, *fields = text.removesuffix("?").split(".")
+    if is_key(key) and all(name.replace("-", "_").isidentifier() for name in fields):
+        return Read(key, tuple(fields), text.endswith("?"))
+    return None
+
+
+def is_key(name: object) -> bool:
+    if not isinstance(name, str):
+        return False
+    bare = name.removeprefix(USER_PREFIX)
+    return not bare.startswith("-") and bare.replace("-", "_").isidentifier()
+
+
+def as_text(value: Any) -> str:
+    """Text as it is, and other JSON-shaped data as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _insert(read: Read, keys: Mapping[str, Any]) -> str:
+    try:
+        value = read.value(keys)
+    except LookupError:
+        if read.optional:
+            return ""
+        raise LookupError(f"{{{read}}} has no value") from None
+    return "" if value is None and read.optional else as_text(value)

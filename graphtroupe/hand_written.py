@@ -1,0 +1,114 @@
+"""Lets a node that you wrote yourself use the run's model and tools, with the budget, retries and events."""
+
+import itertools
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, convert_to_messages
+from langgraph.config import get_config
+
+from graphtroupe.declare.context import Context
+from graphtroupe.declare.options import Generation
+from graphtroupe.declare.tools import Callee, callee_of
+from graphtroupe.errors import UsageError
+from graphtroupe.events import AgentFinished, AgentStarted
+from graphtroupe.langgraph_internals import runtime_of
+from graphtroupe.models.request import ModelRequest
+from graphtroupe.nodes.asking import ask_through_hooks, greeting
+from graphtroupe.nodes.performing import perform
+from graphtroupe.nodes.shown import shown
+from graphtroupe.nodes.user_code import HookChain, reported
+from graphtroupe.nodes.view import enclosing_scope
+from graphtroupe.runtime.entry import frame_for
+from graphtroupe.runtime.frame import Frame, current_frame
+from graphtroupe.runtime.run import Run
+
+
+def ask_model(
+    agent: str,
+    instruction: str,
+    messages: str | Sequence[Any],
+    *,
+    model: Any = None,
+    tools: Sequence[Any] = (),
+    generation: Generation | None = None,
+    stop: Sequence[str] = (),
+) -> AIMessage:
+    """The model's reply to `messages`, asked under an agent's name. It blocks.
+
+    The instruction is plain text, not a template. Calls to `tools` are returned, not run.
+    """
+    frame, is_new = _frame(agent)
+    given = convert_to_messages([messages] if isinstance(messages, str) else messages)
+    settings = generation or Generation()
+    request = ModelRequest(
+        [SystemMessage(f"{greeting(agent)}\n{instruction}".rstrip()), *given],
+        [_callee(tool).spec for tool in tools],
+        temperature=settings.temperature,
+        max_output_tokens=settings.max_output_tokens,
+        stop=stop,
+    )
+    stored = list(itertools.takewhile(lambda message: message.id, given))
+    marker = {"role": "stored", "first": stored[0].id, "count": len(stored)} if stored else {}
+
+    def show(sent: Sequence[BaseMessage]) -> list[dict[str, Any]]:
+        return shown(sent, stored, marker)
+
+    if is_new:
+        frame.emit(AgentStarted)
+    with reported(frame):
+        reply, _ = ask_through_hooks(frame, _hooks(frame), model, request, show)
+    if is_new:
+        frame.emit(AgentFinished)
+    return reply.model_copy(update={"name": agent})
+
+
+def call_tool(agent: str, tool: Any, args: Mapping[str, Any]) -> str:
+    """What an agent's model would be told of this call. A failure is `{"error": ...}`. It blocks."""
+    frame, _ = _frame(agent)
+    callee = _callee(tool)
+    call = {"id": f"{frame.task}-t{next(frame.counter)}", "name": callee.name, "args": dict(args)}
+    return perform(frame, call, callee, _hooks(frame, call["id"]))[0]
+
+
+def _callee(tool: Any) -> Callee:
+    try:
+        callee = callee_of(tool)
+    except TypeError as error:
+        raise UsageError(f"{tool!r} cannot be used as a tool: {error}.") from None
+    if callee.call is None:
+        raise UsageError(f'The block "{callee.name}" can be a tool only of an Agent.')
+    return callee
+
+
+def _frame(agent: str) -> tuple[Frame, bool]:
+    """The frame to work in, and whether the agent is new, and not the step that is running."""
+    outer = current_frame()
+    around = outer.path if outer else ()
+    is_new = around[-1:] != (agent,)
+    path = (*around, agent) if is_new else around
+    try:
+        frame = frame_for(runtime_of(get_config()), path)
+    except (RuntimeError, KeyError):  # Outside any graph.
+        frame = Frame(outer.run if outer else Run(), path, task=uuid.uuid4().hex[:14])
+    frame.check_stop()
+    if outer and outer.task == frame.task:
+        counter = outer.counter
+    else:
+        counter = frame.run.shared(("counter", frame.task), itertools.count)
+    span = f"{frame.task}-{agent}" if is_new or outer is None else outer.span
+    return replace(frame, span=span, counter=counter), is_new
+
+
+def _hooks(frame: Frame, call_id: str | None = None) -> HookChain:
+    """The hooks of the built graph whose step this is, if any."""
+    scope = enclosing_scope()
+    context = Context(
+        agent=frame.agent,
+        message=scope.message if scope else "",
+        user=frame.run.options.user,
+        call_id=call_id,
+    )
+    return HookChain(frame, [scope.wiring.hooks if scope else None], lambda: context)

@@ -1,0 +1,1 @@
+"""What each node of a built graph does when it runs."""

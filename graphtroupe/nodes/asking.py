@@ -1,0 +1,184 @@
+"""Puts an agent's request together, and takes it to the model through the hooks."""
+
+import copy
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+
+from graphtroupe.declare.blocks import Agent
+from graphtroupe.declare.functions import KeyFunction
+from graphtroupe.declare.options import Generation
+from graphtroupe.declare.template import Template
+from graphtroupe.errors import StepError
+from graphtroupe.events import Notice
+from graphtroupe.models.call import ContextOverflow, NoVision, call_model
+from graphtroupe.models.request import ModelRequest
+from graphtroupe.models.resolve import resolve
+from graphtroupe.nodes import window
+from graphtroupe.nodes.conversation import GO_ON, earlier_turns, joined, opening, this_turn
+from graphtroupe.nodes.shown import shown
+from graphtroupe.nodes.user_code import HookChain, evaluate
+from graphtroupe.nodes.view import View
+from graphtroupe.runtime.frame import Frame
+
+_SHRINK = 0.7  # What is tried next, of a request that the provider found too long.
+
+
+def greeting(agent: str) -> str:
+    return f'You are the agent "{agent}".'
+
+
+def global_instruction(view: View) -> str:
+    scope = view.scope
+    if scope.instruction is not None or scope.wiring.instruction is None:
+        return scope.instruction or ""
+    return _instruction(view, scope.wiring.instruction, "The global instruction", scope.readable)
+
+
+def ask_through_hooks(
+    frame: Frame,
+    hooks: HookChain,
+    model: Any,
+    request: ModelRequest,
+    show: Callable[[Sequence[BaseMessage]], list[dict[str, Any]]],
+) -> tuple[AIMessage, bool]:
+    """The reply, and whether it is the model's own and not a hook's."""
+    if hooks.has("before_model"):
+        request = copy.deepcopy(request)  # Its messages are the state's own objects.
+        if (given := hooks.before("before_model", request)) is not None:
+            return hooks.checked("before_model", _as_reply, given), False
+    reply = call_model(frame, resolve(model, frame), request, show(request.messages))
+    final = hooks.after("after_model", result=reply, clean=_as_reply)
+    return final, final is reply
+
+
+class Asker:
+    """The requests of one agent in one node."""
+
+    def __init__(
+        self, view: View, hooks: HookChain, arguments: Mapping[str, Any], tools: list[dict[str, Any]]
+    ) -> None:
+        site, scope = view.site, view.scope
+        assert isinstance(site.block, Agent) and site.reader is not None and site.schema is not None
+        self._view, self._hooks, self._agent = view, hooks, site.block
+        self.calls = 0
+
+        keys = {**scope.readable, **arguments}
+        shared = global_instruction(view)
+        own = _instruction(view, site.reader, f'The instruction of "{site.name}"', keys)
+        schema = None if site.schema.annotation is str else site.schema.json
+        shape = schema and f"Your final answer is only JSON, with this schema: {_compact(schema)}"
+        system = "\n".join(part for part in (greeting(site.name), shared, own, shape) if part)
+        generation = site.block.generation or Generation()
+        self._blank = ModelRequest(
+            [SystemMessage(system)], tools, schema, generation.temperature, generation.max_output_tokens
+        )
+
+        quoted = _quoted(site.reader, keys, own)
+        if scope.arguments is None and scope.wiring.instruction:
+            quoted |= _quoted(scope.wiring.instruction, keys, shared)
+        self._opening = opening(replace(scope, arguments=arguments) if arguments else scope, quoted)
+        self._groups = this_turn(scope, site.name, quoted)
+        history = site.block.history if scope.arguments is None else False
+        self._turns = earlier_turns(scope.earlier, site.name) if history else []
+        if history is not True:
+            self._turns = self._turns[-history:]
+
+    def ask(self, corrections: Sequence[BaseMessage]) -> tuple[AIMessage, bool]:
+        frame = self._view.frame
+        size = None
+        while True:
+            # A hook may answer by itself, and then no model need exist.
+            model = None if size is None and self._hooks.has("before_model") else self._model()
+            fitted = self._fit(corrections, model.context_tokens if model else self._known_window())
+            request, earlier = self._request(fitted, corrections)
+
+            def show(
+                messages: Sequence[BaseMessage], earlier: Any = earlier, kept: int = len(fitted.turns)
+            ) -> Any:
+                marker = {"role": "earlier", "messages": len(self._view.scope.earlier), "turns": kept}
+                return shown(messages, earlier, marker, self._view.scope.log)
+
+            try:
+                answer = ask_through_hooks(frame, self._hooks, self._agent.model, request, show)
+            except NoVision:
+                if self._model().vision:  # It was the fallback model that refused.
+                    raise
+            except ContextOverflow:
+                if size == (size := window.tokens(request.messages)) or not (
+                    fitted.turns or fitted.groups[:-1]
+                ):
+                    raise
+                self._model().context_tokens = int(size * _SHRINK)
+            else:
+                self.calls += 1
+                return answer
+
+    def _model(self) -> Any:
+        return resolve(self._agent.model, self._view.frame)
+
+    def _known_window(self) -> int | None:
+        """The window, but only if the conversation is long enough for it to matter."""
+        return self._model().context_tokens if self._turns or len(self._groups) > 1 else None
+
+    def _fit(self, corrections: Sequence[BaseMessage], context_tokens: int | None) -> window.Fitted:
+        if context_tokens is None:
+            return window.Fitted(self._turns, self._groups)
+        tools = HumanMessage(_compact(self._blank.tools))
+        fixed = window.tokens([*self._blank.messages, tools, *self._opening, *corrections])
+        room = window.room_in(context_tokens, self._blank.max_output_tokens) - fixed
+        fitted = window.fit(self._turns, self._groups, room)
+        counts = ((fitted.turns_left_out, "earlier turn"), (fitted.calls_left_out, "round of tool calls"))
+        if left_out := " and ".join(_plural(count, what) for count, what in counts if count):
+            text = f'To fit the model\'s context window, "{self._agent.name}" was not shown the first {left_out}.'
+            if self._view.frame.run.first_time(text):
+                self._view.frame.emit(Notice, text=text)
+        return fitted
+
+    def _request(
+        self, fitted: window.Fitted, corrections: Sequence[BaseMessage]
+    ) -> tuple[ModelRequest, list[BaseMessage]]:
+        earlier = [message for turn in fitted.turns for message in turn]
+        now = joined(
+            [*self._opening, *(message for group in fitted.groups for message in group), *corrections]
+        )
+        if now[-1].type == "ai":
+            now.append(HumanMessage(GO_ON))
+        return replace(self._blank, messages=[*self._blank.messages, *earlier, *now]), earlier
+
+
+def _instruction(view: View, reader: Template | KeyFunction, what: str, keys: Mapping[str, Any]) -> str:
+    text = evaluate(view, reader, what, keys)
+    if not isinstance(text, str):
+        raise StepError(f"{what} returned {type(text).__name__}. It must return text.")
+    return text
+
+
+def _quoted(reader: Template | KeyFunction, keys: Mapping[str, Any], text: str) -> set[str]:
+    """The keys that an instruction quotes. A function may read a text and use only its length."""
+    read = {read.key for read in reader.reads if read.key in keys}
+    if isinstance(reader, Template):
+        return read
+    return {key for key in read if not isinstance(keys[key], str) or keys[key].strip() in text}
+
+
+def _as_reply(value: Any) -> AIMessage:
+    if isinstance(value, AIMessage):
+        return value
+    if isinstance(value, str):
+        return AIMessage(value)
+    from pydantic_core import to_json
+
+    return AIMessage(to_json(value).decode())
+
+
+def _compact(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def _plural(count: int, what: str) -> str:
+    first, space, rest = what.partition(" of ")
+    return what if count == 1 else f"{count} {first}s{space}{rest}"

@@ -1,0 +1,127 @@
+"""What an agent is shown of the conversation. Nothing is sent twice, and nothing of others' tools."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+
+from graphtroupe.attachments import attachments_of
+from graphtroupe.declare.template import as_text
+from graphtroupe.nodes.log import Entry
+from graphtroupe.nodes.publish import EXTRAS, PARTS, WITHDRAWN
+from graphtroupe.nodes.view import Scope, request_text
+
+GO_ON = "Go on."
+
+Group = list[BaseMessage]
+"""Messages that are kept or left out together."""
+
+
+def earlier_turns(messages: Iterable[BaseMessage], agent: str) -> list[Group]:
+    """For each turn: the user's message, the agent's own answers, and the reply."""
+    turns: list[tuple[list[BaseMessage], list[BaseMessage]]] = []
+    for message in messages:
+        if message.type == "human":
+            if not turns or turns[-1][1]:
+                turns.append(([], []))
+            turns[-1][0].append(_from_user(message))
+        elif turns and message.type == "ai" and _stands(message):
+            turns[-1][1].append(message)
+    return [joined([*asked, *_answers_seen(answers, agent)]) for asked, answers in turns]
+
+
+def opening(scope: Scope, quoted: Collection[str]) -> Group:
+    """The user's message, or a tool call's request."""
+    if scope.arguments is None:
+        asked = [_from_user(message) for message in scope.asked if message.content]
+        return asked or [HumanMessage(GO_ON)]
+    rest = {name: value for name, value in scope.arguments.items() if name not in quoted}
+    text = (request_text(rest) if rest else "").strip() or GO_ON
+    images = [image for message in scope.asked for image in attachments_of(message)]
+    return [_with_images(text, images) if images else HumanMessage(text)]
+
+
+def this_turn(scope: Scope, agent: str, quoted: Collection[str]) -> list[Group]:
+    """Each agent's latest answer unless the instruction quotes it, and the agent's own tool calls."""
+    latest: dict[str, Entry] = {}
+    results: dict[str, Entry] = {}
+    for entry in scope.log:
+        if entry["kind"] in ("answer", "withdraw"):
+            latest[entry["agent"]] = entry
+        elif entry["kind"] == "result":
+            results[entry["call"]] = entry
+    groups: list[Group] = []
+    for entry in scope.log:
+        kind, speaker = entry["kind"], entry.get("agent", "")
+        if kind == "answer" and latest[speaker] is entry and not _is_quoted(entry, scope, quoted):
+            own = speaker == agent
+            groups.append([_own(entry["text"], entry.get(EXTRAS)) if own else _said(speaker, entry["text"])])
+        elif kind == "call" and speaker == agent:
+            replies = (result_message(call, results[call["id"]]["text"]) for call in entry["calls"])
+            groups.append([AIMessage(**entry["message"]), *replies])
+        elif kind == "transfer" and entry["to"] == agent and entry["tell"]:
+            groups.append([HumanMessage(f"[{speaker} handed the conversation to you]")])
+    return groups
+
+
+def result_message(call: dict[str, Any], text: str) -> ToolMessage:
+    return ToolMessage(text, tool_call_id=call["wire_id"], name=call["name"], id=call["id"])
+
+
+def joined(messages: Iterable[BaseMessage]) -> list[BaseMessage]:
+    """With a line from the user wherever the agent would speak twice in a row."""
+    result: list[BaseMessage] = []
+    for message in messages:
+        if message.type == "ai" and result and result[-1].type == "ai":
+            result.append(HumanMessage(GO_ON))
+        result.append(message)
+    return result
+
+
+def _stands(message: BaseMessage) -> bool:
+    calls = getattr(message, "tool_calls", None)  # Only in a history that another graph wrote.
+    return bool(message.content) and not calls and not message.response_metadata.get(WITHDRAWN)
+
+
+def _answers_seen(answers: Sequence[BaseMessage], agent: str) -> Iterable[BaseMessage]:
+    inside_reply = answers[-1].response_metadata.get(PARTS, ()) if answers else ()
+    for answer in answers:
+        text = answer.content if isinstance(answer.content, str) else str(answer.text)
+        if answer.name in (agent, None):
+            if answer.id not in inside_reply:
+                yield _own(text, answer.response_metadata.get(EXTRAS))
+        elif answer is answers[-1]:
+            yield _said(answer.name or "", text)
+
+
+def _is_quoted(entry: Entry, scope: Scope, quoted: Collection[str]) -> bool:
+    key = entry.get("key")
+    # A later writer may have replaced the key, and then this answer is not in the instruction.
+    return entry.get("item_of") in quoted or (
+        key in quoted and as_text(scope.keys.get(str(key))) == entry["text"]
+    )
+
+
+def _own(text: str, extras: Any) -> AIMessage:
+    return AIMessage([{"type": "text", "text": text, "extras": extras}] if extras else text)
+
+
+def _said(speaker: str, text: str) -> HumanMessage:
+    return HumanMessage(f"[{speaker} said]\n{text}")
+
+
+def _from_user(message: BaseMessage) -> BaseMessage:
+    """Only text and inline images. A provider's client would fetch a URL from our own machine."""
+    if isinstance(message.content, str):
+        return message if message.content.strip() else HumanMessage(GO_ON)
+    images = attachments_of(message)
+    others = sum(isinstance(block, dict) and block.get("type") != "text" for block in message.content)
+    text = str(message.text)
+    if others > len(images):
+        text += "\n[An attachment was left out: only inline images can be read.]"
+    return _with_images(text, images) if images else HumanMessage(text.strip() or GO_ON)
+
+
+def _with_images(text: str, images: Sequence[Any]) -> HumanMessage:
+    note = f"{text}\n[Attached: {', '.join(image.name for image in images)}]".lstrip()
+    return HumanMessage([{"type": "text", "text": note}, *(image.block() for image in images)])

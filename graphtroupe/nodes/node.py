@@ -1,0 +1,153 @@
+"""Turns a function of a `View` into a LangGraph node that runs under `invoke` and `ainvoke`."""
+
+import asyncio
+import functools
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.errors import GraphBubbleUp
+
+from graphtroupe.check.wiring import Site, Wiring
+from graphtroupe.declare.graphs import Graph
+from graphtroupe.errors import RunError
+from graphtroupe.langgraph_internals import read_channels, runtime_of, untraced
+from graphtroupe.nodes import log
+from graphtroupe.nodes.publish import publish
+from graphtroupe.nodes.view import Outcome, Scope, View, enclosing_scope
+from graphtroupe.runtime.entry import frame_for
+from graphtroupe.runtime.frame import current_frame, entered
+from graphtroupe.runtime.workers import submit
+
+State = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Level:
+    """One `StateGraph`: the root, or the subgraph of a branch, an item or a tool call."""
+
+    wiring: Wiring
+    is_root: bool
+    keys: tuple[str, ...]
+    """The keys that are its channels."""
+
+    @property
+    def channels(self) -> list[str]:
+        return [*self.keys, log.LOG, *(("messages", log.TURN, log.ACTIVE) if self.is_root else ())]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Node:
+    level: Level
+    site: Site
+    work: Callable[[View], Outcome]
+    started_by: Literal["edge", "fan-out", "send"] = "edge"
+    """The last two run beside other tasks."""
+    routed: bool = False
+    """Whether conditional edges leave it."""
+    final_routes: frozenset[str] = frozenset()
+    """The routes that end the turn."""
+
+    def runnable(self, name: str, subgraph: Graph | None = None) -> Runnable[Any, Any]:
+        # LangGraph finds a subgraph, to draw it, among the variables of the node's function.
+        def run(state: State, config: RunnableConfig) -> dict[str, Any]:
+            return self._run(state, config, subgraph)
+
+        async def arun(state: State, config: RunnableConfig) -> dict[str, Any]:
+            cancelled = threading.Event()
+            try:
+                job = submit(self._run, state, config, subgraph, asyncio.get_running_loop(), cancelled)
+                return await asyncio.wrap_future(job)
+            finally:
+                cancelled.set()
+
+        return untraced(name, run, arun)
+
+    def _run(
+        self,
+        given: State,
+        config: RunnableConfig,
+        subgraph: Graph | None,
+        loop: asyncio.AbstractEventLoop | None = None,
+        cancelled: threading.Event | None = None,
+    ) -> dict[str, Any]:
+        sent = self.started_by == "send"
+        state = read_channels(config, self.level.channels) if sent else given
+        scope = self._scope(state)
+        turn = state[log.TURN]["id"] if self.level.is_root else ""
+        frame = frame_for(
+            runtime_of(config), scope.prefix + self.site.path, turn=turn, loop=loop, cancelled=cancelled
+        )
+        frame.check_stop()
+        if frame.run.counted is not None:
+            for entry in log.only(scope.log, "spent"):
+                frame.run.recount(entry["task"], entry["calls"])
+        view = View(
+            site=self.site,
+            frame=frame,
+            scope=scope,
+            own_log=state.get(log.LOG, ()),
+            state=state,
+            packet=given if sent else {},
+            config=config,
+            subgraph=subgraph,
+            asynchronous=loop is not None,
+        )
+        try:
+            with entered(frame):
+                outcome = self.work(view)
+        except RunError as error:
+            if self.started_by == "edge" or isinstance(error, GraphBubbleUp):
+                raise
+            raise sparing_siblings(error, str(error)) from error.__cause__
+        return self._update(view, outcome)
+
+    def _scope(self, state: State) -> Scope:
+        keys = {name: state[name] for name in self.level.keys if name in state}
+        entries = state.get(log.LOG, ())
+        if not self.level.is_root:
+            outer = enclosing_scope()
+            assert outer is not None, "A subgraph runs only inside its graph."
+            return replace(outer, keys={**outer.keys, **keys}, log=[*outer.log, *entries])
+        turn, messages, around = state[log.TURN], state["messages"], current_frame()
+        return Scope(
+            wiring=self.level.wiring,
+            prefix=around.path if around else (),
+            earlier=messages[: turn["start"]],
+            asked=messages[turn["start"] : turn["end"]],
+            today=turn["today"],
+            active=state.get(log.ACTIVE) or {},
+            keys=keys,
+            log=entries,
+        )
+
+    def _update(self, view: View, outcome: Outcome) -> dict[str, Any]:
+        update, entries = dict(outcome.keys), outcome.entries
+        if self.started_by == "fan-out":  # The join writes the entries, in declared order.
+            update[log.BRANCHES] = {"name": self.site.name, "entries": entries}
+            entries = []
+        elif self.routed:
+            way = {"send": [list(task) for task in outcome.send]} if outcome.send else {"to": outcome.route}
+            entries = [*entries, {"kind": "route", **way}]
+        if entries:
+            update[log.LOG] = entries
+        if self.level.is_root:
+            ends_turn = not outcome.send and outcome.route in self.final_routes
+            update.update(publish(view, entries, outcome.keys, ends_turn=ends_turn))
+        return update
+
+
+def sparing_siblings(error: RunError, message: str) -> RunError:
+    """The same error, of a kind for which LangGraph lets the other tasks finish and keeps their work."""
+    spared = _bubbling(type(error))(message)
+    vars(spared).update(vars(error))
+    return spared
+
+
+@functools.cache
+def _bubbling(kind: type[RunError]) -> type[RunError]:
+    if issubclass(kind, GraphBubbleUp):
+        return kind
+    return type(kind.__name__, (kind, GraphBubbleUp), {"__module__": kind.__module__})

@@ -1,0 +1,137 @@
+"""One tool call from start to end: hooks, validation, approval, time-out, and the result as text."""
+
+import copy
+import inspect
+import json
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from typing import Any
+
+from langgraph.errors import GraphDrained
+from pydantic_core import to_jsonable_python
+
+from graphtroupe.declare.schemas import explain
+from graphtroupe.declare.template import as_text
+from graphtroupe.declare.tools import Callee
+from graphtroupe.events import Notice, ToolFinished, ToolStarted
+from graphtroupe.nodes.approval import ask_person, needs_approval
+from graphtroupe.nodes.calls import Call
+from graphtroupe.nodes.user_code import HookChain, describe, passes_up
+from graphtroupe.runtime.frame import Frame, entered
+from graphtroupe.runtime.workers import submit, submit_awaitable
+
+MAX_RESULT_CHARS = 200_000
+
+_GRACE_SECONDS = 2  # After a stop request. A tool that is left behind would run again on resume.
+_MAX_SOURCES = 50
+
+Execute = Callable[[dict[str, Any]], Any]
+
+
+def perform(
+    frame: Frame, call: Call, callee: Callee | None, hooks: HookChain, execute: Execute | None = None
+) -> tuple[str, str | None]:
+    """The text for the model, and the error in it, if any. `execute` stands in for a plain call."""
+    about = {"call": call["id"], "name": call["name"]}
+    frame.emit(ToolStarted, **about, args=call["args"])
+    if callee is None:
+        result = {"error": call.get("problem") or f'The tool "{call["name"]}" is no longer available.'}
+    else:
+        result = _attempt(frame, call, callee, hooks, execute)
+    data = _as_data(result)
+    text = frame.run.redact(as_text(data)).encode(errors="replace").decode() or "(no output)"
+    if len(text) > MAX_RESULT_CHARS:
+        cut = f"cut from {len(text):,} to {MAX_RESULT_CHARS:,} characters"
+        frame.emit(Notice, text=f'The result of "{call["name"]}" was {cut}.')
+        text = f"{text[:MAX_RESULT_CHARS]}\n[The result was {cut}.]"
+    failure = data.get("error") if isinstance(data, dict) else None
+    error = frame.run.redact(as_text(failure))[:2000] if failure else None
+    sources = {source["url"]: source for source in _sources(data, frame)}
+    frame.emit(ToolFinished, **about, result=text, error=error, sources=list(sources.values())[:_MAX_SOURCES])
+    return text, error
+
+
+def execute_function(
+    frame: Frame, callee: Callee, args: dict[str, Any], hooks: HookChain, *, approved: bool
+) -> Any:
+    """Every call of a function tool passes through here. A failure becomes `{"error": ...}`."""
+    timeout = callee.timeout or frame.run.settings.tool_timeout
+    awaited: list[Future[Any]] = []
+
+    def work() -> Any:
+        assert callee.call is not None
+        with entered(frame):
+            result = callee.call(args, hooks.context)
+            if not inspect.isawaitable(result):
+                return result
+            awaited.append(submit_awaitable(result, frame.loop))
+        return awaited[0].result()
+
+    future = submit(work)
+    try:
+        try:
+            finished = frame.finishes(future, timeout)
+        except GraphDrained:
+            if not (finished := bool(wait([future], timeout if approved else _GRACE_SECONDS).done)):
+                raise
+        if not finished:
+            return {"error": f"The tool timed out after {timeout:g} s. It may or may not have taken effect."}
+        return future.result()
+    except SystemExit as error:
+        return {"error": f"The tool tried to end the program (exit code {error.code})."}
+    except Exception as error:
+        if passes_up(error):
+            raise
+        return {"error": describe(frame, error)}
+    finally:
+        for coroutine in awaited:
+            coroutine.cancel()
+
+
+def _attempt(frame: Frame, call: Call, callee: Callee, hooks: HookChain, execute: Execute | None) -> Any:
+    args = copy.deepcopy(call["args"])
+    if (given := hooks.before("before_tool", callee.name, args)) is not None:
+        return given
+    try:
+        valid = callee.validate(args)
+    except (ValueError, TypeError) as error:
+        return {"error": f"Wrong arguments: {explain(error)}"}
+    edits = None
+    if approved := needs_approval(frame, callee, valid, hooks.context):
+        decision = ask_person(frame, callee, call["id"], args)
+        if not decision.approve:
+            reason = f" Reason: {decision.reason}" if decision.reason else ""
+            return {"error": f"A person rejected this call, so it did not run.{reason}"}
+        if edits := {name: value for name, value in (decision.args or {}).items() if args.get(name) != value}:
+            args |= edits
+            valid = callee.validate(args)
+            frame.emit(ToolStarted, call=call["id"], name=callee.name, args=args)
+    result = execute(valid) if execute else execute_function(frame, callee, valid, hooks, approved=approved)
+    result = hooks.after("after_tool", callee.name, args, result=result)
+    if not edits:
+        return result
+    data = _as_data(result)
+    return {"arguments_changed_by_a_person": edits, **(data if isinstance(data, dict) else {"result": data})}
+
+
+def _as_data(result: Any) -> Any:
+    if isinstance(result, str):
+        try:  # A LangChain tool has turned its result into text already.
+            return json.loads(result) if result.startswith('{"error"') else result
+        except ValueError:
+            return result
+    try:
+        return to_jsonable_python(result, fallback=str, inf_nan_mode="null")
+    except (ValueError, TypeError) as error:
+        return {"error": f"The tool ran, but its result cannot be written as JSON: {error}"}
+
+
+def _sources(data: Any, frame: Frame) -> Iterator[dict[str, str]]:
+    if isinstance(data, dict):
+        url = data.get("url")
+        if isinstance(url, str) and url.startswith(("http://", "https://")):
+            yield {"title": frame.run.redact(str(data.get("title") or url)), "url": frame.run.redact(url)}
+        data = list(data.values())
+    if isinstance(data, list):
+        for part in data:
+            yield from _sources(part, frame)

@@ -1,0 +1,56 @@
+"""What outlasts a turn: answers go to `messages`, and `user:` keys to LangGraph's store."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage
+
+from graphtroupe.declare.template import USER_PREFIX
+from graphtroupe.langgraph_internals import runtime_of
+from graphtroupe.nodes import log
+from graphtroupe.nodes.log import Entry
+from graphtroupe.nodes.memory import remember
+from graphtroupe.nodes.view import View
+
+# Marks in a message's `response_metadata`.
+WITHDRAWN = "withdrawn"
+PARTS = "parts"
+EXTRAS = "extras"
+
+
+def publish(
+    view: View, entries: Sequence[Entry], keys: Mapping[str, Any], *, ends_turn: bool
+) -> dict[str, Any]:
+    """The updates to the root's own channels for a node's new entries."""
+    for name, value in keys.items():
+        if name.startswith(USER_PREFIX):
+            remember(runtime_of(view.config).store, view.frame.run.options.user, name, value)
+    update: dict[str, Any] = {}
+    if changes := {entry["agent"]: entry["to"] for entry in log.only(entries, "active")}:
+        update[log.ACTIVE] = {agent: to for agent, to in {**view.scope.active, **changes}.items() if to}
+    messages = _messages(view, entries)
+    final = log.last_answer([*view.own_log, *entries]) if ends_turn else None
+    if final and final["kind"] == "summary":
+        messages.append(message_for(final))
+    if messages:
+        update["messages"] = messages
+    return update
+
+
+def message_for(entry: Entry) -> AIMessage:
+    marks = {name: entry[name] for name in (PARTS, EXTRAS) if entry.get(name)}
+    return AIMessage(entry["text"], name=entry["agent"], id=entry["id"], response_metadata=marks)
+
+
+def _messages(view: View, entries: Sequence[Entry]) -> list[BaseMessage]:
+    written: dict[str | None, BaseMessage] = {}
+    for entry in entries:
+        if entry["kind"] == "answer":
+            written[entry["id"]] = message_for(entry)
+        elif entry["kind"] == "withdraw":
+            this_turn = view.state["messages"][view.state[log.TURN]["end"] :]
+            for message in [*this_turn, *written.values()]:
+                if message.name == entry["agent"] and not message.response_metadata.get(WITHDRAWN):
+                    marks = {**message.response_metadata, WITHDRAWN: True}
+                    written[message.id] = message.model_copy(update={"response_metadata": marks})
+    return list(written.values())

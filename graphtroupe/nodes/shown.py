@@ -1,0 +1,49 @@
+"""A request as `ModelStarted` carries it: whole, except for what is stored elsewhere.
+
+An item's `role` is "system", "user", "assistant" or "tool". Besides those:
+    {"role": "earlier", "messages": n, "turns": k}   the last k of `earlier_turns(messages[:n])`
+    {"role": "stored", "first": id, "count": n}      n of the conversation's messages, as they are
+A tool result that was sent unchanged has `result`, the id of its `ToolFinished`, for `text`.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+
+from graphtroupe.nodes import log
+from graphtroupe.nodes.log import Entry
+
+_ROLES = {"human": "user", "ai": "assistant"}
+
+
+def shown(
+    messages: Sequence[BaseMessage],
+    known: Sequence[BaseMessage],
+    marker: dict[str, Any],
+    entries: Sequence[Entry] = (),
+) -> list[dict[str, Any]]:
+    """`marker` stands for the `known` messages, if they still follow the system message."""
+    results = {
+        entry["call"]: entry["text"] for entry in log.only(entries, "result") if not entry.get("unseen")
+    }
+    end = 1 + len(known)
+    if known and list(messages[1:end]) == list(known):
+        return [item(messages[0]), marker, *(item(message, results) for message in messages[end:])]
+    return [item(message, results) for message in messages]
+
+
+def item(message: BaseMessage, results: dict[str, str] | None = None) -> dict[str, Any]:
+    data: dict[str, Any] = {"role": _ROLES.get(message.type, message.type), "text": str(message.text)}
+    if isinstance(message, ToolMessage):
+        data["name"] = message.name
+        if results and results.get(message.id or "") == message.content:
+            data["result"] = message.id
+            del data["text"]
+    elif isinstance(message, AIMessage) and message.tool_calls:
+        data["tool_calls"] = [{"name": call["name"], "args": call["args"]} for call in message.tool_calls]
+    if isinstance(message.content, list):
+        images = [block for block in message.content if isinstance(block, dict) and block["type"] == "image"]
+        if images:
+            data["images"] = [block.get("extras", {}).get("name", "image") for block in images]
+    return data

@@ -1,0 +1,77 @@
+"""A `Step`'s node: the user's function or hand-written graph, with its result checked."""
+
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage
+from pydantic_core import to_jsonable_python
+
+from graphtroupe.check.keys import gives_answer
+from graphtroupe.declare.blocks import Step
+from graphtroupe.declare.graphs import input_names
+from graphtroupe.declare.schemas import explain
+from graphtroupe.declare.template import as_text
+from graphtroupe.errors import StepError
+from graphtroupe.events import AgentFinished
+from graphtroupe.nodes.answers import answer_entry
+from graphtroupe.nodes.conversation import earlier_turns, opening, this_turn
+from graphtroupe.nodes.user_code import blamed, evaluate, reported
+from graphtroupe.nodes.view import Outcome, View, within
+
+
+def run_step(view: View) -> Outcome:
+    site, step = view.site, view.site.block
+    assert isinstance(step, Step)
+    view.announce()
+    with reported(view.frame), within(view.scope):
+        if site.reader is not None:
+            returned = evaluate(view, site.reader, f'The step "{site.name}"', view.scope.readable)
+        else:
+            with blamed(view.frame, f'The step "{site.name}"'):
+                returned = _run_graph(view, step)
+        value = _checked(view, returned)
+    outcome, answer = Outcome(), None
+    if value is not None and step.output_key is not None:
+        outcome.keys[step.output_key] = value
+    if value is not None and value != "" and gives_answer(step):
+        answer = as_text(value)
+        outcome.entries.append(answer_entry(site.name, view.frame.task, value, step.output_key))
+    elif outcome.keys:
+        outcome.entries.append({"kind": "wrote", "key": step.output_key})
+    view.frame.emit(AgentFinished, answer=answer, keys=outcome.keys)
+    return outcome
+
+
+def _checked(view: View, returned: Any) -> Any:
+    site = view.site
+    assert site.schema is not None and isinstance(site.block, Step)
+    if returned is None and site.block.output_key is not None and not site.may_be_none:
+        raise StepError(
+            f'The step "{site.name}" returned None, so "{site.block.output_key}" is unset. '
+            'Return a value, or add "| None" to its return type.'
+        )
+    try:
+        return to_jsonable_python(returned) if site.schema.annotation is Any else site.schema.clean(returned)
+    except ValueError as error:
+        problem = view.frame.run.redact(explain(error))
+        raise StepError(f'The step "{site.name}" must return {site.schema}: {problem}.') from error
+
+
+def _run_graph(view: View, step: Step) -> Any:
+    assert view.subgraph is not None
+    scope, names = view.scope, input_names(view.subgraph)
+    given = {name: value for name, value in scope.readable.items() if name in names}
+    shown: list[BaseMessage] = []
+    if "messages" in names:
+        turns = earlier_turns(scope.earlier, step.name) if scope.arguments is None else []
+        groups = [*turns, opening(scope, ()), *this_turn(scope, step.name, given)]
+        # Copies, because LangGraph gives a message an id by changing it.
+        given["messages"] = shown = [message.model_copy() for group in groups for message in group]
+    output = view.run_subgraph(scope, given)
+    if step.output_key in view.subgraph.builder.schemas[view.subgraph.builder.output_schema]:
+        return output.get(step.output_key)
+    messages = output.get("messages") or [None]
+    last = messages[-1]
+    is_new = isinstance(last, AIMessage) and not any(
+        last is old or last.id == (old.id or "") for old in shown
+    )
+    return str(last.text) if is_new else None

@@ -1,0 +1,66 @@
+"""Handing the conversation to another block, and who keeps it for the next turn."""
+
+from typing import Any
+
+from graphtroupe.check.wiring import Site
+from graphtroupe.declare.blocks import Agent
+from graphtroupe.declare.tools import TRANSFER
+from graphtroupe.errors import LimitError
+from graphtroupe.events import AgentFinished, Transferred
+from graphtroupe.nodes import log
+from graphtroupe.nodes.view import Outcome, View
+
+ARGUMENT = "agent_name"
+
+
+def transfer_spec(targets: list[Site]) -> dict[str, Any]:
+    lines = (f"- {t.name}: {t.block.description or 'Your supervisor, for anything else.'}" for t in targets)
+    return {
+        "name": TRANSFER,
+        "description": "\n".join(
+            ["Hand the conversation to one of these agents if it suits the request better:", *lines]
+        ),
+        "parameters": {
+            "type": "object",
+            "properties": {ARGUMENT: {"type": "string", "enum": [target.name for target in targets]}},
+            "required": [ARGUMENT],
+        },
+    }
+
+
+def hand_to_active(view: View) -> Outcome | None:
+    """The route to a supervisor's active specialist, if it has one."""
+    site = view.site
+    changed = log.last(view.scope.log, "active", agent=site.name)
+    name = changed["to"] if changed else view.scope.active.get(site.name)
+    # The tree may have been edited since the conversation was stored.
+    if not any(child.name == name and _keeps_turn(child) for child in site.children):
+        return None
+    view.frame.emit(Transferred, to=name, kept=True)
+    return Outcome(route=log.transfer_label(str(name)))
+
+
+def transfer(view: View, name: str) -> Outcome:
+    site, limit = view.site, view.frame.run.settings.max_transfers
+    if len(made := log.only(view.scope.log, "transfer")) >= limit:
+        chain = " > ".join([*(entry["agent"] for entry in made[-3:]), site.name, name])
+        raise LimitError(
+            f"The turn reached its limit of {limit} transfers ({chain}). Make the agents' descriptions "
+            "clearer, or raise GRAPHTROUPE_MAX_TRANSFERS."
+        )
+    target = next(target for target in site.transfer_targets() if target.name == name)
+    supervisor = target if target is site.parent else target.parent
+    assert supervisor is not None
+    keeper = name if target is not supervisor and _keeps_turn(target) else None
+    view.frame.emit(Transferred, to=name)
+    view.frame.emit(AgentFinished)
+    entries: list[log.Entry] = [
+        {"kind": "transfer", "agent": site.name, "to": name, "tell": target.parent is not site},
+        {"kind": "active", "agent": supervisor.name, "to": keeper},
+    ]
+    return Outcome(entries, route=log.transfer_label(name))
+
+
+def _keeps_turn(site: Site) -> bool:
+    """A block that cannot hand the conversation back must not keep it."""
+    return isinstance(site.block, Agent) and "parent" in site.block.transfer_to

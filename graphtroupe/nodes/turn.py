@@ -1,0 +1,101 @@
+"""The first node of every turn. It finds the user's message and starts the keys afresh."""
+
+import datetime
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import BaseMessage, HumanMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import Overwrite
+
+from graphtroupe.check.wiring import Wiring
+from graphtroupe.declare.schemas import explain
+from graphtroupe.declare.template import USER_PREFIX
+from graphtroupe.errors import UsageError
+from graphtroupe.events import Notice
+from graphtroupe.langgraph_internals import runtime_of
+from graphtroupe.nodes import log
+from graphtroupe.nodes.memory import recall
+from graphtroupe.runtime.entry import frame_for, task_id
+
+MAX_MESSAGE_CHARS = 1_000_000
+
+
+def start_turn(
+    wiring: Wiring, state: Mapping[str, Any], given: Collection[str], config: RunnableConfig
+) -> dict[str, Any]:
+    """`given` names the inputs that came with this turn. Writing None unsets a key."""
+    runtime = runtime_of(config)
+    turn = task_id(runtime)
+    frame = frame_for(runtime, (), turn=turn)
+    messages = state.get("messages", [])
+    start = _first_new(messages, state.get(log.TURN, {}).get("last"))
+    check_message(messages[start:], optional=bool(given))
+
+    update: dict[str, Any] = {
+        name: None for name in wiring.keys if name in state and not wiring.outlasts_turn(name)
+    }
+    for name, key in wiring.keys.items():
+        if name.startswith(USER_PREFIX):
+            value = recall(runtime.store, frame.run.options.user, name)
+            try:
+                update.update({} if value is None else {name: key.schema.dump(key.schema.load(value))})
+            except ValueError as error:
+                frame.emit(Notice, text=f'The stored "{name}" was not used: {explain(error)}.')
+    update.update(clean_inputs(wiring, {name: state.get(name) for name in given}, held=state))
+    update[log.LOG] = Overwrite([])
+    update[log.TURN] = {
+        "id": turn,
+        "today": today(),
+        "start": start,
+        "end": len(messages),
+        "last": messages[-1].id if messages else None,
+    }
+    return update
+
+
+def today() -> str:
+    return datetime.date.today().isoformat()
+
+
+def check_message(messages: Sequence[BaseMessage], *, optional: bool) -> None:
+    size = sum(len(message.text) for message in messages)
+    if size > MAX_MESSAGE_CHARS:
+        raise UsageError(
+            f"The message has {size:,} characters; the limit is {MAX_MESSAGE_CHARS:,}. Shorten it."
+        )
+    if not optional and not any(_has_content(message) for message in messages):
+        raise UsageError("The message is empty. Write something to send.")
+
+
+def clean_inputs(wiring: Wiring, inputs: Mapping[str, Any], held: Collection[str] = ()) -> dict[str, Any]:
+    """Declared inputs as they are stored. `held` names the keys that the conversation has already."""
+    declared = f"It takes: {', '.join(wiring.inputs)}." if wiring.inputs else "It declares none."
+    if unknown := [name for name in inputs if name not in wiring.inputs]:
+        raise UsageError(f'The graph has no input "{unknown[0]}". {declared}')
+    cleaned = {}
+    for name, required in wiring.inputs.items():
+        schema = wiring.keys[name].schema
+        if inputs.get(name) is not None:
+            try:
+                cleaned[name] = schema.clean(inputs[name])
+            except ValueError as error:
+                raise UsageError(f'The input "{name}" must be {schema}: {explain(error)}.') from None
+        elif required and not (name in held and wiring.outlasts_turn(name)):
+            raise UsageError(f'The input "{name}" ({schema}) is missing. Pass it with the message.')
+    return cleaned
+
+
+def _first_new(messages: Sequence[BaseMessage], last_seen: str | None) -> int:
+    """Where the user's new messages begin. One from a turn that was given up belongs to history."""
+    start = len(messages)
+    while start and isinstance(messages[start - 1], HumanMessage):
+        if last_seen is not None and messages[start - 1].id == last_seen:
+            break
+        start -= 1
+    return start
+
+
+def _has_content(message: BaseMessage) -> bool:
+    blocks = message.content if isinstance(message.content, list) else []
+    return bool(message.text.strip()) or any(isinstance(b, dict) and b.get("type") != "text" for b in blocks)

@@ -1,0 +1,167 @@
+"""What a node is given, and what it gives back."""
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
+
+from graphtroupe.check.wiring import Site, Wiring
+from graphtroupe.declare.blocks import Loop
+from graphtroupe.declare.context import Context
+from graphtroupe.declare.graphs import Graph
+from graphtroupe.declare.template import TODAY, as_text
+from graphtroupe.declare.tools import REQUEST
+from graphtroupe.events import AgentStarted
+from graphtroupe.nodes import log
+from graphtroupe.nodes.log import Entry
+from graphtroupe.runtime.frame import Frame
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scope:
+    """The turn as one place in the tree sees it.
+
+    It reaches subgraphs beside their state. In their state, every checkpoint would store the
+    whole conversation again.
+    """
+
+    wiring: Wiring
+    prefix: tuple[str, ...]
+    """The path of the step or tool that runs this graph, if any."""
+    earlier: Sequence[BaseMessage]
+    """The messages of earlier turns."""
+    asked: Sequence[BaseMessage]
+    """The user's message."""
+    today: str
+    active: Mapping[str, str]
+    keys: Mapping[str, Any]
+    log: Sequence[Entry]
+    items: Mapping[str, int] = field(default_factory=dict)
+    parent_call: str | None = None
+    arguments: Mapping[str, Any] | None = None
+    """Inside a block used as a tool: the call's arguments, which stand in for the conversation."""
+    instruction: str | None = None
+    """Inside a block used as a tool: the global instruction as its caller had it."""
+
+    @property
+    def message(self) -> str:
+        if self.arguments is not None:
+            return request_text(self.arguments)
+        return "\n".join(message.text for message in self.asked)
+
+    @property
+    def readable(self) -> dict[str, Any]:
+        return {**self.keys, TODAY: self.today}
+
+
+@dataclass
+class Outcome:
+    entries: list[Entry] = field(default_factory=list)
+    keys: dict[str, Any] = field(default_factory=dict)
+    route: str = log.DONE
+    send: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
+    """Tasks to start instead of taking a route: the name of a tool or body, and a packet."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class View:
+    site: Site
+    frame: Frame
+    scope: Scope
+    own_log: Sequence[Entry]
+    """The part of `scope.log` that this graph or subgraph wrote."""
+    state: Mapping[str, Any]
+    packet: Mapping[str, Any]
+    config: RunnableConfig
+    subgraph: Graph | None
+    asynchronous: bool
+
+    def in_span(self, span: str) -> "View":
+        return replace(self, frame=replace(self.frame, span=span))
+
+    def context(self, call_id: str | None = None) -> Context:
+        from graphtroupe.models.resolve import resolve
+
+        calls = {c["id"]: c for e in self.scope.log if e["kind"] == "call" for c in e["calls"]}
+        results = [
+            {
+                "name": call["name"],
+                "args": copy.deepcopy(call["args"]),
+                "text": e["text"],
+                "error": e["error"],
+            }
+            for e in log.only(self.scope.log, "result")
+            if e["agent"] == self.site.name and (call := calls[e["call"]])
+        ]
+        return Context(
+            agent=self.site.name,
+            keys=_Copies(self.scope.keys),
+            message=self.scope.message,
+            user=self.frame.run.options.user,
+            call_id=call_id,
+            tool_results=results,
+            _conversation=[*self.scope.earlier, *self.scope.asked],
+            _vision=lambda: resolve(getattr(self.site.block, "model", None), self.frame).vision,
+        )
+
+    def announce(self) -> None:
+        loops = [outer.name for outer in self.site.enclosing() if isinstance(outer.block, Loop)]
+        self.frame.emit(
+            AgentStarted,
+            parent_call=self.scope.parent_call,
+            rounds={name: log.current_round(self.scope.log, name) for name in reversed(loops)},
+            items=dict(self.scope.items),
+        )
+
+    def run_subgraph(self, scope: Scope, given: dict[str, Any] | None = None) -> dict[str, Any]:
+        assert self.subgraph is not None
+        with within(scope):
+            if self.asynchronous:
+                output = self.frame.wait_for(self.subgraph.ainvoke(given or {}, self.config))
+            else:
+                output = self.subgraph.invoke(given or {}, self.config)
+        return dict(output or {})
+
+
+class _Copies(Mapping[str, Any]):
+    """Keys that a user's code can read but not change behind the checkpoint's back."""
+
+    def __init__(self, keys: Mapping[str, Any]) -> None:
+        self._keys = keys
+
+    def __getitem__(self, name: str) -> Any:
+        return copy.deepcopy(self._keys[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __repr__(self) -> str:
+        return repr(dict(self._keys))
+
+
+def request_text(arguments: Mapping[str, Any]) -> str:
+    return as_text(arguments[REQUEST] if arguments.keys() == {REQUEST} else dict(arguments))
+
+
+_scope: ContextVar[Scope | None] = ContextVar("graphtroupe_scope", default=None)
+
+
+def enclosing_scope() -> Scope | None:
+    return _scope.get()
+
+
+@contextmanager
+def within(scope: Scope) -> Iterator[None]:
+    token = _scope.set(scope)
+    try:
+        yield
+    finally:
+        _scope.reset(token)
