@@ -69,7 +69,7 @@ def call_tool(agent: str, tool: Any, args: Mapping[str, Any]) -> str:
     """What an agent's model would be told of this call. A failure is `{"error": ...}`. It blocks."""
     frame, _ = _frame(agent)
     callee = _callee(tool)
-    call = {"id": f"{frame.task}-t{next(frame.counter)}", "name": callee.name, "args": dict(args)}
+    call: dict[str, Any] = {"id": f"{frame.task}-t{next(frame.counter)}", "name": callee.name, "args": dict(args)}
     return perform(frame, call, callee, _hooks(frame, call["id"]))[0]
 
 

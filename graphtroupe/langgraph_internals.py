@@ -19,7 +19,8 @@ _UPDATES_PER_SNAPSHOT = 1000
 
 def messages_channel() -> DeltaChannel[Any]:
     """Like `add_messages`, but a checkpoint stores only what is new."""
-    return DeltaChannel(_messages_delta_reducer, snapshot_frequency=_UPDATES_PER_SNAPSHOT)
+    reducer: Any = _messages_delta_reducer
+    return DeltaChannel(reducer, snapshot_frequency=_UPDATES_PER_SNAPSHOT)
 
 
 def _extend(entries: list[Any], batches: Sequence[list[Any]]) -> list[Any]:

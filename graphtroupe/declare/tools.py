@@ -101,7 +101,8 @@ def _arguments(fields: dict[str, Any]) -> Schema:
 
 
 def _from_function(function: Callable[..., Any]) -> Callee:
-    fields, takes_context = {}, []
+    fields: dict[str, Any] = {}
+    takes_context = []
     given = function.keywords if isinstance(function, functools.partial) else {}
     for name, parameter in signature_of(function).parameters.items():
         annotation = str if parameter.annotation is EMPTY else parameter.annotation

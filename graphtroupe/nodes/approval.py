@@ -25,6 +25,9 @@ class Decision(BaseModel):
     reason: str | None = Field(default=None, description="Passed on to the model.")
 
 
+ANSWER: Any = bool | Decision
+
+
 def needs_approval(
     frame: Frame, callee: Callee, valid: dict[str, Any], context: Callable[[], Context]
 ) -> bool:
@@ -45,7 +48,7 @@ def ask_person(frame: Frame, callee: Callee, call_id: str, args: dict[str, Any])
     question = {"type": APPROVAL, "call": call_id, "name": callee.name, "args": args}
     question |= {"path": list(frame.path), "span": frame.span}
     while True:
-        answer: Any = interrupt(question, response_schema=bool | Decision)  # type: ignore[call-overload]
+        answer: Any = interrupt(question, response_schema=ANSWER)
         decision = answer if isinstance(answer, Decision) else Decision(approve=answer)
         try:
             if decision.approve and decision.args:

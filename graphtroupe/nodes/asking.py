@@ -4,9 +4,11 @@ import copy
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+from pydantic_core import to_json
 
 from graphtroupe.declare.blocks import Agent
 from graphtroupe.declare.functions import KeyFunction
@@ -14,6 +16,7 @@ from graphtroupe.declare.options import Generation
 from graphtroupe.declare.template import Template
 from graphtroupe.errors import StepError
 from graphtroupe.events import Notice
+from graphtroupe.models.base import Model
 from graphtroupe.models.call import ContextOverflow, NoVision, call_model
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.models.resolve import resolve
@@ -88,44 +91,33 @@ class Asker:
             self._turns = self._turns[-history:]
 
     def ask(self, corrections: Sequence[BaseMessage]) -> tuple[AIMessage, bool]:
-        frame = self._view.frame
-        size = None
+        """As `ask_through_hooks`. It tries again with less if the provider refuses the size or an image."""
+        scope, refused_size = self._view.scope, None
         while True:
-            # A hook may answer by itself, and then no model need exist.
-            model = None if size is None and self._hooks.has("before_model") else self._model()
-            fitted = self._fit(corrections, model.context_tokens if model else self._known_window())
+            fitted = self._fit(corrections)
             request, earlier = self._request(fitted, corrections)
-
-            def show(
-                messages: Sequence[BaseMessage], earlier: Any = earlier, kept: int = len(fitted.turns)
-            ) -> Any:
-                marker = {"role": "earlier", "messages": len(self._view.scope.earlier), "turns": kept}
-                return shown(messages, earlier, marker, self._view.scope.log)
-
+            marker = {"role": "earlier", "messages": len(scope.earlier), "turns": len(fitted.turns)}
+            show = partial(shown, known=earlier, marker=marker, entries=scope.log)
             try:
-                answer = ask_through_hooks(frame, self._hooks, self._agent.model, request, show)
+                answer = ask_through_hooks(self._view.frame, self._hooks, self._agent.model, request, show)
             except NoVision:
                 if self._model().vision:  # It was the fallback model that refused.
                     raise
             except ContextOverflow:
-                if size == (size := window.tokens(request.messages)) or not (
-                    fitted.turns or fitted.groups[:-1]
-                ):
+                size = window.tokens(request.messages)
+                if size == refused_size or not (fitted.turns or fitted.groups[:-1]):
                     raise
-                self._model().context_tokens = int(size * _SHRINK)
+                self._model().context_tokens, refused_size = int(size * _SHRINK), size
             else:
                 self.calls += 1
                 return answer
 
-    def _model(self) -> Any:
+    def _model(self) -> Model:
         return resolve(self._agent.model, self._view.frame)
 
-    def _known_window(self) -> int | None:
-        """The window, but only if the conversation is long enough for it to matter."""
-        return self._model().context_tokens if self._turns or len(self._groups) > 1 else None
-
-    def _fit(self, corrections: Sequence[BaseMessage], context_tokens: int | None) -> window.Fitted:
-        if context_tokens is None:
+    def _fit(self, corrections: Sequence[BaseMessage]) -> window.Fitted:
+        can_shrink = self._turns or len(self._groups) > 1
+        if not can_shrink or (context_tokens := self._model().context_tokens) is None:
             return window.Fitted(self._turns, self._groups)
         tools = HumanMessage(_compact(self._blank.tools))
         fixed = window.tokens([*self._blank.messages, tools, *self._opening, *corrections])
@@ -133,7 +125,7 @@ class Asker:
         fitted = window.fit(self._turns, self._groups, room)
         counts = ((fitted.turns_left_out, "earlier turn"), (fitted.calls_left_out, "round of tool calls"))
         if left_out := " and ".join(_plural(count, what) for count, what in counts if count):
-            text = f'To fit the model\'s context window, "{self._agent.name}" was not shown the first {left_out}.'
+            text = f'"{self._agent.name}" was not shown the first {left_out}, to fit its context window.'
             if self._view.frame.run.first_time(text):
                 self._view.frame.emit(Notice, text=text)
         return fitted
@@ -170,8 +162,6 @@ def _as_reply(value: Any) -> AIMessage:
         return value
     if isinstance(value, str):
         return AIMessage(value)
-    from pydantic_core import to_json
-
     return AIMessage(to_json(value).decode())
 
 

@@ -141,7 +141,8 @@ class Node:
 
 def sparing_siblings(error: RunError, message: str) -> RunError:
     """The same error, of a kind for which LangGraph lets the other tasks finish and keeps their work."""
-    spared = _bubbling(type(error))(message)
+    kind: type = type(error)
+    spared = _bubbling(kind)(message)
     vars(spared).update(vars(error))
     return spared
 
