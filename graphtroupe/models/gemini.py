@@ -19,6 +19,7 @@ from graphtroupe.models.request import ModelRequest
 from graphtroupe.settings import Settings
 
 _STAND_IN = [Content(role="user", parts=[Part(text="")])]  # The SDK insists on contents of its own.
+_LEAST_DEADLINE_SECONDS = 600
 _NO_AUTOMATIC_CALLS = AutomaticFunctionCallingConfig(disable=True)
 
 # We report a blocked prompt ourselves. The library would print it as well.
@@ -39,9 +40,12 @@ class _Chat(ChatGoogleGenerativeAI):
             body["systemInstruction"] = {"parts": system}
         if tools:
             body["tools"] = [{"functionDeclarations": [gemini_wire.declaration(tool) for tool in tools]}]
+        # The SDK would send our limit on silence as Google's limit on the whole reply.
+        deadline = max(_LEAST_DEADLINE_SECONDS, round(self.timeout or 0))
+        extras = {"extra_body": body, "headers": {"X-Server-Timeout": str(deadline)}}
         config = request["config"]
         config.automatic_function_calling = _NO_AUTOMATIC_CALLS
-        config.http_options = (config.http_options or HttpOptions()).model_copy(update={"extra_body": body})
+        config.http_options = (config.http_options or HttpOptions()).model_copy(update=extras)
         return {**request, "contents": _STAND_IN}
 
 
@@ -50,7 +54,9 @@ class Gemini(Hosted):
     optional: ClassVar = {"schema": ("schema", "response mime type", "json mode")}
 
     def __init__(self, chat: ChatGoogleGenerativeAI, name: str, timeout: float) -> None:
-        super().__init__(adopt(chat, _Chat), name)
+        # A subclass that edits the request must find the real contents in it.
+        customised = type(chat)._prepare_request is not ChatGoogleGenerativeAI._prepare_request
+        super().__init__(chat.model_copy() if customised else adopt(chat, _Chat), name)
         self.chat.max_retries = 1  # The library counts attempts.
         self.chat.timeout = chat.timeout or timeout
         if _uses_fixed_sampling_and_disallows_prefill(_serving_model(chat.model, use_vertexai=False)):

@@ -2,17 +2,16 @@
 
 from typing import Any, ClassVar
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_openai import ChatOpenAI
 from pydantic import SecretStr
 
 from graphtroupe.models.base import Model, OnText
 from graphtroupe.models.hosted import Hosted, adopt
+from graphtroupe.models.openai_wire import REASONING, turns
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.settings import Settings
-
-_REASONING = "reasoning_content"
 
 
 class _Chat(ChatOpenAI):
@@ -20,29 +19,24 @@ class _Chat(ChatOpenAI):
 
     def _get_request_payload(self, input_: Any, **kwargs: Any) -> dict[str, Any]:
         kwargs.pop("stream_usage", None)  # The library takes it out only when it streams.
-        messages = self._convert_input(input_).to_messages()
-        payload = super()._get_request_payload([_plain(message) for message in messages], **kwargs)
+        payload = super()._get_request_payload([], **kwargs)
         if "messages" not in payload:  # The Responses API.
-            return payload
-        # The SDK checks its arguments against its types at great cost, but passes `extra_body` as it is.
-        body = {"messages": _turns(messages, payload["messages"]), **(payload.get("extra_body") or {})}
-        if "tools" in payload:
-            body["tools"] = payload.pop("tools")
-        return {**payload, "messages": [], "extra_body": body}
+            return super()._get_request_payload(input_, **kwargs)
+        return {**payload, "messages": turns(input_)}
 
     def _create_chat_result(self, response: Any, generation_info: Any = None) -> ChatResult:
         result = super()._create_chat_result(response, generation_info)
         for generation, choice in zip(result.generations, getattr(response, "choices", ()), strict=False):
-            if (reasoning := getattr(choice.message, _REASONING, None)) is not None:
-                generation.message.additional_kwargs[_REASONING] = reasoning
+            if (reasoning := getattr(choice.message, REASONING, None)) is not None:
+                generation.message.additional_kwargs[REASONING] = reasoning
         return result
 
     def _convert_chunk_to_generation_chunk(self, chunk: Any, *args: Any) -> ChatGenerationChunk | None:
         generation = super()._convert_chunk_to_generation_chunk(chunk, *args)
         if generation and chunk.get("choices"):
-            reasoning = chunk["choices"][0]["delta"].get(_REASONING)
+            reasoning = chunk["choices"][0]["delta"].get(REASONING)
             if reasoning is not None:
-                generation.message.additional_kwargs[_REASONING] = reasoning
+                generation.message.additional_kwargs[REASONING] = reasoning
         return generation
 
 
@@ -83,6 +77,7 @@ class OpenAI(Hosted):
             new_name = self._official or "max_tokens" in without
             body["max_completion_tokens" if new_name else "max_tokens"] = request.max_output_tokens
         if "schema" not in without and self._can_constrain(request):
+            # As an argument it would switch the SDK to a parser that insists on strict tools.
             schema = {"name": "answer", "schema": request.schema}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         if "stream_options" not in without:
@@ -104,52 +99,3 @@ def connect_openai(name: str, key: SecretStr | None, settings: Settings) -> Open
         stream_usage=False,
     )
     return OpenAI(chat, f"openai:{name}", settings.model_timeout)
-
-
-def _plain(message: BaseMessage) -> BaseMessage:
-    """Some services take only a string as a reply, and none takes another provider's blocks."""
-    if isinstance(message.content, str):
-        return message
-    if isinstance(message, AIMessage):
-        if message.response_metadata.get("model_provider") == "openai":
-            return message
-        return message.model_copy(update={"content": str(message.text)})
-    blocks = [_plain_block(block) for block in message.content]
-    only_text = all(block["type"] == "text" for block in blocks)
-    return message.model_copy(
-        update={"content": "\n\n".join(b["text"] for b in blocks) if only_text else blocks}
-    )
-
-
-def _plain_block(block: str | dict[str, Any]) -> dict[str, Any]:
-    if isinstance(block, str) or block.get("type") == "text":
-        return {"type": "text", "text": block if isinstance(block, str) else block["text"]}
-    if block.get("type") == "image" and "base64" in block:
-        return {
-            "type": "image_url",
-            "image_url": {"url": f"data:{block['mime_type']};base64,{block['base64']}"},
-        }
-    return block
-
-
-def _turns(messages: list[BaseMessage], converted: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The wire messages. Users' messages in a row become one, since some chat templates insist."""
-    turns: list[dict[str, Any]] = []
-    for message, turn in zip(messages, converted, strict=True):
-        turn.pop("name", None)
-        if isinstance(message, AIMessage) and "tool_calls" in turn:
-            for broken in turn["tool_calls"][len(message.tool_calls) :]:
-                broken["function"]["arguments"] = "{}"  # Servers parse the history, and refuse bad JSON.
-            if _REASONING in message.additional_kwargs:
-                turn[_REASONING] = message.additional_kwargs[_REASONING]
-        if turns and turn["role"] == turns[-1]["role"] == "user":
-            turns[-1]["content"] = _joined(turns[-1]["content"], turn["content"])
-        else:
-            turns.append(turn)
-    return turns
-
-
-def _joined(*contents: str | list[Any]) -> str | list[Any]:
-    if all(isinstance(content, str) for content in contents):
-        return "\n\n".join(map(str, contents))
-    return [block for part in contents for block in ([_plain_block(part)] if isinstance(part, str) else part)]

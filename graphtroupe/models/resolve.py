@@ -1,9 +1,11 @@
 """Turns a spec or a chat model object into a `Model`, importing only the provider that is needed."""
 
+import gc
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from pydantic import SecretStr
@@ -74,7 +76,8 @@ def _cached(identity: Hashable, held: Any, settings: Settings, build: Callable[[
     with _build_lock:
         if model := _lookup(key):
             return model
-        model = build()
+        with _collector_paused():
+            model = build()
         model.context_tokens = settings.context_tokens or model.context_tokens
         if settings.vision is not None:
             model.vision = settings.vision
@@ -83,6 +86,18 @@ def _cached(identity: Hashable, held: Any, settings: Settings, build: Callable[[
             if len(_models) > _MAX_MODELS:
                 _models.popitem(last=False)
         return model
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Importing a provider makes thousands of classes, which the collector would scan again and again."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _lookup(key: Hashable) -> Model | None:
