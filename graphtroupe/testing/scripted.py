@@ -13,7 +13,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolMessage
 from langchain_core.messages.tool import tool_call, tool_call_chunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
-from langchain_core.utils.function_calling import convert_to_openai_function
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import PrivateAttr
 from pydantic_core import to_json
 
@@ -112,7 +112,8 @@ class ScriptedModel(BaseChatModel):
         return "scripted"
 
     def bind_tools(self, tools: Sequence[Any], **options: Any) -> Any:
-        return self.bind(tool_names=[convert_to_openai_function(tool)["name"] for tool in tools])
+        specs = map(convert_to_openai_tool, tools)
+        return self.bind(tool_names=[spec["function"]["name"] for spec in specs if "function" in spec])
 
     def _generate(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **options: Any
