@@ -1,0 +1,146 @@
+"""The scenarios, and the patterns that they show. Importing this loads none of them."""
+
+import importlib
+import importlib.util
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from graphtroupe.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Pattern:
+    title: str
+    when: str
+    """When to use it."""
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    """Its module in this package, and its id in langgraph.json."""
+    title: str
+    pattern: str
+    """A key of `PATTERNS`."""
+    summary: str
+    samples: tuple[str, ...]
+
+    def load(self) -> Any:
+        """The compiled graph."""
+        try:
+            return importlib.import_module(f"graphs.{self.name}").graph
+        except ModuleNotFoundError as error:
+            found = importlib.util.find_spec("tools") if (error.name or "").startswith("tools.") else None
+            if found and found.origin and Path(found.origin).parents[1] != Path(__file__).parents[1]:
+                raise UsageError(
+                    f'{found.origin} hides the "tools" package that {self.name} needs. '
+                    "Rename it, or run the scenario from another folder."
+                ) from None
+            raise
+
+
+PATTERNS = {
+    "agent": Pattern("One agent", "One instruction and a few tools are enough. Start here."),
+    "delegation": Pattern("Delegation", "A model should decide who does the work."),
+    "workflow": Pattern("Workflows", "You know the order of the work, so code should keep it."),
+    "reasoning": Pattern("Reasoning", "A hard task gains from acting in steps, planning or self-review."),
+}
+
+SCENARIOS = {
+    scenario.name: scenario
+    for scenario in (
+        Scenario(
+            "science_teacher",
+            "Science teacher",
+            "agent",
+            "One agent explains science to teenagers, and remembers the conversation.",
+            ("Why is the sky blue?", "How do vaccines work?"),
+        ),
+        Scenario(
+            "stock_ticker",
+            "Stock ticker",
+            "agent",
+            "An agent calls a function that gets a real share price from Yahoo Finance.",
+            ("What is Apple's share price?", "How is MSFT doing?"),
+        ),
+        Scenario(
+            "latest_news",
+            "Latest news",
+            "agent",
+            "An agent searches the web for recent events, and cites its sources.",
+            ("What is the latest news on space exploration?", "What happened in AI this week?"),
+        ),
+        Scenario(
+            "search_agent_as_tool",
+            "Search agent as a tool",
+            "delegation",
+            "A researcher answers by itself, and calls a search agent only for recent facts.",
+            ("What is the latest news on fusion power?", "How many legs does a spider have?"),
+        ),
+        Scenario(
+            "support_agent",
+            "Support desk",
+            "delegation",
+            "A supervisor transfers you to a specialist. A routing demonstration: no shop is behind it.",
+            ("Where is my order?", "My new router does not work."),
+        ),
+        Scenario(
+            "poet_and_translator",
+            "Poet and translator",
+            "workflow",
+            "In sequence, one agent writes an English poem and the next puts it into rhyming French.",
+            ("Write a poem about the sea.", "A poem about a cat on a rainy day."),
+        ),
+        Scenario(
+            "company_detective",
+            "Company detective",
+            "workflow",
+            "Three agents research a company in parallel, and a fourth joins their findings.",
+            ("Nvidia", "Tell me about Toyota."),
+        ),
+        Scenario(
+            "code_refiner",
+            "Code refiner",
+            "workflow",
+            "A generator and a reviewer loop until the code is approved, for at most three rounds.",
+            ("Write a function that checks for palindromes.", "Write a function that merges sorted lists."),
+        ),
+        Scenario(
+            "content_moderation",
+            "Content moderation",
+            "delegation",
+            "A manager has an image's text read and judged, and gives a typed report. Needs an image.",
+            ("Check the attached image.", "Is the text in this image harmful?"),
+        ),
+        Scenario(
+            "react",
+            "ReAct",
+            "reasoning",
+            "A hand-made graph thinks, acts and observes in plain text, with a real weather tool.",
+            ("I am going to Beijing tomorrow. Do I need sunscreen?", "伦敦今天需要带伞吗？"),
+        ),
+        Scenario(
+            "plan_and_solve",
+            "Plan and solve",
+            "reasoning",
+            "A planner lists the steps, a solver does each in order, and a synthesizer answers.",
+            (
+                "Write a short industry report on electric vehicles, in three parts: "
+                "sales, solid-state batteries and tariffs.",
+                "A shop sold 15 apples on Monday, twice as many on Tuesday, and 5 fewer than that "
+                "on Wednesday. How many in all?",
+            ),
+        ),
+        Scenario(
+            "reflection",
+            "Reflection",
+            "reasoning",
+            "A programmer rewrites a function until a critic finds no better algorithm.",
+            (
+                "Write a function that finds all primes up to n.",
+                "Write a function that gives the nth Fibonacci number.",
+            ),
+        ),
+    )
+}
