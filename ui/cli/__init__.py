@@ -1,0 +1,5 @@
+"""The `graphtroupe` command."""
+
+from ui.cli.entry import main
+
+__all__ = ["main"]

@@ -1,0 +1,30 @@
+"""The command table.
+
+A command's module has `configure(parser)` and `run(args) -> int`, and is imported only when it is
+chosen. It raises our errors and lets `main` report them. If it adds a `--json` flag, everything
+printed goes to stderr while that is set, and its one object goes through `ui.cli.output.print_json`.
+"""
+
+from typing import NamedTuple
+
+
+class Command(NamedTuple):
+    help: str
+    module: str
+
+
+DEFAULT = "ui"
+
+COMMANDS = {
+    "ui": Command("open the console in a browser (the default)", "ui.cli.console"),
+    "list": Command("list the scenarios", "ui.cli.scenarios"),
+    "run": Command("send a message to a graph, or chat with it", "ui.cli.run"),
+    "resume": Command("finish a stopped or failed turn, or answer an approval", "ui.cli.resume"),
+    "history": Command("list, show, export or delete conversations", "ui.cli.history"),
+    "fork": Command("copy a conversation with an edited key, and rerun what follows", "ui.cli.fork"),
+    "new": Command("start a project of your own", "ui.cli.new"),
+    "check": Command("check a graph's wiring, with no model call", "ui.cli.check"),
+    "draw": Command("draw a graph", "ui.cli.draw"),
+    "eval": Command("run a graph's evaluation cases", "ui.cli.evaluate"),
+    "serve": Command("serve graphs over HTTP", "ui.cli.serve"),
+}

@@ -1,0 +1,131 @@
+"""Chooses the command, and turns whatever goes wrong in it into one message and an exit code."""
+
+import argparse
+import importlib
+import io
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import NoReturn
+
+from graphtroupe.errors import GraphtroupeError, UsageError, WiringError
+from ui.cli.commands import COMMANDS, DEFAULT
+from ui.cli.output import one_line, print_json, stdout_reserved, tell
+
+_FAILED, _WRONG_USAGE = 1, 2
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit code."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    options = words[: words.index("--")] if "--" in words else words
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        code = _reporting_errors(words, "--json" in options, "--debug" in options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader left, as `head` does. Python would complain when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _FAILED
+    return code
+
+
+def _reporting_errors(words: list[str], as_json: bool, debug: bool) -> int:
+    args = argparse.Namespace()
+    try:
+        command = _parse(words, args)
+        with stdout_reserved() if as_json else nullcontext():
+            return int(importlib.import_module(COMMANDS[command].module).run(args))
+    except SystemExit as ended:  # After --help.
+        if ended.code is None or isinstance(ended.code, int):
+            return ended.code or 0
+        raise
+    except BrokenPipeError:
+        raise
+    except (Exception, KeyboardInterrupt) as error:
+        if debug:
+            traceback.print_exc()
+        message = _describe(error)
+        if as_json:
+            print_json(_failure(error, message, getattr(args, "thread", None)))
+        else:
+            tell(message if isinstance(error, KeyboardInterrupt) else f"Error: {message}")
+        return _WRONG_USAGE if isinstance(error, UsageError | WiringError) else _FAILED
+
+
+def _parse(words: list[str], args: argparse.Namespace) -> str:
+    """Fill `args`, and return the command's name."""
+    first = next((word for word in words if word not in ("--debug", "--json")), "")
+    if first in ("-h", "--help", "help"):
+        print(_overview())
+        raise SystemExit
+    if first == "--version":
+        from importlib.metadata import version
+
+        print(f"graphtroupe {version('graphtroupe')}")
+        raise SystemExit
+    name, rest = DEFAULT, list(words)
+    if first and not first.startswith("-"):
+        name = first
+        rest.remove(first)
+    if name not in COMMANDS:
+        raise UsageError(f"Unknown command {name!r}. {_guess(name)}")
+    command = COMMANDS[name]
+    parser = _Parser(
+        prog=f"graphtroupe {name}",
+        description=f"{command.help[0].upper()}{command.help[1:]}.",
+        allow_abbrev=False,
+        conflict_handler="resolve",
+    )
+    importlib.import_module(command.module).configure(parser)
+    parser.add_argument("--debug", action="store_true", help="show tracebacks")
+    # Plain parsing refuses `run TARGET --json MESSAGE`; intermixed parsing refuses subcommands.
+    nested = any(action.nargs in (argparse.PARSER, argparse.REMAINDER) for action in parser._actions)
+    (parser.parse_args if nested or "--" in rest else parser.parse_intermixed_args)(rest, args)
+    return name
+
+
+def _overview() -> str:
+    commands = "\n".join(f"  {name:<9}{command.help}" for name, command in COMMANDS.items())
+    return (
+        "usage: graphtroupe [COMMAND] ...\n\n"
+        f"Run teams of agents on LangGraph.\n\ncommands:\n{commands}\n\n"
+        "`graphtroupe COMMAND --help` shows a command's options, and --version the release.\n"
+        'Try: graphtroupe run poet_and_translator "The sea at night"'
+    )
+
+
+def _guess(name: str) -> str:
+    import difflib
+
+    if near := difflib.get_close_matches(name, COMMANDS, 1):
+        return f"Did you mean `graphtroupe {near[0]}`?"
+    return f"The commands are {', '.join(COMMANDS)}."
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, KeyboardInterrupt):
+        return "Stopped."
+    if isinstance(error, GraphtroupeError):
+        return str(error)
+    return f"{type(error).__name__}: {one_line(str(error))} (--debug shows the traceback)"
+
+
+def _failure(error: BaseException, message: str, thread: str | None) -> dict[str, object]:
+    return {
+        "status": "stopped" if isinstance(error, KeyboardInterrupt) else "failed",
+        "reply": None,
+        "state": {},
+        "thread": thread,
+        "usage": {"model_calls": 0, "input_tokens": 0, "output_tokens": 0},
+        "error": message,
+    }

@@ -1,0 +1,179 @@
+"""Finds the graph that a user names: a scenario, `file.py`, `file.py:attribute` or `module:attribute`."""
+
+import difflib
+import importlib
+import pkgutil
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from graphtroupe.errors import GraphtroupeError, UsageError
+from ui.user_modules import OUR_FOLDER, UserModules
+
+if TYPE_CHECKING:
+    from graphtroupe.declare.graphs import Graph
+
+_OUR_PACKAGES = ("graphs", "tools", "ui")
+_loading = threading.RLock()  # The console loads from several threads.
+
+
+@dataclass(frozen=True)
+class Target:
+    spec: str
+    """Loads the same graph again, from any working folder."""
+    name: str
+    graph: "Graph"
+    path: Path
+    """Its source file."""
+
+
+def load_target(spec: str, *, reload: bool = False) -> Target:
+    """Import the graph. Raises `UsageError`, or the `WiringError` of its `build`.
+
+    Args:
+        reload: Read the file again, and the modules beside it, to pick up edits.
+    """
+    where, colon, attribute = spec.strip().rpartition(":")
+    if not (colon and where and attribute.isidentifier()):  # Also the colon of a Windows drive.
+        where, attribute = spec.strip(), ""
+    with _loading:
+        if where.lower().endswith(".py"):
+            return _from_file(Path(where).expanduser().resolve(), attribute or "graph", reload)
+        if attribute:
+            return _from_module(Path(where), attribute, reload)
+        return _from_scenario(where)
+
+
+def _scenario_names() -> list[str]:
+    found = pkgutil.iter_modules([str(OUR_FOLDER / "graphs")])
+    return [module.name for module in found if module.name not in ("catalogue", "react_protocol")]
+
+
+def _from_scenario(given: str) -> Target:
+    names, name = _scenario_names(), given.lower().replace("-", "_")
+    if name not in names:
+        files = [path for path in (f"{given}.py", f"{given}/agent.py") if given and Path(path).is_file()]
+        near = files or difflib.get_close_matches(name, names, 1, 0.5)
+        guess = f"Did you mean {near[0]}? " if near else ""
+        raise UsageError(
+            f"Unknown scenario {given!r}. {guess}`graphtroupe list` shows them all; "
+            "for your own graph, give file.py or module:attribute."
+        )
+    module = _imported(lambda: importlib.import_module(f"graphs.{name}"), name, None)
+    return _target(module, "graph", name, name)
+
+
+def _from_file(path: Path, attribute: str, reload: bool) -> Target:
+    if not path.is_file():
+        near = difflib.get_close_matches(path.name, [other.name for other in path.parent.glob("*.py")], 1)
+        raise UsageError(
+            f"There is no file {path}. {f'Did you mean {near[0]}?' if near else 'Check the path.'}"
+        )
+    # A file inside a package may import that package by its name.
+    root = next(folder for folder in (*path.parents, path.parent) if not (folder / "__init__.py").is_file())
+    modules = UserModules(list(dict.fromkeys([path.parent, root])))
+    if reload:
+        modules.forget()
+    module = _imported(lambda: modules.import_file(path), path.name, modules)
+    return _target(module, attribute, str(path) if attribute == "graph" else f"{path}:{attribute}", path.stem)
+
+
+def _from_module(where: Path, attribute: str, reload: bool) -> Target:
+    """`where` is a module's name, after the folder that it was found in when that must be kept."""
+    name, folder = where.name, where.parent.resolve()
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise UsageError(f"{str(where)!r} is not a module's name. Give file.py or module:attribute.")
+    modules = UserModules([folder])
+    if not modules.find(name):
+        module = _imported(lambda: importlib.import_module(name), name, None)
+        return _target(module, attribute, f"{name}:{attribute}", name.rpartition(".")[2])
+    if reload:
+        modules.forget()
+    module = _imported(lambda: modules.import_module(name), name, modules)
+    return _target(module, attribute, f"{folder / name}:{attribute}", name.rpartition(".")[2])
+
+
+def _target(module: ModuleType, attribute: str, spec: str, name: str) -> Target:
+    from graphtroupe.declare.blocks import Block
+    from graphtroupe.declare.graphs import as_graph
+
+    path = Path(getattr(module, "__file__", None) or name)
+    if not hasattr(module, attribute):
+        others = [other for other, value in vars(module).items() if _is_graph(value)]
+        fix = f"Did you mean {path.name}:{others[-1]}?" if others else f"Add `{attribute} = build(...)`."
+        raise UsageError(f"{path.name} has no `{attribute}`. {fix}")
+    value = getattr(module, attribute)
+    if isinstance(value, Block):
+        raise UsageError(f"`{attribute}` in {path.name} is a block, not a graph. Wrap it in build(...).")
+    try:
+        graph = as_graph(value)
+    except ValueError as error:
+        raise UsageError(f"`{attribute}` in {path.name} does not compile: {error}") from error
+    if graph is None:
+        raise UsageError(
+            f"`{attribute}` in {path.name} is of type {type(value).__name__}. "
+            "It must be a graph, such as build(...) gives."
+        )
+    return Target(spec, name if attribute == "graph" else f"{name}:{attribute}", graph, path)
+
+
+def _is_graph(value: object) -> bool:
+    from langgraph.graph.state import CompiledStateGraph, StateGraph
+
+    return isinstance(value, CompiledStateGraph | StateGraph)
+
+
+def _imported(load: Callable[[], ModuleType], name: str, modules: UserModules | None) -> ModuleType:
+    try:
+        return load()
+    except GraphtroupeError:
+        raise
+    except (Exception, SystemExit) as error:
+        text = f"Cannot load {_place(error, modules) or name}: {_cause(error, modules)}"
+        raise UsageError(text.replace(f"{modules.package}.", "") if modules else text) from error
+
+
+def _place(error: BaseException, modules: UserModules | None) -> str | None:
+    """The last line of the user's own code on the way to the error."""
+    if isinstance(error, SyntaxError) and error.lineno and Path(error.filename or "").is_file():
+        return f"{error.filename}, line {error.lineno}"
+    own = [
+        f"{frame.f_code.co_filename}, line {line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if modules and frame.f_globals.get("__name__", "").startswith(modules.package)
+    ]
+    return own[-1] if own else None
+
+
+def _cause(error: BaseException, modules: UserModules | None) -> str:
+    if isinstance(error, SystemExit):
+        return 'it exits when imported. Put the code that runs it under `if __name__ == "__main__":`.'
+    if "null bytes" in str(error) or (isinstance(error, SyntaxError) and "utf-8" in str(error).lower()):
+        return "it is not UTF-8 text. Save it as UTF-8."
+    detail = error.msg if isinstance(error, SyntaxError) else " ".join(str(error).split())
+    cause = f"{type(error).__name__}: {detail}"
+    if isinstance(error, ImportError) and (hiding := _hiding(error.name or "", modules)):
+        cause += f". {hiding} hides graphtroupe's `{hiding.stem}` package; to use that one, rename yours."
+    return cause
+
+
+def _hiding(failed: str, modules: UserModules | None) -> Path | None:
+    """The user's module that has the name of one of our packages, if the failed import went there."""
+    own = bool(modules and failed.startswith(f"{modules.package}."))
+    top = failed.split(".")[1 if own else 0]
+    if top not in _OUR_PACKAGES:
+        return None
+    if modules and own:
+        return modules.find(top)
+    spec = sys.modules[top].__spec__ if top in sys.modules else find_spec(top)
+    if spec is None or spec.origin is None:
+        return None
+    path = Path(spec.origin).resolve()
+    path = path.parent if path.name == "__init__.py" else path
+    return None if path.parent == OUR_FOLDER else path

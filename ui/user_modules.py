@@ -1,0 +1,111 @@
+"""Imports a user's folder so that its `tools.py` or `ui.py` and ours can live in one process.
+
+The folder's modules are kept under a private package name, and their `import` statements look in
+the folder first, also those that run later inside a function. Our own imports never see them.
+"""
+
+import builtins
+import hashlib
+import importlib
+import linecache
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+OUR_FOLDER = Path(__file__).resolve().parent.parent
+
+
+class UserModules:
+    """The modules of some folders, searched in order."""
+
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self.folders = folders
+        # The same in every process, because stored objects name their class's module.
+        self.package = "_user_" + hashlib.sha256(bytes(folders[0])).hexdigest()[:8]
+
+    def find(self, name: str) -> Path | None:
+        """The user's file or folder that `import name` means, if there is one."""
+        top, _, rest = name.partition(".")
+        if top in sys.stdlib_module_names or top == "graphtroupe":
+            return None
+        for folder in self.folders:
+            if folder == OUR_FOLDER:  # A checkout, or site-packages.
+                continue
+            if (folder / top / "__init__.py").is_file():
+                return folder / top
+            if (folder / f"{top}.py").is_file():
+                return folder / f"{top}.py"
+            # A bare folder may well hold data, so it counts only when it has the module.
+            if any((folder / top).glob(f"{rest.partition('.')[0] or '*'}.py")):
+                return folder / top
+        return None
+
+    def import_module(self, name: str) -> ModuleType:
+        self._register()
+        return importlib.import_module(f"{self.package}.{name}")
+
+    def import_file(self, path: Path) -> ModuleType:
+        self._register()
+        name = f"{self.package}.{path.stem.replace('.', '_')}"
+        if name not in sys.modules:
+            loader = _Loader(name, str(path), self)
+            spec = spec_from_file_location(name, path, loader=loader)
+            assert spec is not None
+            module = sys.modules[name] = module_from_spec(spec)
+            try:
+                loader.exec_module(module)
+            except BaseException:
+                del sys.modules[name]
+                raise
+        return sys.modules[name]
+
+    def forget(self) -> None:
+        """Make the next import read the files again."""
+        for name in [name for name in sys.modules.copy() if name.startswith(f"{self.package}.")]:
+            del sys.modules[name]
+        importlib.invalidate_caches()
+        linecache.checkcache()
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name.startswith(f"{self.package}.") else None
+        if spec and isinstance(spec.loader, SourceFileLoader):
+            spec.loader = _Loader(name, spec.loader.path, self)
+        return spec
+
+    def _register(self) -> None:
+        if self.package not in sys.modules:
+            sys.modules[self.package] = module_from_spec(ModuleSpec(self.package, None, is_package=True))
+            sys.meta_path.insert(0, self)
+        package = sys.modules[self.package]
+        package.__path__ = [str(folder) for folder in self.folders]
+        for name in [name for name, value in vars(package).items() if isinstance(value, ModuleType)]:
+            if f"{self.package}.{name}" not in sys.modules:
+                delattr(package, name)  # Or `from . import name` would find the forgotten module.
+        # For libraries that import by name. Last, so that it hides nothing.
+        sys.path.extend(folder for folder in package.__path__ if folder not in sys.path)
+
+    def _import(
+        self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> ModuleType:
+        if level or not self.find(name):
+            return builtins.__import__(name, globals, locals, fromlist, level)
+        module = builtins.__import__(f"{self.package}.{name}", globals, locals, fromlist)
+        return module if fromlist else sys.modules[f"{self.package}.{name.partition('.')[0]}"]
+
+
+class _Loader(SourceFileLoader):
+    def __init__(self, name: str, path: str, modules: UserModules) -> None:
+        super().__init__(name, path)
+        self._modules = modules
+
+    def get_code(self, fullname: str) -> CodeType:
+        # Cached bytecode would miss an edit made within the same second.
+        return self.source_to_code(self.get_data(self.path), self.path)
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__builtins__"] = {**vars(builtins), "__import__": self._modules._import}
+        super().exec_module(module)
