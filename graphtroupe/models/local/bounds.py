@@ -7,6 +7,7 @@ _SHORTEST_LOOP = 240  # Characters in all. Rules, padding and refrains repeat fo
 _REPEATS = 3
 _SHORT_TEXT, _FEW_ITEMS = 240, 5
 _SENTENCE_END = re.compile(r"(?<!\d)[.!?](?=\s)|[。！？\n]")
+_BEYOND_GRAMMARS = re.compile(r"\(\?<?[=!]|\\[bB1-9]")  # Look-around, word boundaries, back-references.
 _SUBSCHEMAS = ("items", "additionalProperties", "anyOf", "oneOf", "allOf", "prefixItems")
 _NAMED_SUBSCHEMAS = ("properties", "$defs", "definitions")
 
@@ -39,8 +40,8 @@ def finished_part(text: str) -> str:
     if len(fences) % 2:
         return text[: text.index("```", fences[-2]) + 3] if len(fences) > 1 else ""
     ends = [found.end() for found in _SENTENCE_END.finditer(text + " ")]
-    closed = text.index("```", fences[-1]) + 3 if fences else 0
-    return text[: max([closed, *ends])].rstrip()
+    code_end = text.index("```", fences[-1]) + 3 if fences else 0
+    return text[: max([code_end, *ends])].rstrip()
 
 
 def tightened(schema: Any) -> Any:
@@ -58,8 +59,15 @@ def tightened(schema: Any) -> Any:
     return _rewritten(schema, tighten)
 
 
-def without_patterns(schema: Any) -> Any:
-    return _rewritten(schema, lambda node: {key: value for key, value in node.items() if key != "pattern"})
+def enforceable(schema: Any) -> Any:
+    """`schema` without patterns that no grammar can express, or room for made-up fields without end."""
+
+    def adapt(node: dict[str, Any]) -> dict[str, Any]:
+        if _BEYOND_GRAMMARS.search(node.get("pattern", "")):
+            del node["pattern"]
+        return {"additionalProperties": False, **node} if node.get("properties") else node
+
+    return _rewritten(schema, adapt)
 
 
 def _rewritten(schema: Any, change: Any) -> Any:

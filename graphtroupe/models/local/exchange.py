@@ -13,6 +13,13 @@ from graphtroupe.models.request import ModelRequest
 MAX_OUTPUT_TOKENS = 1024
 _TEMPERATURE = 0.3
 _SCORED_TOKENS = 40  # Each costs a step of generation for every option.
+_JSON_STYLE = {
+    "whitespace_flexible": False,  # A small model can write blank lines for ever.
+    "item_separator": ", ",
+    "key_separator": ": ",
+    "coerce_one_of": True,
+    "lenient": True,  # A keyword that no grammar can express, such as uniqueItems, is left to validation.
+}
 
 
 class Exchange:
@@ -33,8 +40,7 @@ class Exchange:
         tokens = self._client.tokenize(text)[:_SCORED_TOKENS]
         scores = []
         for prompt in prompts:
-            self._on_text("")
-            score, completion = self._client.likelihood(prompt, tokens)
+            score, completion = self._client.likelihood(prompt, tokens, self._on_text)
             self._count(completion)
             scores.append(score)
         return scores
@@ -62,6 +68,12 @@ class Exchange:
         if reply.finish == "length" and tight != schema:
             self.notice = "did not finish its JSON, so it was asked again with short texts and lists."
             reply = self._complete(chat, False, loops=True, grammar=_grammar(tight), **options)
+        if reply.finish == "stop" and not _is_json(
+            reply.text
+        ):  # llama.cpp ignores a grammar that it rejects.
+            raise ModelError(
+                "The embedded model cannot follow this schema. Simplify it, or change the model."
+            )
         if shown:
             self._on_text(reply.text)
         return reply
@@ -92,11 +104,12 @@ class Exchange:
 def _grammar(schema: dict[str, Any]) -> str:
     from xllamacpp import json_schema_to_grammar
 
+    return str(json_schema_to_grammar(json.dumps({**bounds.enforceable(schema), "x-guidance": _JSON_STYLE})))
+
+
+def _is_json(text: str) -> bool:
     try:
-        try:
-            return str(json_schema_to_grammar(json.dumps(schema)))
-        except (ValueError, RuntimeError):  # It knows only simple patterns. Validation still checks them.
-            return str(json_schema_to_grammar(json.dumps(bounds.without_patterns(schema))))
-    except (ValueError, RuntimeError) as error:
-        detail = " ".join(str(error).split())[:200]
-        raise ModelError(f"The embedded model cannot follow this schema: {detail}. Simplify it.") from error
+        json.loads(text)
+    except ValueError:
+        return False
+    return True

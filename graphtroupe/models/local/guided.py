@@ -117,7 +117,7 @@ def _call(exchange: Exchange, now: Situation, tool: dict[str, Any]) -> Completio
     reply = exchange.json(plain_chat(exchange.request.messages, closing), calls, temperature=0)
     if reply.finish != "stop":
         return reply
-    wanted, *others = json.loads(reply.text, strict=False)
+    wanted, *others = json.loads(reply.text)
     kept = [wanted]
     for other in others:  # The model likes to fill a list, so a further call must be one that was asked for.
         new = [value for key, value in other.items() if value != wanted.get(key)]

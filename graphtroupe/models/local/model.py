@@ -7,7 +7,7 @@ from langchain_core.messages.tool import default_tool_parser
 
 from graphtroupe.events import Notice
 from graphtroupe.models.base import Model, OnText
-from graphtroupe.models.local.exchange import MAX_OUTPUT_TOKENS, Exchange
+from graphtroupe.models.local.exchange import Exchange
 from graphtroupe.models.local.guided import guided_reply
 from graphtroupe.models.local.server import Client, Completion
 from graphtroupe.models.local.transcript import native_chat
@@ -21,10 +21,9 @@ class LocalModel(Model):
     def __init__(self, client: Client, name: str) -> None:
         super().__init__(None, name)
         properties = client.properties()
-        window = properties["default_generation_settings"]["n_ctx"]
         abilities = properties["chat_template_caps"]
         self.vision = False
-        self.context_tokens = window - min(MAX_OUTPUT_TOKENS, window // 4)
+        self.context_tokens = properties["default_generation_settings"]["n_ctx"]
         self.client = client
         self._native = abilities["supports_tools"] and abilities["supports_tool_calls"]
 

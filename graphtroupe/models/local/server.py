@@ -1,5 +1,6 @@
 """llama.cpp's server inside this process, and the client that talks to it."""
 
+import atexit
 import json
 import math
 import os
@@ -22,6 +23,7 @@ _MAX_THREADS = 8  # Memory bandwidth is the limit beyond this.
 _SPINS = "3000"
 
 Chat = list[dict[str, Any]]
+Watch = Callable[[str], object]
 
 
 @dataclass
@@ -62,6 +64,8 @@ class Client:
 
     def __init__(self, address: str, key: str) -> None:
         self.address = address
+        self._closing = False
+        self._busy = threading.Lock()
         self._http = httpx.Client(
             base_url=address,
             headers={"Authorization": f"Bearer {key}"},
@@ -77,21 +81,24 @@ class Client:
     def tokenize(self, text: str) -> list[int]:
         return list(self._json("POST", "/tokenize", {"content": text, "parse_special": False})["tokens"])
 
-    def likelihood(self, prompt: str, tokens: list[int]) -> tuple[float, Completion]:
+    def likelihood(self, prompt: str, tokens: list[int], watch: Watch) -> tuple[float, Completion]:
         """The log-probability of `tokens` after `prompt`. A grammar makes the model write just those."""
         grammar = "root ::= " + " ".join(f"<[{token}]>" for token in tokens)
         options = {"grammar": grammar, "n_predict": len(tokens), "n_probs": 1, "temperature": 0}
-        result = self._json("POST", "/completion", {"prompt": prompt, **options})
+        with self._turn(watch):
+            result = self._json("POST", "/completion", {"prompt": prompt, **options})
         counts = Completion()
         counts.add({"timings": result["timings"]})
         return sum(token["logprob"] for token in result.get("completion_probabilities", [])), counts
 
-    def complete(self, chat: Chat, watch: Callable[[str], bool], **options: Any) -> Completion:
+    def complete(self, chat: Chat, watch: Watch, **options: Any) -> Completion:
         """Stream one reply. `watch` gets each piece, empty ones too; it may raise, or return True to stop."""
         body = {"messages": chat, "stream": True, "timings_per_token": True, "return_progress": True}
         completion = Completion()
-        with self._request("POST", "/v1/chat/completions", {**body, **options}) as response:
+        with self._turn(watch), self._request("POST", "/v1/chat/completions", body | options) as response:
             for line in _lines(response):
+                if self._closing:
+                    raise SystemExit
                 if line.startswith(b"data: {"):
                     chunk = json.loads(line.removeprefix(b"data: "))
                     if "error" in chunk:
@@ -100,6 +107,17 @@ class Client:
                         completion.finish = "length"
                         break
         return completion
+
+    @contextmanager
+    def _turn(self, watch: Watch) -> Iterator[None]:
+        """Requests queue here and not in the server, where they could not be called off."""
+        while not self._busy.acquire(timeout=0.2):
+            watch("")
+        try:
+            watch("")
+            yield
+        finally:
+            self._busy.release()
 
     def _json(self, method: str, path: str, body: Any = None) -> Any:
         with self._request(method, path, body) as response:
@@ -170,6 +188,13 @@ class Server(Client):
             cpu.n_threads, cpu.poll = threads(), 0
         self._server = xllamacpp.Server(params)
         super().__init__(self._server.listening_address, key)
+        atexit.register(self._close)
+
+    def _close(self) -> None:
+        """End the open request, then the server's threads: one that still computed would crash the exit."""
+        self._closing = True
+        self._busy.acquire(timeout=30)
+        del self._server
 
 
 _servers: dict[Path, Server] = {}
