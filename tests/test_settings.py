@@ -89,7 +89,7 @@ def test_a_placeholder_is_no_key(value):
         (f"A=1\n{KEY}", "Line 2 of .env"),
         ("GRAPHTROUPE_MODLE=local", "Did you mean GRAPHTROUPE_MODEL"),
         (f"GRAPHTROUPE_GOOGLE_API_KEY={KEY}", "Did you mean GOOGLE_API_KEY"),
-        ("GRAPHTROUPE_HOME=/données".encode("latin-1"), "Save the file as UTF-8"),
+        ("GRAPHTROUPE_MODEL=local:/données".encode("latin-1"), "Save the file as UTF-8"),
         (r"{\rtf1\ansi A=1}", "not a plain text file"),
         (b"PK\x03\x04\x00\x00", "not a plain text file"),
         (b"#" * 1_000_001, "too large"),

@@ -11,10 +11,10 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphBubbleUp
 
-from graphtroupe.errors import GraphtroupeError, UsageError
+from graphtroupe.errors import GraphtroupeError, ModelError, UsageError
 from graphtroupe.events import ModelFinished, ModelStarted, Notice, Text
 from graphtroupe.models.base import Model, OnText
-from graphtroupe.models.faults import TIMED_OUT, ContextOverflow, Fault, NoVision, diagnose, judge
+from graphtroupe.models.faults import ContextOverflow, Fault, NoVision, diagnose, judge
 from graphtroupe.models.limits import admitted
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.models.resolve import resolve
@@ -53,12 +53,13 @@ def call_model(frame: Frame, model: Model, request: ModelRequest, shown: list[di
             if fallback.name != model.name:
                 stand_ins[model.name] = fallback
                 frame.emit(Notice, text=f"{failure} Using {fallback.name} for the rest of the turn.")
-                outcome = _with_retries(frame, fallback, request, shown)
+                model, outcome = fallback, _with_retries(frame, fallback, request, shown)
                 if isinstance(outcome, AIMessage):
                     return outcome
                 failure += f" The fallback {_sentence(frame, fallback, outcome)}"
-    agent = f'Agent "{frame.agent}" failed: ' if frame.agent else ""
-    raise outcome.error(f"{agent}{failure} {outcome.advice}".strip())
+    # A traceback prints the cause's text, so one that holds a key is left out.
+    cause = None if "[secret]" in _redact(frame, model, outcome.detail) else outcome.cause
+    raise outcome.error(_blame(frame, f"{failure} {outcome.advice}".strip())) from cause
 
 
 def attempt(frame: Frame, model: Model, request: ModelRequest, on_text: OnText | None) -> AIMessage:
@@ -110,12 +111,15 @@ def _try_once(
         reply = _await_reply(frame, model, request, call)
     except BaseException as error:
         frame.run.refund()
-        if isinstance(error, GraphBubbleUp | GraphtroupeError) or not isinstance(error, Exception):
-            reason = frame.run.redact(str(error)) if isinstance(error, GraphtroupeError) else "Stopped."
-            frame.emit(ModelFinished, call=call, error=reason, answered=False)
+        if not isinstance(error, Exception) or isinstance(error, GraphBubbleUp):
+            frame.emit(ModelFinished, call=call, error="Stopped.", answered=False)
             raise
-        failed = TIMED_OUT if isinstance(error, TimeoutError) else None
-        failed = failed or diagnose(error, model, _has_images(request.messages))
+        if isinstance(error, GraphtroupeError):  # One of our own models has said what is wrong.
+            frame.emit(ModelFinished, call=call, error=str(error), answered=False)
+            if isinstance(error, ModelError):
+                error.args = (_blame(frame, str(error)),)
+            raise
+        failed = diagnose(error, model, _has_images(request.messages))
         frame.emit(ModelFinished, call=call, error=_sentence(frame, model, failed), answered=False)
         return failed
     fault = judge(reply, request, model)
@@ -170,10 +174,18 @@ def _langgraph_listens() -> bool:
     return any(hasattr(handler, "tap_output_iter") for handler in getattr(callbacks, "handlers", callbacks))
 
 
-def _sentence(frame: Frame, model: Model, fault: Fault) -> str:
-    detail = " ".join(frame.run.redact(fault.detail).split())
+def _blame(frame: Frame, text: str) -> str:
+    return f'Agent "{frame.agent}" failed: {text}' if frame.agent else text
+
+
+def _redact(frame: Frame, model: Model, text: str) -> str:
     for secret in model.secrets():
-        detail = detail.replace(secret, "[secret]")
+        text = text.replace(secret, "[secret]")
+    return frame.run.redact(text)
+
+
+def _sentence(frame: Frame, model: Model, fault: Fault) -> str:
+    detail = " ".join(_redact(frame, model, fault.detail).split())
     if len(detail) > _LONGEST_DETAIL:
         detail = detail[:_LONGEST_DETAIL] + "…"
     return f"{model.name} {fault.reason}" + (f': "{detail.rstrip(".")}".' if detail else ".")

@@ -14,7 +14,7 @@ from graphtroupe.models.base import Model
 from graphtroupe.models.json_text import strip_thoughts
 from graphtroupe.models.request import ModelRequest
 
-LONGEST_DELAY = 90  # Seconds. Per-minute limits clear sooner, and nobody wants to watch a longer wait.
+_LONGEST_DELAY = 90  # Seconds. Per-minute limits clear sooner, and nobody wants to watch a longer wait.
 
 _OVERFLOW = re.compile(
     r"context.?(length|window|size)|maximum number of tokens|prompt is too long|reduce the length"
@@ -53,9 +53,11 @@ class Fault:
     detail: str = ""
     """The provider's own words, which may hold a key."""
     error: type[ModelError] = ModelError
+    cause: Exception | None = None
+    """An exception that we cannot explain, kept for its traceback."""
 
 
-TIMED_OUT = Fault(
+_TIMED_OUT = Fault(
     "did not answer in time", "If it is just slow, raise GRAPHTROUPE_MODEL_TIMEOUT.", 3, outage=True
 )
 
@@ -89,7 +91,7 @@ def judge(reply: AIMessage, request: ModelRequest, model: Model) -> Fault | None
 def diagnose(error: Exception, model: Model, with_images: bool) -> Fault:
     """The fault behind an exception from any provider's client."""
     status, detail = status_of(error), _detail(error)
-    text = str(error).lower()
+    text = text_of(error)
     fallback = "set GRAPHTROUPE_FALLBACK_MODEL"
     if status == 401 or isinstance(error, exceptions.ModelAuthenticationError) or _BAD_KEY.search(text):
         return Fault("refused the API key", f"Check {model.key_name}.", detail=detail)
@@ -98,7 +100,7 @@ def diagnose(error: Exception, model: Model, with_images: bool) -> Fault:
         if status == 402 or _SPENT.search(text):
             advice = f"Wait until it is renewed, check your billing, choose another model or {fallback}."
             return Fault("has spent its daily quota or its credit", advice, outage=True, detail=detail)
-        if delay and delay > LONGEST_DELAY:
+        if delay and delay > _LONGEST_DELAY:
             advice = f"Resume then, choose another model or {fallback}."
             return Fault(f"is rate limited for another {delay:.0f} s", advice, outage=True, detail=detail)
         advice = f"Wait a minute, set GRAPHTROUPE_REQUESTS_PER_MINUTE to your quota, or {fallback}."
@@ -121,7 +123,7 @@ def diagnose(error: Exception, model: Model, with_images: bool) -> Fault:
         return Fault("refused the request", "Check the agent's tools and settings.", detail=detail)
     kinds = " ".join(kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__)
     if not status and "Timeout" in kinds and "ConnectTimeout" not in kinds:
-        return TIMED_OUT
+        return _TIMED_OUT
     later = f"Try again later, or {fallback}."
     if re.search("IncompleteStream|RemoteProtocol|ReadError|JSONDecode|UnknownApiResponse", kinds) or (
         "no generation chunks" in text
@@ -132,10 +134,10 @@ def diagnose(error: Exception, model: Model, with_images: bool) -> Fault:
             "cannot be reached", "Check the network and the base URL.", 4, outage=True, detail=detail
         )
     if status or getattr(error, "is_retryable", False) or "APIError" in kinds:
-        delay = min(_stated_delay(error) or 0, LONGEST_DELAY) or None
+        delay = min(_stated_delay(error) or 0, _LONGEST_DELAY) or None
         reason = f"had a server error ({status})" if status else "had a server error"
         return Fault(reason, later, 4, delay, outage=True, detail=detail)
-    return Fault(f"raised {type(error).__name__}", detail=detail)
+    return Fault(f"raised {type(error).__name__}", detail=detail, cause=error)
 
 
 def status_of(error: BaseException) -> int | None:
@@ -147,6 +149,11 @@ def status_of(error: BaseException) -> int | None:
             if isinstance(status, int) and 400 <= status < 600:
                 return status
     return None
+
+
+def text_of(error: BaseException) -> str:
+    """All that the provider said, in lower case. Some clients leave the error's code out of their text."""
+    return f"{error} {getattr(error, 'body', None) or ''}".lower()
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -8,7 +8,7 @@ from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import AIMessage
 
 from graphtroupe.models.base import Model, OnText, send
-from graphtroupe.models.faults import status_of
+from graphtroupe.models.faults import status_of, text_of
 from graphtroupe.models.request import ModelRequest
 
 
@@ -47,7 +47,7 @@ class Hosted(Model):
 
     def _blamed(self, error: Exception) -> Iterator[str]:
         if status_of(error) in (400, 422, 500, 501):
-            text = str(error).lower()
+            text = text_of(error)
             yield from (name for name, words in self.optional.items() if any(w in text for w in words))
 
 

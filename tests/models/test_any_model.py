@@ -1,6 +1,7 @@
 """Chat model objects of any class, and LangGraph's own token stream."""
 
 import threading
+import traceback
 
 import pytest
 from langchain_core.exceptions import ModelAPIError
@@ -50,7 +51,7 @@ def test_settings_and_tools_reach_any_model_and_do_not_stick(stream):
 
 def test_a_model_without_tools_says_so():
     caller = Caller()
-    with pytest.raises(ModelError, match='"poet".*FakeListChatModel cannot call tools'):
+    with pytest.raises(ModelError, match=r'"poet".*FakeListChatModel cannot call tools'):
         caller.ask(model=FakeListChatModel(responses=["Hi"]), tools=[PRICE])
     assert (caller.run.spent, caller.saw(ModelFinished)[0].answered) == (0, False)
 
@@ -58,8 +59,16 @@ def test_a_model_without_tools_says_so():
 def test_only_a_retryable_error_is_retried(monkeypatch):
     monkeypatch.setattr("graphtroupe.models.call.FIRST_DELAY", 0)
     assert Caller().ask(model=scripted(ModelAPIError("Busy"), AIMessage("Fine"))).text == "Fine"
-    with pytest.raises(ModelError, match='"poet".*raised KeyError: "\'oops\'"'):
+    with pytest.raises(ModelError, match=r'"poet".*raised KeyError: .*oops') as caught:
         Caller().ask(model=scripted(KeyError("oops"), AIMessage("Never")))
+    assert isinstance(caught.value.__cause__, KeyError)
+
+
+def test_a_traceback_shows_no_key(monkeypatch):
+    monkeypatch.setenv("GROQ_API_KEY", key := "gsk_0123456789abcdef")
+    with pytest.raises(ModelError, match=r"Sent \[secret\]") as caught:
+        Caller().ask(model=scripted(ValueError(f"Sent {key}")))
+    assert key not in "".join(traceback.format_exception(caught.value))
 
 
 @pytest.mark.parametrize("facts", [{"stop_reason": "max_tokens"}, {"done_reason": "length"}])

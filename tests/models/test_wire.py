@@ -311,3 +311,17 @@ def test_the_key_of_a_users_object_is_hidden_too(serve):
     server = serve("openai")
     with pytest.raises(ModelError, match=r"provided: \[secret\]"):
         Caller().ask(model=own_object("openai", server, api_key="known-to-the-object-alone"))
+
+
+def test_a_gemini_subclass_that_edits_the_request_sees_the_conversation(serve):
+    from langchain_google_genai import ChatGoogleGenerativeAI
+
+    class Shouting(ChatGoogleGenerativeAI):
+        def _prepare_request(self, *args, **kwargs):
+            request = super()._prepare_request(*args, **kwargs)
+            request["contents"][-1].parts[0].text += "!"
+            return request
+
+    server = serve("gemini", "Fine.")
+    Caller().ask("Hello", model=Shouting(model="gemini-3.6-flash"), tools=[PRICE])
+    assert (server.requests[0].last.text, list(server.requests[0].tools)) == ("Hello!", ["price"])

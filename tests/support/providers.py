@@ -32,6 +32,7 @@ reply left in the script, get a 400 and are listed in `server.refusals`.
 
 import json
 import re
+import socket
 import threading
 from collections import deque
 from contextlib import suppress
@@ -105,7 +106,7 @@ class FakeProvider:
         self._changed = threading.Condition()
         self.script(script or {})
         self._server = _Server(("127.0.0.1", 0), _Handler)
-        self._server.provider = self
+        self._server.provider, self._server.connections = self, set()
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -119,6 +120,9 @@ class FakeProvider:
         self.closing.set()
         self._server.shutdown()
         self._server.server_close()
+        for connection in list(self._server.connections):  # Clients keep theirs open, and each has a thread.
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
 
     def script(self, script):
         """Replace the script."""
@@ -221,8 +225,10 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def handle(self):
+        self.server.connections.add(self.connection)
         with suppress(ConnectionError):  # Tests kill their clients.
             super().handle()
+        self.server.connections.discard(self.connection)
 
     def do_POST(self):
         provider = self.server.provider
