@@ -38,8 +38,9 @@ def call_model(frame: Frame, model: Model, request: ModelRequest, shown: list[di
     """
     # After one outage the run stays on the fallback, so that each call does not wait through the retries.
     stand_ins: dict[str, Model] = frame.run.shared("fallbacks", dict)
+    ask = _on_fallback if model.name in stand_ins else _with_retries
     model = stand_ins.get(model.name, model)
-    outcome = _with_retries(frame, model, request, shown)
+    outcome = ask(frame, model, request, shown)
     if isinstance(outcome, AIMessage):
         return outcome
     failure = _sentence(frame, model, outcome)
@@ -53,7 +54,7 @@ def call_model(frame: Frame, model: Model, request: ModelRequest, shown: list[di
             if fallback.name != model.name:
                 stand_ins[model.name] = fallback
                 frame.emit(Notice, text=f"{failure} Using {fallback.name} for the rest of the turn.")
-                model, outcome = fallback, _with_retries(frame, fallback, request, shown)
+                model, outcome = fallback, _on_fallback(frame, fallback, request, shown)
                 if isinstance(outcome, AIMessage):
                     return outcome
                 failure += f" The fallback {_sentence(frame, fallback, outcome)}"
@@ -65,6 +66,16 @@ def call_model(frame: Frame, model: Model, request: ModelRequest, shown: list[di
 def attempt(frame: Frame, model: Model, request: ModelRequest, on_text: OnText | None) -> AIMessage:
     """Every request passes through here, on a worker thread. A recorder would stand in for it."""
     return model.attempt(request, on_text)
+
+
+def _on_fallback(
+    frame: Frame, model: Model, request: ModelRequest, shown: list[dict[str, Any]]
+) -> AIMessage | Fault:
+    """The caller knows only its own model, so it cannot adapt to a fallback that refuses images."""
+    outcome = _with_retries(frame, model, request, shown)
+    if isinstance(outcome, Fault) and outcome.error is NoVision:
+        return _with_retries(frame, model, request, shown)
+    return outcome
 
 
 def _with_retries(

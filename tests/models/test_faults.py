@@ -217,3 +217,14 @@ def test_a_fallback_that_fails_keeps_the_first_reason(serve, monkeypatch, fallba
     with pytest.raises(ModelError, match=message):
         Caller().ask()
     assert len(server.requests) == (2 if "3.6" in fallback else 1)
+
+
+def test_a_fallback_without_vision_goes_on_without_the_images(serve, monkeypatch):
+    serve("openai", "I see nothing.", vision=False)
+    serve("gemini", DAILY_QUOTA)
+    monkeypatch.setenv("GRAPHTROUPE_FALLBACK_MODEL", MODELS["openai"])
+    caller = Caller()
+    assert (
+        caller.ask([{"type": "image", "base64": "AAAA", "mime_type": "image/png"}]).text == "I see nothing."
+    )
+    assert "cannot see images" in caller.notices[-1]
