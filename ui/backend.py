@@ -1,6 +1,9 @@
 """Where the front ends get their conversations from."""
 
 from graphtroupe import Session
+from graphtroupe.errors import UsageError
+from graphtroupe.settings import load_settings
+from graphtroupe.storage.opening import open_store
 from graphtroupe.storage.store import Conversation
 from ui.targets import Target
 
@@ -23,3 +26,8 @@ class Backend:
 
     def conversations(self) -> list[Conversation]:
         return Session.conversations()
+
+    def find(self, thread: str) -> Conversation:
+        if row := open_store(load_settings()).find(thread):
+            return row
+        raise UsageError(f'There is no conversation "{thread}". `graphtroupe history` lists them.')

@@ -2,7 +2,6 @@
 
 import difflib
 import importlib
-import pkgutil
 import sys
 import threading
 import traceback
@@ -13,6 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from graphs.catalogue import SCENARIOS
 from graphtroupe.errors import GraphtroupeError, UsageError
 from ui.user_modules import OUR_FOLDER, UserModules
 
@@ -50,16 +50,11 @@ def load_target(spec: str, *, reload: bool = False) -> Target:
         return _from_scenario(where)
 
 
-def _scenario_names() -> list[str]:
-    found = pkgutil.iter_modules([str(OUR_FOLDER / "graphs")])
-    return [module.name for module in found if module.name not in ("catalogue", "react_protocol")]
-
-
 def _from_scenario(given: str) -> Target:
-    names, name = _scenario_names(), given.lower().replace("-", "_")
-    if name not in names:
+    name = given.lower().replace("-", "_")
+    if name not in SCENARIOS:
         files = [path for path in (f"{given}.py", f"{given}/agent.py") if given and Path(path).is_file()]
-        near = files or difflib.get_close_matches(name, names, 1, 0.5)
+        near = files or difflib.get_close_matches(name, SCENARIOS, 1, 0.5)
         guess = f"Did you mean {near[0]}? " if near else ""
         raise UsageError(
             f"Unknown scenario {given!r}. {guess}`graphtroupe list` shows them all; "

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from graphtroupe.errors import GraphtroupeError, UsageError, WiringError
 from ui.cli.commands import COMMANDS, DEFAULT
-from ui.cli.output import one_line, print_json, stdout_reserved, tell
+from ui.cli.output import RED, one_line, print_json, stdout_reserved, tell
 
 _FAILED, _WRONG_USAGE = 1, 2
 
@@ -29,8 +29,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    as_json = "--json" in options and not {"-h", "--help"} & set(options)
     try:
-        code = _reporting_errors(words, "--json" in options, "--debug" in options)
+        with stdout_reserved(until_exit=argv is None) if as_json else nullcontext():
+            code = _reporting_errors(words, as_json, "--debug" in options)
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader left, as `head` does. Python would complain when it flushes at exit.
@@ -43,8 +45,7 @@ def _reporting_errors(words: list[str], as_json: bool, debug: bool) -> int:
     args = argparse.Namespace()
     try:
         command = _parse(words, args)
-        with stdout_reserved() if as_json else nullcontext():
-            return int(importlib.import_module(COMMANDS[command].module).run(args))
+        return int(importlib.import_module(COMMANDS[command].module).run(args))
     except SystemExit as ended:  # After --help.
         if ended.code is None or isinstance(ended.code, int):
             return ended.code or 0
@@ -55,10 +56,9 @@ def _reporting_errors(words: list[str], as_json: bool, debug: bool) -> int:
         if debug:
             traceback.print_exc()
         message = _describe(error)
+        tell(message if isinstance(error, KeyboardInterrupt) else f"Error: {message}", RED)
         if as_json:
             print_json(_failure(error, message, getattr(args, "thread", None)))
-        else:
-            tell(message if isinstance(error, KeyboardInterrupt) else f"Error: {message}")
         return _WRONG_USAGE if isinstance(error, UsageError | WiringError) else _FAILED
 
 

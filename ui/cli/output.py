@@ -1,11 +1,14 @@
 """Writing to a terminal or a pipe, whatever the text holds."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any, TextIO
+
+BOLD, DIM, RED, YELLOW, CYAN = "1", "2", "31", "33", "1;36"
 
 # Control characters, and those that reorder a line, could rewrite what the user is asked to approve.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -23,9 +26,25 @@ def one_line(text: str, width: int | None = None) -> str:
     return line if width is None or len(line) <= width else f"{line[: width - 3]}..."
 
 
-def tell(text: str) -> None:
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def is_terminal(stream: TextIO) -> bool:
+    """Whether the stream understands colours and cursor movements."""
+    modern = os.name != "nt" or "WT_SESSION" in os.environ or "TERM_PROGRAM" in os.environ
+    return modern and stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def styled(text: str, style: str, stream: TextIO) -> str:
+    """Harmless text, in a colour where the stream shows one."""
+    plain = not style or not is_terminal(stream) or os.environ.get("NO_COLOR")
+    return harmless(text) if plain else f"\x1b[{style}m{harmless(text)}\x1b[0m"
+
+
+def tell(text: str, style: str = "") -> None:
     """Say something that is not the command's product."""
-    print(harmless(text), file=sys.stderr, flush=True)
+    print(styled(text, style, sys.stderr), file=sys.stderr, flush=True)
 
 
 def print_json(data: Any) -> None:
@@ -34,9 +53,17 @@ def print_json(data: Any) -> None:
 
 
 @contextmanager
-def stdout_reserved() -> Iterator[None]:
-    """Send everything but `print_json` to stderr, such as the prints of a user's tool."""
-    _reserved.append(sys.stdout)
+def stdout_reserved(*, until_exit: bool) -> Iterator[None]:
+    """Send everything but `print_json` to stderr, such as the prints of a user's tool.
+
+    `until_exit` takes the process's own descriptor, which also covers child processes, C libraries
+    and threads that outlive the command.
+    """
+    stdout = sys.stdout
+    if until_exit and stdout is sys.__stdout__:
+        stdout = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    _reserved.append(stdout)
     try:
         with redirect_stdout(sys.stderr):
             yield

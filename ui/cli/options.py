@@ -1,0 +1,28 @@
+"""The options shared by the commands that run a turn."""
+
+from argparse import ArgumentParser, Namespace
+from contextlib import AbstractContextManager, nullcontext
+
+
+def add_turn_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--model", metavar="SPEC", help="gemini:NAME, openai:NAME or local")
+    parser.add_argument("--json", action="store_true", help="print one JSON object, also on failure")
+    tape = parser.add_mutually_exclusive_group()
+    tape.add_argument("--record", metavar="FILE", help="save the model's replies in a file")
+    tape.add_argument("--replay", metavar="FILE", help="take the model's replies from such a file")
+
+
+def recorded(args: Namespace) -> AbstractContextManager[object]:
+    """The context that `--record` or `--replay` asks for."""
+    if args.record is None and args.replay is None:
+        return nullcontext()
+    from graphtroupe.testing import recording, replaying
+
+    return recording(args.record) if args.replay is None else replaying(args.replay)
+
+
+def add_stored_options(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--thread", metavar="ID", required=True, help="the conversation; `graphtroupe history` lists them"
+    )
+    parser.add_argument("--target", help="its graph, if that has moved or was run from code")

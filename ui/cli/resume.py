@@ -1,0 +1,78 @@
+"""`graphtroupe resume`."""
+
+from argparse import ArgumentParser, Namespace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from graphtroupe.errors import UsageError
+from ui.cli.options import add_stored_options, add_turn_options, recorded
+from ui.cli.values import json_object, json_or_text
+
+if TYPE_CHECKING:
+    from graphtroupe.events import ApprovalNeeded
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_stored_options(parser)
+    for verb in ("approve", "reject"):
+        parser.add_argument(
+            f"--{verb}",
+            metavar="ID",
+            nargs="?",
+            action="append",
+            default=[],
+            help=f"{verb} the waiting calls, or the one with this id (repeatable)",
+        )
+    parser.add_argument("--args", metavar="JSON", help="arguments to change in the approved call")
+    parser.add_argument("--reason", metavar="TEXT", help="tell the model why a call is rejected")
+    parser.add_argument("--answer", metavar="VALUE", help="answer a hand-written interrupt, in JSON or text")
+    add_turn_options(parser)
+
+
+def run(args: Namespace) -> int:
+    from ui.cli.stored import reopen
+    from ui.cli.turns import Turns
+
+    _check(args)
+    session, _ = reopen(args)
+    last = session.result()
+    answers = _answers(args, last.approvals if last else [])
+    turns = Turns(session, args)
+    with recorded(args):
+        result = turns.take(partial(session.resume, answers=answers))
+    return turns.report(result)
+
+
+def _check(args: Namespace) -> None:
+    if set(args.approve) & set(args.reject):
+        raise UsageError("A call cannot be both approved and rejected. Give one answer, or each call's id.")
+    if args.args is not None and not args.approve:
+        raise UsageError("--args goes with --approve.")
+    if args.reason is not None and not args.reject:
+        raise UsageError("--reason goes with --reject.")
+
+
+def _answers(args: Namespace, approvals: "list[ApprovalNeeded]") -> dict[str, Any]:
+    """By call id. A flag without an id stands for every call that no other flag names."""
+    from ui.cli.approvals import is_question
+
+    questions = [waiting.call for waiting in approvals if is_question(waiting)]
+    answers: dict[str, Any] = {}
+    if args.answer is not None:
+        if not questions:
+            raise UsageError("No hand-written interrupt is waiting. Tool calls take --approve or --reject.")
+        answers[questions[0]] = json_or_text(args.answer)
+    if (args.approve or args.reject) and not approvals:
+        raise UsageError("Nothing is waiting for approval. Resume without --approve or --reject.")
+    named = {*args.approve, *args.reject, *answers}
+    rest = [waiting.call for waiting in approvals if waiting.call not in named]
+    approved, rejected = (
+        [call for given in flags for call in (rest if given is None else [given])]
+        for flags in (args.approve, args.reject)
+    )
+    if args.args is not None and len(set(approved)) != 1:
+        raise UsageError(f"--args changes one call. Name it: --approve {' or '.join(approved) or 'ID'}.")
+    edits = None if args.args is None else json_object(args.args)
+    answers |= {call: True if call in questions else {"approve": True, "args": edits} for call in approved}
+    refusal = {"approve": False, "reason": args.reason}
+    return answers | {call: False if call in questions else refusal for call in rejected}

@@ -1,0 +1,54 @@
+"""`graphtroupe run`."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+
+from graphtroupe.errors import UsageError
+from ui.cli.options import add_turn_options, recorded
+from ui.cli.values import key_values, piped_lines
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("target", metavar="TARGET", help="a scenario, file.py or module:attribute")
+    parser.add_argument(
+        "message", metavar="MESSAGE", nargs="?", help="leave it out to chat; - sends all of standard input"
+    )
+    parser.add_argument("--thread", metavar="ID", help="the conversation to start or to go on with")
+    parser.add_argument(
+        "--attach", metavar="FILE", action="append", default=[], help="an image to send (repeatable)"
+    )
+    parser.add_argument(
+        "--input", metavar="KEY=VALUE", action="append", default=[], help="a declared input (repeatable)"
+    )
+    parser.add_argument("--user", metavar="NAME", help="whose `user:` keys to use")
+    add_turn_options(parser)
+
+
+def run(args: Namespace) -> int:
+    from ui.targets import load_target
+
+    message = _message(args)
+    target = load_target(args.target)
+
+    from ui.backend import Backend
+    from ui.cli.chat import chat, send
+    from ui.cli.turns import Turns
+
+    inputs = key_values(args.input, "--input", target.graph)
+    turns = Turns(Backend().open(target, args.thread, model=args.model, user=args.user), args)
+    with recorded(args):
+        if message is None:
+            return chat(turns, target.name, args.attach, inputs)
+        result = send(turns, message, args.attach, inputs)
+    return turns.report(result)
+
+
+def _message(args: Namespace) -> str | None:
+    """The one message to send, or None for a chat."""
+    if args.message is None and args.json and sys.stdin.isatty():
+        if not (args.attach or args.input):
+            raise UsageError("--json prints one result, so it cannot chat. Give a message.")
+        return ""
+    if args.message == "-" or (args.message is None and args.json):
+        return "".join(piped_lines()).rstrip()
+    return None if args.message is None else str(args.message)

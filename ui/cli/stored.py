@@ -1,0 +1,26 @@
+"""Opens a stored conversation with the graph that it ran on."""
+
+from argparse import Namespace
+
+from graphtroupe import Session
+from graphtroupe.errors import UsageError
+from ui.backend import Backend
+from ui.targets import Target, load_target
+
+
+def reopen(args: Namespace) -> tuple[Session, Target]:
+    """Takes `--thread`, `--target` and `--model`."""
+    backend = Backend()
+    row = backend.find(args.thread)
+    if not (args.target or row.target):
+        raise UsageError(
+            f'The thread "{row.thread}" was started from code, so its file is not known. '
+            f'Give the graph "{row.graph}" with --target file.py.'
+        )
+    try:
+        target = load_target(args.target or row.target)
+    except UsageError as error:
+        if args.target:
+            raise
+        raise UsageError(f"{error} If the graph has moved, give it with --target.") from error
+    return backend.open(target, row.thread, model=args.model), target

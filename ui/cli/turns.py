@@ -1,0 +1,122 @@
+"""Runs a session's turns in a terminal: shows them, stops them on Ctrl-C, and says how they ended."""
+
+import os
+import shlex
+import signal
+import threading
+import traceback
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from graphtroupe import Session
+from graphtroupe.conversations.result import Result
+from graphtroupe.errors import UsageError
+from graphtroupe.events import Event
+from ui.cli import approvals
+from ui.cli.output import DIM, RED, YELLOW, counted, print_json, tell
+from ui.cli.transcript import Transcript
+
+Start = Callable[..., Result]
+"""`Session.send` or `Session.resume`, lacking only `on_event`."""
+
+_EXIT_CODES = {"done": 0, "failed": 1, "stopped": 1, "paused": 3}
+
+
+class Turns:
+    def __init__(self, session: Session, args: Namespace) -> None:
+        self.session, self._args = session, args
+        self._told: set[str] = set()
+        self._stopping = False
+
+    def take(self, start: Start) -> Result:
+        """Run until the turn ends, or until it waits for an answer that nobody gives now."""
+        result = self._watch(start)
+        while result.approvals and not self._args.json and approvals.can_ask():
+            if not (answers := approvals.ask(result.approvals)):
+                break
+            left_for_later = len(answers) < len(result.approvals)
+            result = self._watch(partial(self.session.resume, answers=answers))
+            if left_for_later:
+                break
+        return result
+
+    def report(self, result: Result) -> int:
+        """Say how the turn ended and what can be done next, and return the exit code."""
+        if self._args.json:
+            print_json(result.to_json())
+        if result.status == "failed":
+            if self._args.debug and result.exception:
+                traceback.print_exception(result.exception)
+            tell(f"Error: {result.error}", RED)
+        if result.status != "done":
+            tell(self._next_step(result))
+        elif not self._args.json:
+            calls, tokens_in, tokens_out = (
+                result.usage["model_calls"],
+                result.usage["input_tokens"],
+                result.usage["output_tokens"],
+            )
+            cost = f"{counted(calls, 'model call')}, {counted(tokens_in, 'token')} in, {tokens_out:,} out"
+            tell(f"\nThread {self.session.thread}: {cost}.", DIM)
+        # A hand-written graph meets a wrong setting only when it first calls the model.
+        return 2 if isinstance(result.exception, UsageError) else _EXIT_CODES[result.status]
+
+    def _next_step(self, result: Result) -> str:
+        resume = f"graphtroupe resume --thread {shlex.quote(self.session.thread)}"
+        if result.status == "failed":
+            return f"What finished is kept. To try the rest again: {resume}"
+        if result.status == "stopped":
+            return f"Stopped. What finished is kept. To go on: {resume}"
+        several = len(result.approvals) > 1
+        lines = [
+            f"  {f'{waiting.call}: ' if several else ''}{approvals.describe(waiting)}"
+            for waiting in result.approvals
+        ]
+        if all(map(approvals.is_question, result.approvals)):
+            how = "--answer VALUE"
+        else:
+            how = "--approve [ID] (or --reject [ID])" if several else "--approve (or --reject)"
+        return "\n".join(["\nPaused.", *lines, f"To answer: {resume} {how}"])
+
+    def _watch(self, start: Start) -> Result:
+        transcript = Transcript(self._told, quiet=self._args.json)
+        self._stopping = False
+        unwritable: list[OSError] = []
+
+        def on_event(event: Event) -> None:
+            try:
+                transcript.show(event)
+            except OSError as error:  # Nobody reads any more, so nothing more should be paid for.
+                unwritable.append(error)
+            if self._stopping or unwritable:
+                self.session.stop()
+
+        with _on_signals(self._interrupted):
+            result = start(on_event=on_event)
+        if unwritable:
+            if result.status != "done":
+                tell(self._next_step(result))
+            raise unwritable[0]
+        transcript.finish(result.reply)
+        return result
+
+    def _interrupted(self) -> None:
+        if self._stopping:
+            # A step that never returns would hold up a normal exit. The store is safe against a kill.
+            os._exit(self.report(Result(status="stopped", thread=self.session.thread)))
+        self._stopping = True
+        tell("\nStopping. Press Ctrl-C again to leave at once.", YELLOW)
+        self.session.stop()
+
+
+@contextmanager
+def _on_signals(handle: Callable[[], None]) -> Iterator[None]:
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, lambda *_: handle()) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
