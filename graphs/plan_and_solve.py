@@ -1,0 +1,50 @@
+"""Plan, then solve each step. `ForEach` runs the solver over a typed list, and collects its answers."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from graphtroupe import Agent, ForEach, Sequential, build
+from graphtroupe.errors import LimitError, OutputError
+
+MAX_STEPS = 10
+
+
+def answer_directly(error: OutputError) -> list[str]:
+    """Stands in for a plan that cannot be read. One that is too long fails: a part of it would mislead."""
+    if isinstance(error.value, list) and len(error.value) > MAX_STEPS:
+        raise LimitError(
+            f"The plan has {len(error.value)} steps, over the cap of {MAX_STEPS}. "
+            "Ask for less, or raise MAX_STEPS."
+        )
+    return ["answer directly"]
+
+
+planner = Agent(
+    "planner",
+    "Split the user's task into a few steps, in order. Each step is one short sentence that says what to do. "
+    "Do not solve them.",
+    output_schema=Annotated[
+        list[Annotated[str, Field(min_length=1)]], Field(min_length=1, max_length=MAX_STEPS)
+    ],
+    output_key="plan",
+    fallback=answer_directly,
+)
+
+solver = Agent(
+    "solver",
+    "You do one step of a plan for the user's task.\nThe plan: {plan}\nResults so far: {results}\n\n"
+    "Do only this step, briefly: {step}",
+)
+
+synthesizer = Agent(
+    "synthesizer",
+    "Answer the user's task from these results. Add no facts of your own.\n\n{results}",
+    output_key="answer",
+)
+
+steps = ForEach("each-step", solver, over="plan", item="step", output_key="results", max_items=MAX_STEPS)
+
+root = Sequential("plan-and-solve", [planner, steps, synthesizer])
+
+graph = build(root, instruction="Write in the user's language.")
