@@ -38,6 +38,8 @@ class Callee:
     timeout: float | None = None
     fields: dict[str, Any] = field(default_factory=dict)
     """For a block: the type of each key that a call starts with."""
+    returns: Any = Any
+    """For a function: its return type, in which a replay gives back a recorded result."""
 
     @property
     def name(self) -> str:
@@ -104,7 +106,8 @@ def _from_function(function: Callable[..., Any]) -> Callee:
     fields: dict[str, Any] = {}
     takes_context = []
     given = function.keywords if isinstance(function, functools.partial) else {}
-    for name, parameter in signature_of(function).parameters.items():
+    signature = signature_of(function)
+    for name, parameter in signature.parameters.items():
         annotation = str if parameter.annotation is EMPTY else parameter.annotation
         if wants_context(parameter):
             takes_context.append(name)
@@ -122,6 +125,7 @@ def _from_function(function: Callable[..., Any]) -> Callee:
         _spec(getattr(named, "__name__", type(named).__name__), inspect.getdoc(named) or "", schema),
         schema.load,
         lambda args, context: function(**args, **{name: context() for name in takes_context}),
+        returns=Any if signature.return_annotation is EMPTY else signature.return_annotation,
     )
 
 

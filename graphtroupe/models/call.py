@@ -13,12 +13,13 @@ from langgraph.errors import GraphBubbleUp
 
 from graphtroupe.errors import GraphtroupeError, ModelError, UsageError
 from graphtroupe.events import ModelFinished, ModelStarted, Notice, Text
-from graphtroupe.models.base import Model, OnText
+from graphtroupe.models.base import Model
 from graphtroupe.models.faults import ContextOverflow, Fault, NoVision, diagnose, judge
 from graphtroupe.models.limits import admitted
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.models.resolve import resolve
 from graphtroupe.runtime.frame import Frame
+from graphtroupe.runtime.outside import outside
 from graphtroupe.runtime.workers import submit
 
 __all__ = ["ContextOverflow", "NoVision", "call_model"]
@@ -36,6 +37,12 @@ def call_model(frame: Frame, model: Model, request: ModelRequest, shown: list[di
 
     `shown` is the request as the `ModelStarted` event should carry it.
     """
+    return outside().reply(frame, model, request, lambda model: _with_fallback(frame, model, request, shown))
+
+
+def _with_fallback(
+    frame: Frame, model: Model, request: ModelRequest, shown: list[dict[str, Any]]
+) -> AIMessage:
     # After one outage the run stays on the fallback, so that each call does not wait through the retries.
     stand_ins: dict[str, Model] = frame.run.shared("fallbacks", dict)
     ask = _on_fallback if model.name in stand_ins else _with_retries
@@ -63,11 +70,6 @@ def call_model(frame: Frame, model: Model, request: ModelRequest, shown: list[di
     raise outcome.error(_blame(frame, f"{failure} {outcome.advice}".strip())) from cause
 
 
-def attempt(frame: Frame, model: Model, request: ModelRequest, on_text: OnText | None) -> AIMessage:
-    """Every request passes through here, on a worker thread. A recorder would stand in for it."""
-    return model.attempt(request, on_text)
-
-
 def _on_fallback(
     frame: Frame, model: Model, request: ModelRequest, shown: list[dict[str, Any]]
 ) -> AIMessage | Fault:
@@ -86,7 +88,7 @@ def _with_retries(
         request = dataclasses.replace(request, messages=[_without_images(m) for m in request.messages])
     failures = {True: 0, False: 0}  # Outages and bad replies do not use up each other's tries.
     while True:
-        with nullcontext() if model.patient else admitted(frame):
+        with admitted(frame) if outside().needs_model and not model.patient else nullcontext():
             outcome = _try_once(frame, model, request, shown)
         if isinstance(outcome, AIMessage):
             for name in ("temperature", "stop"):
@@ -133,6 +135,7 @@ def _try_once(
         failed = diagnose(error, model, _has_images(request.messages))
         frame.emit(ModelFinished, call=call, error=_sentence(frame, model, failed), answered=False)
         return failed
+    outside().heard(reply)
     fault = judge(reply, request, model)
     usage: Any = reply.usage_metadata or {}
     frame.emit(
@@ -167,7 +170,7 @@ def _await_reply(frame: Frame, model: Model, request: ModelRequest, call: str) -
 
     # Only a streaming model can be told to stop, and the embedded one would keep the processor busy.
     streams = frame.run.options.stream or model.patient or _langgraph_listens()
-    future = submit(attempt, frame, model, request, on_text if streams else None)
+    future = submit(model.attempt, request, on_text if streams else None)
     timeout = frame.run.settings.model_timeout
     try:
         while not frame.finishes(future, None if model.patient else last_heard + timeout - time.monotonic()):

@@ -14,6 +14,7 @@ from graphtroupe.errors import UsageError
 from graphtroupe.models.base import Model
 from graphtroupe.models.choice import choose, spec_of
 from graphtroupe.runtime.frame import Frame
+from graphtroupe.runtime.outside import outside
 from graphtroupe.runtime.run import Run
 from graphtroupe.settings import Settings, check_key
 
@@ -27,6 +28,10 @@ _exported: dict[str, str] = {}
 
 def resolve(model: Any, frame: Frame) -> Model:
     """The agent's own model, else the run's, else the settings'. Raises `UsageError` for a wrong one."""
+    return outside().model(frame, lambda: _resolve(model, frame))
+
+
+def _resolve(model: Any, frame: Frame) -> Model:
     run, settings = frame.run, frame.run.settings
     if model is None:
         model = run.options.model

@@ -80,6 +80,9 @@ class Node:
         frame = frame_for(
             runtime_of(config), scope.prefix + self.site.path, turn=turn, loop=loop, cancelled=cancelled
         )
+        if sent:
+            index = given["index"] if "index" in given else int(given["call"].rpartition(".")[2])
+            frame = replace(frame, place=(*frame.place, index))
         frame.check_stop()
         if frame.run.counted is not None:
             for entry in log.only(scope.log, "spent"):

@@ -5,6 +5,7 @@ import inspect
 import json
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
+from functools import partial
 from typing import Any
 
 from langgraph.errors import GraphDrained
@@ -18,6 +19,7 @@ from graphtroupe.nodes.approval import ask_person, needs_approval
 from graphtroupe.nodes.calls import Call
 from graphtroupe.nodes.user_code import HookChain, describe, passes_up
 from graphtroupe.runtime.frame import Frame, entered
+from graphtroupe.runtime.outside import outside
 from graphtroupe.runtime.workers import submit, submit_awaitable
 
 MAX_RESULT_CHARS = 200_000
@@ -106,7 +108,11 @@ def _attempt(frame: Frame, call: Call, callee: Callee, hooks: HookChain, execute
             args |= edits
             valid = callee.validate(args)
             frame.emit(ToolStarted, call=call["id"], name=callee.name, args=args)
-    result = execute(valid) if execute else execute_function(frame, callee, valid, hooks, approved=approved)
+    if execute:
+        result = execute(valid)
+    else:
+        run = partial(execute_function, frame, callee, valid, hooks, approved=approved)
+        result = outside().result(frame, callee, args, run)
     result = hooks.after("after_tool", callee.name, args, result=result)
     if not edits:
         return result

@@ -1,6 +1,7 @@
 """The nodes that answer one tool call: with a function, or with a block in a subgraph."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from graphtroupe.declare.options import Tool
@@ -12,6 +13,7 @@ from graphtroupe.nodes.performing import Execute, perform
 from graphtroupe.nodes.results import result_of
 from graphtroupe.nodes.user_code import blamed, hooks_of, reported
 from graphtroupe.nodes.view import Outcome, View
+from graphtroupe.runtime.outside import outside
 
 
 def tools_of(view: View) -> dict[str, Callee]:
@@ -20,8 +22,7 @@ def tools_of(view: View) -> dict[str, Callee]:
     tools = dict(site.tools)
     for rules in site.toolsets:
         with blamed(frame, f'The toolset {type(rules.tool).__name__} of "{site.name}"'):
-            for tool in frame.call(rules.tool.get_tools):
-                callee = _adopted(view, rules, tool)
+            for callee in outside().toolset(frame, rules, partial(_offered, view, rules)):
                 if callee.call is None:
                     raise TypeError(f'it offers the block "{callee.name}"; list that in tools=[...] instead')
                 if callee.name in (*tools, TRANSFER, EXIT):
@@ -73,6 +74,10 @@ def _answer_call(view: View, execute: Execute | None, spent: list[log.Entry]) ->
         text, error = perform(view.frame, call, callee, hooks_of(view, call["id"]), execute)
     result = {"kind": "result", "agent": view.site.name, "call": call["id"], "text": text, "error": error}
     return Outcome([*spent, result])
+
+
+def _offered(view: View, rules: Tool) -> list[Callee]:
+    return [_adopted(view, rules, tool) for tool in view.frame.call(rules.tool.get_tools)]
 
 
 def _adopted(view: View, rules: Tool, tool: Any) -> Callee:

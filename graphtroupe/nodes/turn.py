@@ -1,6 +1,5 @@
 """The first node of every turn. It finds the user's message and starts the keys afresh."""
 
-import datetime
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from graphtroupe.langgraph_internals import runtime_of
 from graphtroupe.nodes import log
 from graphtroupe.nodes.memory import recall
 from graphtroupe.runtime.entry import frame_for, task_id
+from graphtroupe.runtime.outside import outside
 
 MAX_MESSAGE_CHARS = 1_000_000
 
@@ -55,7 +55,7 @@ def start_turn(
 
 
 def today() -> str:
-    return datetime.date.today().isoformat()
+    return outside().today()
 
 
 def check_message(messages: Sequence[BaseMessage], *, optional: bool) -> None:

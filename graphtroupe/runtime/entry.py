@@ -35,7 +35,8 @@ def frame_for(
     outer = current_frame()
     if outer is None:
         return Frame(_run_for(runtime, turn), path, task, task, runtime.stream_writer, loop, cancelled)
-    return Frame(outer.run, path, task, task, outer.writer, loop or outer.loop, cancelled or outer.cancelled)
+    loop, cancelled = loop or outer.loop, cancelled or outer.cancelled
+    return Frame(outer.run, path, task, task, outer.writer, loop, cancelled, place=outer.place)
 
 
 def _run_for(runtime: Runtime[Any], turn: str) -> Run:

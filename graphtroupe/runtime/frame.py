@@ -37,6 +37,8 @@ class Frame:
     cancelled: threading.Event | None = None
     """Set when the awaiting task was cancelled."""
     counter: Iterator[int] = field(default_factory=itertools.count)
+    place: tuple[int, ...] = ()
+    """Which item, or which call of a reply, at each level. It tells twins apart in every run alike."""
 
     @property
     def agent(self) -> str:

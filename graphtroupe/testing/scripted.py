@@ -17,12 +17,12 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import PrivateAttr
 from pydantic_core import to_json
 
-from graphtroupe.errors import ModelError
+from graphtroupe.errors import RunError
 
 _GREETING = re.compile(r'You are the agent "(.*?)"\.')
 
 
-class ScriptError(ModelError, AssertionError):
+class ScriptError(RunError, AssertionError):
     """The run did not follow the script. It is never retried."""
 
 
@@ -134,7 +134,7 @@ class ScriptedModel(BaseChatModel):
             named[1] if named else "", system, list(messages[led:]), list(options.get("tool_names", ()))
         )
         reply = self._next(request)
-        while callable(reply) and not isinstance(reply, type):
+        while callable(reply) and not isinstance(reply, type | str):  # `message.text` can be called.
             try:
                 reply = reply(request)
             except AssertionError as error:

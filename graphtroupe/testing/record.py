@@ -1,0 +1,206 @@
+"""Runs for real, and writes down what came from outside."""
+
+import copy
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from langchain_core.messages import AIMessage
+from langchain_core.tools import ToolException
+from langgraph.errors import GraphInterrupt
+from pydantic import ConfigDict, TypeAdapter
+
+from graphtroupe.declare.options import Tool
+from graphtroupe.declare.schemas import explain
+from graphtroupe.declare.tools import Callee
+from graphtroupe.errors import RunError
+from graphtroupe.models.base import Model
+from graphtroupe.models.request import ModelRequest
+from graphtroupe.runtime.frame import Frame
+from graphtroupe.runtime.outside import REAL, Ask, Outside, facing
+from graphtroupe.runtime.run import Run
+from graphtroupe.testing import tape
+from graphtroupe.testing.tape import Exchange, Failure, Listing, ModelFacts, OfferedTool, Reply, Tape
+
+T = TypeVar("T")
+
+SECRET = "[secret]"
+
+
+@contextmanager
+def recording(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Save the model and tool exchanges of the runs inside the block, for `replaying`.
+
+    The file is written when the block ends, also after a failure.
+    """
+    file = Path(path).expanduser().resolve()
+    tape.check_writable(file)
+    recorder, ended = _Recorder(), False
+    try:
+        with facing(recorder):
+            yield
+        ended = True
+    finally:
+        if ended or recorder.tape.exchanges:  # A run that never began must not wipe a good recording.
+            tape.write(file, recorder.data())
+
+
+def adapter_for(kind: Any) -> TypeAdapter[list[Any]]:
+    """For a list of `kind`, because Pydantic takes no settings for a dataclass itself."""
+    return TypeAdapter(list[kind], config=ConfigDict(ser_json_bytes="base64", val_json_bytes="base64"))
+
+
+class ToolsetUses:
+    """Names an agent's toolsets alike in every run, and counts how often each was listed."""
+
+    def __init__(self) -> None:
+        self._seen: dict[tuple[str, str], list[Any]] = {}
+        self._uses: Counter[tuple[str, str]] = Counter()
+
+    def next(self, agent: str, toolset: Any) -> tuple[str, int]:
+        kind = type(toolset).__name__
+        seen = self._seen.setdefault((agent, kind), [])
+        if not any(one is toolset for one in seen):
+            seen.append(toolset)
+        name = f"{kind} {next(n for n, one in enumerate(seen, 1) if one is toolset)}"
+        self._uses[agent, name] += 1
+        return name, self._uses[agent, name]
+
+
+class _Recorder(Outside):
+    def __init__(self) -> None:
+        self.tape = Tape(format=tape.FORMAT, version=tape.VERSION, today=REAL.today())
+        self._runs: set[Run] = set()
+        self._models: set[Model] = set()
+        self._uses = ToolsetUses()
+        self._lock = threading.Lock()
+        self._thread = threading.local()
+
+    def today(self) -> str:
+        return self.tape.today
+
+    def model(self, frame: Frame, connect: Callable[[], Model]) -> Model:
+        model = connect()
+        facts = ModelFacts(name=model.name, vision=model.vision, context_tokens=model.context_tokens)
+        with self._lock:
+            self._models.add(model)
+            self.tape.models.setdefault(frame.agent, facts)
+        return model
+
+    def reply(self, frame: Frame, model: Model, request: ModelRequest, ask: Ask) -> AIMessage:
+        self._thread.replies = []
+        with self._exchange(frame, "model", tape.request_data(request)) as exchange:
+            try:
+                return ask(model)
+            finally:
+                exchange.replies = self._thread.replies
+
+    def heard(self, reply: AIMessage) -> None:
+        self._thread.replies.append(Reply.of(reply))
+
+    def result(self, frame: Frame, callee: Callee, args: dict[str, Any], run: Callable[[], Any]) -> Any:
+        request = tape.as_data({"tool": callee.name, "args": args})
+        # A replay does not enter the tool, so the calls that it makes itself are left out.
+        with self._exchange(frame, "tool", request) as exchange, facing(REAL):
+            result = run()
+            try:
+                exchange.result = tape.as_data(result)
+                exchange.typed = not _is_plain(result)
+            except (ValueError, TypeError, RecursionError) as error:
+                result = {"error": f"The tool ran, but its result cannot be written as JSON: {error}"}
+                exchange.result = dict(result)
+            return result
+
+    def toolset(self, frame: Frame, rules: Tool, fetch: Callable[[], list[Callee]]) -> list[Callee]:
+        callees = fetch()
+        offered = [
+            OfferedTool(spec=c.spec, approval=c.approval if isinstance(c.approval, bool) else "rule")
+            for c in callees
+        ]
+        with self._lock:
+            name, use = self._uses.next(frame.agent, rules.tool)
+            known = [one for one in self.tape.toolsets if (one.agent, one.toolset) == (frame.agent, name)]
+            if known and [tool.spec for tool in known[-1].tools] == [tool.spec for tool in offered]:
+                offered = known[-1].tools
+            else:
+                self.tape.toolsets.append(Listing(agent=frame.agent, toolset=name, since=use, tools=offered))
+        return [_watched(callee, tool) for callee, tool in zip(callees, offered, strict=True)]
+
+    def lookup(self, what: str, kind: type[T], fetch: Callable[[], T]) -> T:
+        try:
+            value = fetch()
+        except ToolException as error:
+            self.tape.lookups.setdefault(what, {"error": str(error)})
+            raise
+        self.tape.lookups[what] = {"value": adapter_for(kind).dump_python([value], mode="json")[0]}
+        return value
+
+    def data(self) -> dict[str, Any]:
+        with self._lock:
+            runs = self._runs or {Run()}
+            keys = {key for model in self._models for key in model.secrets()}
+            data = self.tape.model_dump(exclude_defaults=True)
+
+        def redact(text: str) -> str:
+            for key in keys:
+                text = text.replace(key, SECRET)
+            for run in runs:
+                text = run.redact(text)
+            return text
+
+        return dict(_each_text(data, redact))
+
+    @contextmanager
+    def _exchange(self, frame: Frame, kind: Any, request: dict[str, Any]) -> Iterator[Exchange]:
+        """Keeps the exchange, unless the run was stopped in the middle of it."""
+        exchange = Exchange(kind=kind, agent=frame.agent, place=tape.place_of(frame), request=request)
+        try:
+            yield exchange
+        except RunError as error:
+            exchange.failure = Failure(kind=type(error).__name__, message=str(error))
+            self._keep(frame, exchange)
+            raise
+        except GraphInterrupt as error:
+            exchange.interrupts = [tape.as_data(asked.value) for asked in error.args[0]]
+            self._keep(frame, exchange)
+            raise
+        self._keep(frame, exchange)
+
+    def _keep(self, frame: Frame, exchange: Exchange) -> None:
+        with self._lock:
+            self._runs.add(frame.run)
+            self.tape.exchanges.append(copy.deepcopy(exchange))  # A hook may still edit the reply.
+
+
+def _watched(callee: Callee, offered: OfferedTool) -> Callee:
+    """A replay has no toolset to check arguments, so its refusals are kept too."""
+
+    def validate(args: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return callee.validate(args)
+        except (ValueError, TypeError) as error:
+            offered.refused = [*offered.refused, (tape.as_data(args), explain(error))]
+            raise
+
+    return replace(callee, validate=validate)
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is dict:
+        return all(type(key) is str and _is_plain(part) for key, part in value.items())
+    if type(value) is list:
+        return all(map(_is_plain, value))
+    return value is None or type(value) in (str, int, float, bool)
+
+
+def _each_text(data: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(data, dict):
+        return {_each_text(key, change): _each_text(value, change) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [_each_text(value, change) for value in data]
+    return change(data) if isinstance(data, str) else data

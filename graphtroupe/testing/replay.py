@@ -1,0 +1,199 @@
+"""Runs the graph again, with a recording in place of models, tools and the calendar."""
+
+import copy
+import json
+import os
+import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+from langchain_core.messages import AIMessage
+from langchain_core.tools import ToolException
+from langgraph.types import interrupt
+
+from graphtroupe.declare.functions import KeyFunction
+from graphtroupe.declare.options import Tool
+from graphtroupe.declare.schemas import schema_of
+from graphtroupe.declare.tools import Callee
+from graphtroupe.errors import LimitError, ModelError, OutputError, RunError
+from graphtroupe.models.base import Model, OnText
+from graphtroupe.models.faults import ContextOverflow, NoVision
+from graphtroupe.models.request import ModelRequest
+from graphtroupe.runtime.frame import Frame
+from graphtroupe.runtime.outside import Ask, Outside, facing
+from graphtroupe.runtime.run import BudgetError
+from graphtroupe.testing import tape
+from graphtroupe.testing.difference import difference, likeness, lines_of
+from graphtroupe.testing.record import SECRET, ToolsetUses, adapter_for
+from graphtroupe.testing.tape import Exchange, Failure, ModelFacts, OfferedTool
+
+T = TypeVar("T")
+
+_FAILURES = (ModelError, OutputError, ContextOverflow, NoVision, LimitError, BudgetError)
+_AGAIN = "If the change is meant, record it again."
+
+
+class ReplayError(RunError, AssertionError):
+    """The run did not follow the recording."""
+
+
+@contextmanager
+def replaying(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Answer the runs inside the block from a recording. No model or tool is called.
+
+    Leaving the block raises `ReplayError` if a request differed, or a recorded one was never made.
+    """
+    player = _Player(Path(path).expanduser())
+    try:
+        with facing(player):
+            yield
+    except Exception as error:
+        # What a test asserts after a changed request is only a symptom.
+        if player.mismatch and not isinstance(error, ReplayError):
+            raise ReplayError(player.mismatch) from None
+        raise
+    player.assert_done()
+
+
+class _Playback(Model):
+    """Gives the replies of one exchange, so that they are judged and counted as they were before."""
+
+    def __init__(self, model: Model, exchange: Exchange) -> None:
+        super().__init__(None, model.name)
+        self.vision, self.context_tokens = model.vision, model.context_tokens
+        self._replies, self._failure = iter(exchange.replies), exchange.failure
+
+    def attempt(self, request: ModelRequest, on_text: OnText | None) -> AIMessage:
+        if (reply := next(self._replies, None)) is None:
+            raise _error(self._failure) if self._failure else ReplayError("A recorded reply is missing.")
+        if on_text:
+            on_text(reply.text)
+        return reply.message()
+
+
+class _Player(Outside):
+    needs_model = False
+
+    def __init__(self, path: Path) -> None:
+        self.mismatch: str | None = None
+        """The first one. It is kept because the run may go on without a failed branch."""
+        self._path, self._tape = path, tape.read(path)
+        self._unused = {id(exchange): (exchange, _key(exchange.request)) for exchange in self._tape.exchanges}
+        self._models = {facts.name: _known(facts) for facts in reversed(self._tape.models.values())}
+        self._uses = ToolsetUses()
+        self._lock = threading.Lock()
+
+    def today(self) -> str:
+        return self._tape.today
+
+    def model(self, frame: Frame, connect: Callable[[], Model]) -> Model:
+        facts = self._tape.models.get(frame.agent)
+        return self._models[facts.name] if facts else Model(None, "the recording")
+
+    def reply(self, frame: Frame, model: Model, request: ModelRequest, ask: Ask) -> AIMessage:
+        exchange = self._take(frame, "model", tape.request_data(request))
+        try:
+            return ask(_Playback(model, exchange))
+        except ModelError as error:
+            if isinstance(error, NoVision):
+                model.vision = False
+            if exchange.failure:  # In its own words, with the agent named once.
+                raise _error(exchange.failure) from None
+            raise
+
+    def result(self, frame: Frame, callee: Callee, args: dict[str, Any], run: Callable[[], Any]) -> Any:
+        exchange = self._take(frame, "tool", tape.as_data({"tool": callee.name, "args": args}))
+        if exchange.failure:
+            raise _error(exchange.failure)
+        while exchange.interrupts:  # It returns for each earlier question that has its answer.
+            interrupt(exchange.interrupts[0])
+        if exchange.typed:
+            with suppress(ValueError, TypeError):
+                return schema_of(callee.returns).load(exchange.result)
+        return copy.deepcopy(exchange.result)
+
+    def toolset(self, frame: Frame, rules: Tool, fetch: Callable[[], list[Callee]]) -> list[Callee]:
+        with self._lock:
+            name, use = self._uses.next(frame.agent, rules.tool)
+        for listing in reversed(self._tape.toolsets):
+            if (listing.agent, listing.toolset) == (frame.agent, name) and listing.since <= use:
+                return [_stand_in(tool, rules) for tool in listing.tools]
+        self._fail(f'"{frame.agent}" has a {type(rules.tool).__name__} that is not in {self._path}. {_AGAIN}')
+
+    def lookup(self, what: str, kind: type[T], fetch: Callable[[], T]) -> T:
+        found = next((held for key, held in self._tape.lookups.items() if _fits(key, what)), None)
+        if not found:
+            self._fail(f"The run needs {what}, which is not in {self._path}. {_AGAIN}")
+        if "error" in found:
+            raise ToolException(found["error"])
+        value: T = adapter_for(kind).validate_json(json.dumps([found["value"]]))[0]
+        return value
+
+    def assert_done(self) -> None:
+        if self.mismatch:
+            raise ReplayError(self.mismatch)
+        if left := [exchange for exchange, _ in self._unused.values()]:
+            raise ReplayError(
+                f"The run made only {len(self._tape.exchanges) - len(left)} of the "
+                f"{len(self._tape.exchanges)} calls in {self._path}. The first one missing is a "
+                f'{left[0].kind} call of "{left[0].agent}". {_AGAIN}'
+            )
+
+    def _take(self, frame: Frame, kind: str, request: dict[str, Any]) -> Exchange:
+        """The exchange is found by its content, so the order of branches does not matter."""
+        key, place = _key(request), tape.place_of(frame)
+        with self._lock:
+            own = [(e, k) for e, k in self._unused.values() if (e.agent, e.kind) == (frame.agent, kind)]
+            if same := [exchange for exchange, recorded in own if _fits(recorded, key)]:
+                found = next((exchange for exchange in same if exchange.place == place), same[0])
+                return self._unused.pop(id(found))[0]
+        if own:
+            nearest = max((e for e, _ in own), key=lambda e: (e.place == place, likeness(e.request, request)))
+            text = f'The {kind} call of "{frame.agent}" differs from the one in {self._path}. {_AGAIN}\n'
+            text += difference(nearest.request, request)
+        else:
+            text = f'"{frame.agent}" made a {kind} call that is not in {self._path}. {_AGAIN}\n'
+            text += "\n".join(f"+{line}" for line in lines_of({**request, "tools": []})[-6:])
+        self._fail(frame.run.redact(text))
+
+    def _fail(self, text: str) -> NoReturn:
+        self.mismatch = self.mismatch or text
+        raise ReplayError(text)
+
+
+def _key(request: dict[str, Any]) -> str:
+    return json.dumps(request, ensure_ascii=False, sort_keys=True)
+
+
+def _fits(recorded: str, now: str) -> bool:
+    """A key that was taken out of the recording stands for any key."""
+    if recorded == now or SECRET not in recorded:
+        return recorded == now
+    return bool(re.fullmatch(r'[^\s"]+'.join(map(re.escape, recorded.split(SECRET))), now))
+
+
+def _known(facts: ModelFacts) -> Model:
+    model = Model(None, facts.name)
+    model.vision, model.context_tokens = facts.vision, facts.context_tokens
+    return model
+
+
+def _error(failure: Failure) -> RunError:
+    return next((kind for kind in _FAILURES if kind.__name__ == failure.kind), RunError)(failure.message)
+
+
+def _stand_in(tool: OfferedTool, rules: Tool) -> Callee:
+    def validate(args: dict[str, Any]) -> dict[str, Any]:
+        for refused, reason in tool.refused:
+            if args == refused:
+                raise ValueError(reason)
+        return args
+
+    def never_called(*_: Any) -> NoReturn:
+        raise AssertionError("A replay runs no tool.")
+
+    own_rule = KeyFunction(rules.approval) if callable(rules.approval) and tool.approval == "rule" else None
+    return Callee(tool.spec, validate, never_called, own_rule or bool(tool.approval))
