@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from graphtroupe import events
@@ -70,6 +70,14 @@ class Journal:
 
 def read(store: Store, thread: str, turn: int) -> list[Event]:
     return [event for data in store.events(thread, turn) if (event := events.from_json(data))]
+
+
+def waiting_in(turn: Sequence[Event]) -> list[events.ApprovalNeeded]:
+    """What the turn waits for, if it is paused."""
+    if not (turn and isinstance(turn[-1], events.TurnEnded) and turn[-1].status == "paused"):
+        return []
+    began = max(index for index, event in enumerate(turn) if isinstance(event, events.TurnStarted))
+    return [event for event in turn[began:] if isinstance(event, events.ApprovalNeeded)]
 
 
 def usage_of(turn: Iterable[Event]) -> Usage:

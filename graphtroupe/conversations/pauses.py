@@ -5,6 +5,7 @@ from typing import Any
 
 from langgraph.types import Interrupt
 from pydantic import TypeAdapter
+from pydantic_core import to_jsonable_python
 
 from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
@@ -19,7 +20,8 @@ def as_event(interrupt: Interrupt) -> ApprovalNeeded:
     if _is_approval(interrupt):
         place = {"path": tuple(value["path"]), "span": value["span"], "problem": value.get("problem")}
         return ApprovalNeeded(call=value["call"], name=value["name"], args=value["args"], **place)
-    return ApprovalNeeded(call=interrupt.id, name="interrupt", args={"value": value})
+    shown = to_jsonable_python(value, fallback=str, bytes_mode="base64")
+    return ApprovalNeeded(call=interrupt.id, name="interrupt", args={"value": shown})
 
 
 def resume_values(

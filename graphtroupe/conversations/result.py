@@ -1,8 +1,10 @@
 """How a run ended."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from pydantic_core import to_jsonable_python
 from typing_extensions import TypedDict
 
 from graphtroupe.events import ApprovalNeeded, Status
@@ -44,3 +46,15 @@ class Result:
                 for waiting in self.approvals
             ]
         return data
+
+
+def keys_in(values: Mapping[str, Any]) -> dict[str, Any]:
+    public = {
+        name: value for name, value in values.items() if name != "messages" and not name.startswith("_")
+    }
+    return dict(to_jsonable_python(public, fallback=str, bytes_mode="base64"))
+
+
+def reply_in(values: Mapping[str, Any]) -> str | None:
+    last = (values.get("messages") or [None])[-1]
+    return str(last.text) if last is not None and getattr(last, "type", None) == "ai" else None

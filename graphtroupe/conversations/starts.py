@@ -1,21 +1,23 @@
-"""What a run begins with: a new message, or a turn to finish."""
+"""What a run begins with: a new message, or a turn to finish. Each refusal comes before any work."""
 
-import time
+import base64
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
+from langgraph.types import Command
 
 from graphtroupe.attachments import load_attachment
 from graphtroupe.check.wiring import wiring_of
-from graphtroupe.conversations.execution import Start
+from graphtroupe.conversations import pauses
+from graphtroupe.conversations.result import Result
+from graphtroupe.conversations.stored import Stored
 from graphtroupe.declare.blocks import as_tuple
-from graphtroupe.declare.graphs import Graph
 from graphtroupe.errors import UsageError
-from graphtroupe.events import TurnStarted
+from graphtroupe.events import Event, Notice, TurnStarted
+from graphtroupe.nodes.calls import error_text
 from graphtroupe.nodes.turn import check_message, clean_inputs
-from graphtroupe.runtime.run import Run
 from graphtroupe.storage.store import Conversation
 
 MAX_ATTACHMENTS = 16
@@ -23,14 +25,22 @@ MAX_ATTACHMENTS = 16
 _TITLE_CHARS = 80
 
 
-def new_turn(
-    graph: Graph, run: Run, row: Conversation, text: Any, attachments: Any, inputs: Mapping[str, Any] | None
-) -> Start:
-    """Raises `UsageError` before anything is stored."""
+@dataclass(frozen=True)
+class Start:
+    conversation: Conversation
+    given: Any
+    """The graph's input."""
+    events: Sequence[Event]
+    resumed: bool = False
+
+
+def new_turn(stored: Stored, row: Conversation, text: Any, attachments: Any, inputs: Any) -> Start:
     if not isinstance(text, str):
         raise UsageError(f"A message is text, not {type(text).__name__}.")
+    if not isinstance(inputs, Mapping | None):
+        raise UsageError(f"Inputs are a dict of keys and values, not {type(inputs).__name__}.")
     # Half a surrogate pair, from a terminal in another encoding, could be neither sent nor stored.
-    text = run.redact(text).encode(errors="replace").decode()
+    text = text.encode(errors="replace").decode()
     sources = _sources(attachments)
     if len(sources) > MAX_ATTACHMENTS:
         raise UsageError(f"The message has {len(sources)} attachments; the limit is {MAX_ATTACHMENTS}.")
@@ -38,16 +48,66 @@ def new_turn(
     images = [load_attachment(source) for source in sources]
     blocks: list[Any] = [{"type": "text", "text": text}, *(image.block() for image in images)]
 
-    given = dict(inputs or {})
-    if wiring := wiring_of(graph):
-        given = clean_inputs(wiring, given, held=wiring.keys if row.turns else ())
+    keys = dict(inputs or {})
+    if wiring := wiring_of(stored.graph):
+        keys = clean_inputs(wiring, keys, held=wiring.keys if row.turns else ())
     names = [image.name for image in images]
-    title = row.title or " ".join((text or ", ".join(names) or str(given)).split())[:_TITLE_CHARS]
-    return Start(
-        replace(row, title=title, turns=row.turns + 1, updated=time.time()),
-        {**given, "messages": [HumanMessage(blocks if images else text)]},
-        TurnStarted(message=text, attachments=names),
-    )
+    title = row.title or " ".join((text or ", ".join(names) or str(keys)).split())[:_TITLE_CHARS]
+    began = TurnStarted(message=text, attachments=names)
+    given = {**keys, "messages": [HumanMessage(blocks if images else text)]}
+    events: list[Event] = [began]
+    if row.turns and row.status != "done":
+        events.append(Notice(text="The turn before this one was not finished, and has been given up."))
+        given["messages"][:0] = _missing_results(stored.messages())
+    if images or keys or len(given["messages"]) > 1:
+        _keep_input(stored, row.turns + 1, began, given)
+    return Start(replace(row, title=title, turns=row.turns + 1), given, events)
+
+
+def same_turn(stored: Stored, row: Conversation, *answers: Any) -> Start | Result:
+    """`answers` are the arguments of `Session.resume`."""
+    snapshot = stored.snapshot()
+    has_begun = stored.has_begun(row.turns, snapshot)
+    values = pauses.resume_values(snapshot.interrupts if has_begun else (), *answers)
+    if row.status == "done" and (result := stored.result()):
+        return result
+    began = next(event for event in stored.events() if isinstance(event, TurnStarted))
+    event = TurnStarted(message=began.message, attachments=began.attachments, resumed=True)
+    if not has_begun:
+        return Start(row, _kept_input(stored, row.turns, began), [event], resumed=True)
+    return Start(row, Command(resume=values) if values else None, [event], resumed=True)
+
+
+def _keep_input(stored: Stored, turn: int, began: TurnStarted, given: dict[str, Any]) -> None:
+    """For a process that dies after the turn is announced, and before LangGraph has stored its input.
+
+    It goes under the turn's negative, so that reading the turn's events never loads images.
+    """
+    kind, data = stored.store.checkpointer.serde.dumps_typed(given)
+    record = {"began": began.time, "type": kind, "data": base64.b64encode(data).decode()}
+    stored.store.append(stored.thread, -turn, [record])
+
+
+def _kept_input(stored: Stored, turn: int, began: TurnStarted) -> Any:
+    for record in stored.store.events(stored.thread, -turn):
+        if record["began"] == began.time:
+            return stored.saver.serde.loads_typed((record["type"], base64.b64decode(record["data"])))
+    return {"messages": [HumanMessage(began.message)]}
+
+
+def _missing_results(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """A hand-written graph may have stopped between a call and its result, which providers refuse."""
+    answered = set()
+    for message in reversed(messages):
+        if not isinstance(message, ToolMessage):
+            text = error_text("The turn was given up before this call had a result.")
+            return [
+                ToolMessage(text, tool_call_id=call["id"], name=call["name"], status="error")
+                for call in getattr(message, "tool_calls", ())
+                if call["id"] not in answered
+            ]
+        answered.add(message.tool_call_id)
+    return []
 
 
 def _sources(attachments: Any) -> Sequence[Any]:
