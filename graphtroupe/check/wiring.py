@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 from graphtroupe.declare.blocks import Agent, Block
@@ -97,6 +98,16 @@ class Site:
             site = site.parent
             yield site
 
+    @cached_property
+    def branches(self) -> dict[str, str]:
+        """For each `Parallel` around this block, the branch that holds it."""
+        around = (self, *self.enclosing())
+        return {site.parent.name: site.name for site in around if site.role == "branch" and site.parent}
+
+    def is_beside(self, other: "Site") -> bool:
+        """Whether the two are in sibling branches."""
+        return any(other.branches.get(name, branch) != branch for name, branch in self.branches.items())
+
     def transfer_targets(self) -> list["Site"]:
         if not isinstance(self.block, Agent):
             return []
@@ -118,7 +129,12 @@ class Wiring:
     instruction: Template | KeyFunction | None
     hooks: Hooks | None
 
-    @property
+    @cached_property
+    def sites(self) -> dict[str, Site]:
+        """Every block by its name."""
+        return {site.name: site for site in self.root.walk(tools=True)}
+
+    @cached_property
     def keys(self) -> dict[str, Key]:
         """The keys in the graph's state."""
         return {name: key for name, key in self.root.space.keys.items() if key.private_to is None}

@@ -54,6 +54,8 @@ def this_turn(scope: Scope, agent: str, quoted: Collection[str]) -> list[Group]:
     for entry in scope.log:
         kind, speaker = entry["kind"], entry.get("agent", "")
         if kind == "answer" and latest[speaker] is entry and not _is_quoted(entry, scope, quoted):
+            if _in_sibling_branches(scope, agent, speaker):  # From a loop's earlier round.
+                continue
             own = speaker == agent
             groups.append([_own(entry["text"], entry.get(EXTRAS)) if own else _said(speaker, entry["text"])])
         elif kind == "call" and speaker == agent:
@@ -100,6 +102,11 @@ def _is_quoted(entry: Entry, scope: Scope, quoted: Collection[str]) -> bool:
     return entry.get("item_of") in quoted or (
         key in quoted and as_text(scope.keys.get(str(key))) == entry["text"]
     )
+
+
+def _in_sibling_branches(scope: Scope, agent: str, speaker: str) -> bool:
+    sites = scope.wiring.sites
+    return speaker in sites and sites[agent].is_beside(sites[speaker])
 
 
 def _own(text: str, extras: Any) -> AIMessage:

@@ -17,6 +17,7 @@ from graphtroupe.declare.graphs import Graph
 from graphtroupe.declare.template import TODAY, as_text
 from graphtroupe.declare.tools import REQUEST
 from graphtroupe.events import AgentStarted
+from graphtroupe.langgraph_internals import needs_event_loop
 from graphtroupe.nodes import log
 from graphtroupe.nodes.log import Entry
 from graphtroupe.runtime.frame import Frame
@@ -121,7 +122,7 @@ class View:
     def run_subgraph(self, scope: Scope, given: dict[str, Any] | None = None) -> dict[str, Any]:
         assert self.subgraph is not None
         with within(scope):
-            if self.asynchronous:
+            if self.asynchronous or (self.site.graph and needs_event_loop(self.subgraph)):
                 output = self.frame.wait_for(self.subgraph.ainvoke(given or {}, self.config))
             else:
                 output = self.subgraph.invoke(given or {}, self.config)
