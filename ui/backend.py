@@ -1,9 +1,8 @@
 """Where the front ends get their conversations from."""
 
 from graphtroupe import Session
-from graphtroupe.errors import UsageError
-from graphtroupe.settings import load_settings
-from graphtroupe.storage.opening import open_store
+from graphtroupe.conversations import archive
+from graphtroupe.events import Event
 from graphtroupe.storage.store import Conversation
 from ui.targets import Target
 
@@ -28,6 +27,14 @@ class Backend:
         return Session.conversations()
 
     def find(self, thread: str) -> Conversation:
-        if row := open_store(load_settings()).find(thread):
-            return row
-        raise UsageError(f'There is no conversation "{thread}". `graphtroupe history` lists them.')
+        """Raises `UsageError` if there is no such conversation, as do the methods below."""
+        return archive.find(thread)
+
+    def turns(self, thread: str) -> list[list[Event]]:
+        return archive.turns(thread)
+
+    def export(self, thread: str, format: archive.Format) -> str:
+        return archive.export(thread, format)
+
+    def delete(self, thread: str) -> None:
+        archive.delete(thread)

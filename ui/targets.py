@@ -54,7 +54,8 @@ def _from_scenario(given: str) -> Target:
     name = given.lower().replace("-", "_")
     if name not in SCENARIOS:
         files = [path for path in (f"{given}.py", f"{given}/agent.py") if given and Path(path).is_file()]
-        near = files or difflib.get_close_matches(name, SCENARIOS, 1, 0.5)
+        holding = [known for known in SCENARIOS if name and name in known]
+        near = files or holding or difflib.get_close_matches(name, SCENARIOS, 1, 0.5)
         guess = f"Did you mean {near[0]}? " if near else ""
         raise UsageError(
             f"Unknown scenario {given!r}. {guess}`graphtroupe list` shows them all; "

@@ -19,6 +19,7 @@ class Screen:
         self._reply = ""
         """The reply on the open line, as it was written."""
         self._void = False
+        self._remarks: list[tuple[str, str]] = []
         self._has_status = False
 
     def heading(self, owner: object, title: str) -> None:
@@ -65,11 +66,13 @@ class Screen:
         self.status("")
         if reply:
             self._write(f"{styled(' [discarded]', DIM, sys.stdout)}\n" if void else "\n")
+        while self._remarks:
+            tell(*self._remarks.pop(0))
 
     def remark(self, text: str, style: str = DIM) -> None:
-        if sys.stdout.isatty() or not self._void:
+        self._remarks.append((text, style))
+        if not self._void or sys.stdout.isatty():  # Or it would land in mid-line under `2>&1`.
             self.close()
-        tell(text, style)
 
     def status(self, text: str) -> None:
         """A passing line, shown only on a terminal. Whatever is written next replaces it."""

@@ -1,0 +1,121 @@
+"""`graphtroupe history`. It loads no graph, so it works when the graph's file is gone."""
+
+import io
+import json
+import shutil
+import sys
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from graphtroupe import events
+from graphtroupe.errors import UsageError
+from ui.cli.output import BOLD, YELLOW, harmless, one_line, print_json, styled, tell
+
+if TYPE_CHECKING:
+    from graphtroupe.storage.store import Conversation
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "action",
+        nargs="?",
+        choices=("list", "show", "export", "delete"),
+        default="list",
+        help="list by default; export writes Markdown, or JSON with --json",
+    )
+    parser.add_argument("id", metavar="ID", nargs="?", help="the thread; --thread ID works too")
+    parser.add_argument("--thread", help=SUPPRESS)
+    parser.add_argument("--user", metavar="NAME", help="list only this user's conversations")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: Namespace) -> int:
+    _check(args)
+    from ui.backend import Backend
+
+    backend = Backend()
+    if args.action == "list":
+        _list([row for row in backend.conversations() if args.user in (None, row.user)], args.json)
+    elif args.action == "delete":
+        backend.delete(args.thread)
+        tell(f"Deleted {args.thread}.")
+        if args.json:
+            print_json({"deleted": args.thread})
+    elif args.json:
+        print_json(json.loads(backend.export(args.thread, "json")))
+    elif args.action == "export":
+        _write_document(backend.export(args.thread, "markdown"))
+    else:
+        _show(backend.turns(args.thread))
+    return 0
+
+
+def _check(args: Namespace) -> None:
+    if args.id and args.thread:
+        raise UsageError("Give the thread once.")
+    args.thread = args.thread or args.id
+    if args.action == "list" and args.thread:
+        raise UsageError(f"Say what to do with the thread, as in `graphtroupe history show {args.thread}`.")
+    if args.action != "list" and not args.thread:
+        raise UsageError(f"Say which thread to {args.action}. `graphtroupe history` lists them.")
+    if args.action != "list" and args.user is not None:
+        raise UsageError("--user only narrows the list. Leave it out.")
+
+
+def _list(rows: "list[Conversation]", as_json: bool) -> None:
+    if as_json:
+        print_json({"conversations": [vars(row) for row in rows]})
+        return
+    if not rows:
+        tell("No conversations yet. `graphtroupe run` starts one.")
+        return
+    table = [("THREAD", "UPDATED", "STATUS", "TURNS", "GRAPH", "FIRST MESSAGE")]
+    for row in rows:
+        updated = f"{datetime.fromtimestamp(row.updated):%Y-%m-%d %H:%M}"
+        graph = one_line(Path(row.target or row.graph).name)
+        table.append((one_line(row.thread), updated, row.status, str(row.turns), graph, row.title))
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for number, (*cells, title) in enumerate(table):
+        start = "".join(cell.ljust(width + 2) for cell, width in zip(cells, widths, strict=False))
+        room = max(shutil.get_terminal_size().columns - len(start), 20) if sys.stdout.isatty() else None
+        print(styled(start + one_line(title, room), "" if number else BOLD, sys.stdout))
+
+
+def _write_document(text: str) -> None:
+    """A file gets the text exactly, in UTF-8 whatever the terminal's encoding is."""
+    if sys.stdout.isatty():
+        text = harmless(text)
+    elif isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    sys.stdout.write(text)
+
+
+def _show(turns: list[list[events.Event]]) -> None:
+    from ui.cli.approvals import describe
+    from ui.cli.transcript import Transcript
+
+    for number, turn in enumerate(turns, 1):
+        began = next(event for event in turn if isinstance(event, events.TurnStarted))
+        ended = turn[-1] if isinstance(turn[-1], events.TurnEnded) else events.TurnEnded(status="stopped")
+        gap = "\n" if number > 1 else ""
+        print(gap + styled(f"[user, turn {number}]", BOLD, sys.stdout))
+        lines = [began.message, *(f"  attached: {name}" for name in began.attachments)]
+        print(harmless("\n".join(lines)), end="\n\n", flush=True)
+        transcript, waiting = Transcript(set()), []
+        for event in turn:
+            if isinstance(event, events.TurnStarted):
+                waiting.clear()
+            elif isinstance(event, events.ApprovalNeeded):
+                waiting.append(describe(event))
+            elif not isinstance(event, events.ModelStarted | events.ModelFinished):  # Answers, not drafts.
+                transcript.show(event)
+        transcript.finish(ended.reply)
+        if ended.status != "done":
+            outcome = [
+                f"\nThis turn is not finished: {ended.status}.",
+                *filter(None, [ended.error]),
+                *waiting,
+            ]
+            print(styled("\n".join(outcome), YELLOW, sys.stdout))
