@@ -152,7 +152,7 @@ def ours(model: Model, system: str, user: str, tokens: int, on_text: Callable[[s
 
 def theirs(client: Client, system: str, user: str, tokens: int, on_text: Callable[[str], None]) -> None:
     chat = [{"role": "system", "content": system}, {"role": "user", "content": user}]
-    client.complete(chat, lambda piece: bool(on_text(piece)), temperature=0, max_tokens=tokens)
+    client.complete(chat, on_text, temperature=0, max_tokens=tokens)
 
 
 @contextmanager

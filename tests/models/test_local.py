@@ -257,7 +257,8 @@ model = load({REPOSITORY!r}, Frame(Run()))
 assert "huggingface_hub" not in sys.modules
 writing = threading.Event()
 request = ModelRequest([HumanMessage("Tell a very long story.")])
-threading.Thread(target=model.attempt, args=(request, lambda text: text and writing.set()), daemon=True).start()
+on_text = lambda text: text and writing.set()
+threading.Thread(target=model.attempt, args=(request, on_text), daemon=True).start()
 writing.wait()
 """
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")

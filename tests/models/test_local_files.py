@@ -10,7 +10,7 @@ from pathlib import Path
 
 import huggingface_hub
 import pytest
-from langchain_core.messages import HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langgraph.errors import GraphDrained
 
 from graphtroupe.errors import ModelError, UsageError
@@ -242,15 +242,17 @@ def test_a_converted_folder_whose_template_knows_tools_calls_them_natively(
 
     city = {"type": "object", "properties": {"city": {"enum": ["Oslo"]}}, "required": ["city"]}
     tools = [{"name": "weather", "description": "The weather in a city.", "parameters": city}]
-    messages = [SystemMessage("Be brief."), HumanMessage("Is it raining in Oslo?")]
-    complete = model.client.complete
-    with monkeypatch.context() as patch:  # This model was never taught to call a tool, so it is made to.
-        forced = {"tool_choice": "required", "logit_bias": [["<", 8]], "parallel_tool_calls": False}
-        patch.setattr(model.client, "complete", lambda *a, **k: complete(*a, **k, **forced))
-        call = model.attempt(ModelRequest(messages, tools, temperature=0, max_output_tokens=80), None)
-    print(call)
+    # This model was never taught to call a tool, but it copies what it has seen.
+    question = HumanMessage("Weather in Oslo?")
+    example = AIMessage("", tool_calls=[{"id": "1", "name": "weather", "args": {"city": "Oslo"}}])
+    messages = [
+        SystemMessage("Be brief."),
+        *[question, example, ToolMessage("rain", tool_call_id="1")] * 3,
+        question,
+    ]
+    call = model.attempt(ModelRequest(messages, tools, temperature=0, max_output_tokens=80), None)
     assert [(made["name"], made["args"]) for made in call.tool_calls] == [("weather", {"city": "Oslo"})]
 
-    messages += [call, ToolMessage("rain", tool_call_id=call.tool_calls[0]["id"])]
+    messages = [messages[0], HumanMessage("Is Paris in France?")]
     answer = model.attempt(ModelRequest(messages, tools, {"type": "boolean"}, 0, 12), None)
     assert answer.text.strip() in ("true", "false")

@@ -60,6 +60,7 @@ def conversation(result):
         SystemMessage('You are the agent "a". Give prices.'),
         HumanMessage("Acme?"),
         HumanMessage("[b said]\nIt is a firm."),
+        HumanMessage("[b handed the conversation to you]"),
         HumanMessage("Go on."),
         AIMessage("", tool_calls=[{"id": "1", "name": "price", "args": {"name": "Acme"}}]),
         ToolMessage(result, tool_call_id="1"),
@@ -72,6 +73,10 @@ def conversation(result):
 def test_decisions_rest_on_the_users_own_words(result, failed):
     now = situation(conversation(result))
     assert (now.job, now.message, now.called, now.failed) == ("Give prices.", "Acme?", ["price"], failed)
+
+
+def test_with_no_message_the_instruction_is_the_request():
+    assert situation([SystemMessage("Read a.png."), HumanMessage("Go on.")]).message == "Read a.png."
 
 
 def test_results_are_user_text_unless_the_template_knows_tools():

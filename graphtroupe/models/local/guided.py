@@ -75,9 +75,12 @@ def _route(
     if not targets or not now.message.strip():
         return None
     specialist = not handed and any(name in path for name in targets)
+    # A sentence that names another agent describes that agent's work, and would draw its messages here.
+    sentences = re.split(r"(?<=[.!?。\n])\s*", now.job)
+    own_job = " ".join(part for part in sentences if not any(name in part for name in targets))
     options: list[tuple[str | None, str, float]] = [
         *((name, text, _SUPERVISOR if name in path else 0) for name, text in targets.items()),
-        (None, now.job, _ACTIVE_SPECIALIST if specialist else _SUPERVISOR),
+        (None, own_job, _ACTIVE_SPECIALIST if specialist else _SUPERVISOR),
         *((None, text, 0) for text in (*tools.values(), decide.SMALL_TALK)),
     ]
     return options[decide.likeliest(exchange, now.message, [option[1:] for option in options])][0]

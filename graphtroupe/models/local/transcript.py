@@ -11,7 +11,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from graphtroupe.models.local.server import Chat
 
 _INTRODUCTION = re.compile(r'\AYou are the agent "[^\n]*?"\.\s*')
-_NOT_THE_USER = re.compile(r"\[[^\n]+ said\]\n|Go on\.\Z")
+_NOT_THE_USER = re.compile(r"\[[^\n]+ said\]\n|\[[^\n]+ handed the conversation to you\]\Z|Go on\.\Z")
 _LONGEST_RESULT = 4000  # Characters. A processor reads only some dozens of tokens a second.
 _USE_RESULTS = "Now reply to my message above. Use these results, and add no facts of your own."
 _ADMIT_FAILURE = "You have no result. Tell me in one sentence that this failed, and why."
@@ -22,7 +22,7 @@ class Situation:
     job: str
     """The agent's instruction."""
     message: str
-    """What the user last said."""
+    """What the user last said. Where the instruction quotes the whole request, that."""
     called: list[str]
     """The tools that were called since."""
     failed: bool
@@ -32,7 +32,7 @@ class Situation:
 def situation(messages: Sequence[BaseMessage]) -> Situation:
     job = _INTRODUCTION.sub("", next((str(m.text) for m in messages if m.type == "system"), ""))
     said = [str(m.text) for m in messages if m.type == "human"]
-    own = [text for text in said if not _NOT_THE_USER.match(text)] or said or [""]
+    own = [text for text in said if not _NOT_THE_USER.match(text)] or [job]
     start = max((index for index, m in enumerate(messages) if m.type == "human"), default=0)
     called = [call["name"] for m in messages[start:] if isinstance(m, AIMessage) for call in m.tool_calls]
     return Situation(job, own[-1], called, _error_in(messages[-1]) is not None)
