@@ -1,9 +1,13 @@
 """Which store the settings mean."""
 
 import os
+import tempfile
 import threading
 import weakref
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from graphtroupe.errors import StorageError
@@ -14,10 +18,13 @@ _guard = threading.Lock()
 _stores: weakref.WeakValueDictionary[tuple[int, str | Path], Store] = weakref.WeakValueDictionary()
 _recent: deque[Store] = deque(maxlen=4)
 """Kept open between sessions. Any other store closes when its last user lets go."""
+_scratch: ContextVar[Store | None] = ContextVar("graphtroupe_scratch_store", default=None)
 
 
 def open_store(settings: Settings) -> Store:
     """This process's one store for the location. Raises `StorageError` if it cannot be used."""
+    if scratch := _scratch.get():
+        return scratch
     url = settings.database_url
     location = url.get_secret_value() if url else Path(os.path.realpath(settings.home.expanduser()))
     with _guard:
@@ -29,6 +36,19 @@ def open_store(settings: Settings) -> Store:
         _recent.append(store)
     store.check()
     return store
+
+
+@contextmanager
+def scratch_store() -> Iterator[None]:
+    """Sessions made inside the block use a store that is deleted when it ends."""
+    with tempfile.TemporaryDirectory(prefix="graphtroupe-", ignore_cleanup_errors=True) as folder:
+        store = _create(Path(folder))
+        store.check()
+        token = _scratch.set(store)
+        try:
+            yield
+        finally:
+            _scratch.reset(token)
 
 
 def _create(location: str | Path) -> Store:

@@ -121,12 +121,14 @@ class _Player(Outside):
         for listing in reversed(self._tape.toolsets):
             if (listing.agent, listing.toolset) == (frame.agent, name) and listing.since <= use:
                 return [_stand_in(tool, rules) for tool in listing.tools]
-        self._fail(f'"{frame.agent}" has a {type(rules.tool).__name__} that is not in {self._path}. {_AGAIN}')
+        raise self._failed(
+            f'"{frame.agent}" has a {type(rules.tool).__name__} that is not in {self._path}. {_AGAIN}'
+        )
 
     def lookup(self, what: str, kind: type[T], fetch: Callable[[], T]) -> T:
         found = next((held for key, held in self._tape.lookups.items() if _fits(key, what)), None)
         if not found:
-            self._fail(f"The run needs {what}, which is not in {self._path}. {_AGAIN}")
+            raise self._failed(f"The run needs {what}, which is not in {self._path}. {_AGAIN}")
         if "error" in found:
             raise ToolException(found["error"])
         value: T = adapter_for(kind).validate_json(json.dumps([found["value"]]))[0]
@@ -157,11 +159,11 @@ class _Player(Outside):
         else:
             text = f'"{frame.agent}" made a {kind} call that is not in {self._path}. {_AGAIN}\n'
             text += "\n".join(f"+{line}" for line in lines_of({**request, "tools": []})[-6:])
-        self._fail(frame.run.redact(text))
+        raise self._failed(frame.run.redact(text))
 
-    def _fail(self, text: str) -> NoReturn:
+    def _failed(self, text: str) -> ReplayError:
         self.mismatch = self.mismatch or text
-        raise ReplayError(text)
+        return ReplayError(text)
 
 
 def _key(request: dict[str, Any]) -> str:

@@ -1,0 +1,21 @@
+# Written and labelled by a model.
+- {message: "Where is my parcel? It should have come on Monday.", route: order-agent}
+- {message: "Has order 58213 shipped yet?", route: order-agent}
+- {message: "I bought a lamp last week and nothing has arrived.", route: order-agent}
+- {message: "Could you give me a tracking number, please?", route: order-agent}
+- {message: "when will the courier get here", route: order-agent}
+- {message: "I paid three days ago and still have no confirmation.", route: order-agent}
+- {message: "Will my headphones reach me before the weekend?", route: order-agent}
+- {message: "The site says delivered, but there is no box on my porch.", route: order-agent}
+- {message: "¿Dónde está mi pedido?", route: order-agent}
+- {message: "The screen of my tablet stays black.", route: after-sale-agent}
+- {message: "My blender makes a grinding noise and then stops.", route: after-sale-agent}
+- {message: "printer wont connect to wifi", route: after-sale-agent}
+- {message: "The kettle I ordered came on time, but it does not heat up.", route: after-sale-agent}
+- {message: "No sound comes out of the left speaker.", route: after-sale-agent}
+- {message: "The battery is flat after ten minutes. This is ridiculous!", route: after-sale-agent}
+- {message: "My washing machine shows error E21.", route: after-sale-agent}
+- {message: "The watch has frozen since the last update.", route: after-sale-agent}
+- {message: "我的耳机坏了，没有声音。", route: after-sale-agent}
+- {message: "Good morning!", route: support-agent}
+- {message: "Hi, who am I talking to?", route: support-agent}

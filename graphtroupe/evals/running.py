@@ -1,0 +1,159 @@
+"""Runs cases, each in a conversation of its own that is thrown away afterwards."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from langgraph.store.memory import InMemoryStore
+
+from graphtroupe.check.wiring import wiring_of
+from graphtroupe.conversations.result import Result, Usage, no_usage
+from graphtroupe.conversations.session import Session
+from graphtroupe.declare.blocks import Parallel
+from graphtroupe.declare.graphs import Graph
+from graphtroupe.errors import GraphtroupeError
+from graphtroupe.evals import judge
+from graphtroupe.evals.cases import Case, Turn
+from graphtroupe.evals.observing import Seen, observe
+from graphtroupe.evals.scoring import Check, check_average, check_turn
+from graphtroupe.events import Event
+from graphtroupe.runtime.workers import submit
+from graphtroupe.storage.opening import scratch_store
+
+_MOST_APPROVALS = 100  # A hand-written graph could ask for ever.
+
+
+@dataclass
+class Trial:
+    """One run of one case on one model."""
+
+    case: Case
+    model: Any
+    checks: list[Check] = field(default_factory=list)
+    turns: list[Seen] = field(default_factory=list)
+    usage: Usage = field(default_factory=no_usage)
+    judge_usage: Usage = field(default_factory=no_usage)
+    seconds: float = 0
+    finished: bool = False
+
+    @property
+    def problems(self) -> list[Check]:
+        return [check for check in self.checks if check.problem]
+
+    @property
+    def outcome(self) -> Literal["passed", "failed", "unscored", "not run"]:
+        if not self.finished:
+            return "not run"
+        return "failed" if self.problems else "unscored" if self.case.unscored else "passed"
+
+
+class _Stopped(Exception):
+    pass
+
+
+class Runner:
+    def __init__(self, graph: Graph, judge_model: Any, on_event: Callable[[Event], None]) -> None:
+        self._graph, self._judge_model, self._on_event = graph, judge_model, on_event
+        self._wiring = wiring_of(graph)
+        sites = self._wiring.root.walk(tools=True) if self._wiring else ()
+        self._parallels = {site.name for site in sites if isinstance(site.block, Parallel)}
+        self._stopping = threading.Event()
+
+    def run(self, trials: Sequence[Trial], jobs: int, on_finished: Callable[[Trial], None]) -> None:
+        """Fill in the trials, `jobs` at a time. After Ctrl-C, those that finished are intact."""
+        waiting = list(reversed(trials))
+        running: dict[Future[None], tuple[Trial, list[Session]]] = {}
+        with scratch_store():
+            try:
+                while waiting or running:
+                    while waiting and len(running) < jobs:
+                        trial, sessions = waiting.pop(), list[Session]()
+                        running[submit(self._try, trial, sessions)] = trial, sessions
+                    for future in wait(running, 0.5, FIRST_COMPLETED).done:
+                        future.result()
+                        on_finished(running.pop(future)[0])
+            finally:
+                self._stopping.set()
+                while running := {f: held for f, held in running.items() if not f.done()}:
+                    for session in (session for _, sessions in running.values() for session in sessions):
+                        session.stop()
+                    wait(running, 0.1)
+                self._stopping.clear()
+
+    def _try(self, trial: Trial, sessions: list[Session]) -> None:
+        try:
+            self._play(trial, sessions)
+        except _Stopped:
+            return
+        except (Exception, SystemExit) as error:  # One case must not end the run.
+            text = str(error) if isinstance(error, GraphtroupeError) else f"{type(error).__name__}: {error}"
+            trial.checks.append(Check("status", text, len(trial.turns) + 1))
+        trial.finished = True
+
+    def _play(self, trial: Trial, sessions: list[Session]) -> None:
+        case = trial.case
+        # A store of its own, so that no `user:` key passes from one case to the next.
+        graph = self._graph.copy({"checkpointer": None, "store": self._graph.store or InMemoryStore()})
+        sessions.append(session := Session(graph, model=trial.model, user=case.user))
+        for number, turn in enumerate(case.turns, 1):
+            began = time.monotonic()
+            seen = self._send(session, turn, self._inputs(case, turn, number))
+            trial.seconds += time.monotonic() - began
+            trial.turns.append(seen)
+            _add(trial.usage, seen.result)
+            checks = [*check_turn(turn, seen, self._parallels), *self._judged(trial, turn, sessions)]
+            trial.checks += [Check(kind, problem, number) for kind, problem in checks]
+            if seen.result.status != turn.status:
+                return  # Later turns would cost calls and show nothing.
+        if case.turns:
+            trial.checks += [check_average(average, trial.turns) for average in case.averages]
+
+    def _inputs(self, case: Case, turn: Turn, number: int) -> dict[str, Any]:
+        """A kept key is given once, since the graph may change it."""
+        kept = self._wiring.outlasts_turn if self._wiring else lambda _: True
+        state = {name: value for name, value in case.state.items() if number == 1 or not kept(name)}
+        return {**state, **turn.inputs}
+
+    def _send(self, session: Session, turn: Turn, inputs: dict[str, Any]) -> Seen:
+        events: list[Event] = []
+
+        def listen(event: Event) -> None:
+            events.append(event)
+            self._on_event(event)
+
+        self._check_stop()
+        result = session.send(turn.message, attachments=turn.attachments, inputs=inputs, on_event=listen)
+        for _ in range(_MOST_APPROVALS):
+            if result.status == "paused" and turn.approve is not None:
+                result = session.resume(approve=turn.approve, on_event=listen)
+        self._check_stop()
+        return observe(result, None if result.reply is None else session.history()[-1].name, events)
+
+    def _judged(self, trial: Trial, turn: Turn, sessions: list[Session]) -> Iterator[tuple[str, str | None]]:
+        said = [
+            (t.message, seen.result.reply) for t, seen in zip(trial.case.turns, trial.turns, strict=False)
+        ]
+        for criterion in turn.judge:
+            if said[-1][1] is None:
+                yield "judge", "there is no reply to judge"
+                continue
+            sessions.append(session := Session(judge.judge_graph(), model=self._judge_model))
+            result = session.send(
+                judge.question(said), inputs={"criterion": criterion}, on_event=self._on_event
+            )
+            self._check_stop()
+            _add(trial.judge_usage, result)
+            yield "judge", judge.problem_in(result, criterion)
+
+    def _check_stop(self) -> None:
+        if self._stopping.is_set():
+            raise _Stopped
+
+
+def _add(usage: Usage, result: Result) -> None:
+    usage["model_calls"] += result.usage["model_calls"]
+    usage["input_tokens"] += result.usage["input_tokens"]
+    usage["output_tokens"] += result.usage["output_tokens"]
