@@ -1,6 +1,7 @@
 """From a tree of blocks to a plain compiled `StateGraph`."""
 
 import asyncio
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -62,7 +63,15 @@ def build(
     connect(builder, TURN_START, {log.DONE: entry(wiring.root)}, {})
     graph = builder.compile(checkpointer, store=store, name=root.name)
     graph.config = {**(graph.config or {}), "max_concurrency": _MAX_TASKS}
+    # For notebooks. LangGraph's own picture comes from a web service.
+    vars(graph)["_repr_mimebundle_"] = functools.partial(_picture, wiring)
     return graph
+
+
+def _picture(wiring: Wiring, **_: Any) -> dict[str, Any]:
+    from graphtroupe.display.notebook import graph_bundle
+
+    return graph_bundle(wiring)
 
 
 def _add_turn_start(builder: StateGraph[Any, Any, Any, Any], wiring: Wiring, level: Level) -> None:

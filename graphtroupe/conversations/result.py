@@ -36,6 +36,11 @@ class Result:
     exception: BaseException | None = field(default=None, repr=False, compare=False)
     """What failed the turn, with its traceback."""
 
+    def _repr_html_(self) -> str:
+        from graphtroupe.display.notebook import result_html
+
+        return result_html(self)
+
     def to_json(self) -> dict[str, Any]:
         data = {
             name: getattr(self, name) for name in ("status", "reply", "state", "thread", "usage", "error")

@@ -1,0 +1,77 @@
+"""Lays out any LangGraph graph in layers, by each node's distance from the start."""
+
+from collections import defaultdict
+from typing import Any
+
+from langgraph.graph import END, START
+
+from graphtroupe.display import shapes
+from graphtroupe.display.markup import join
+from graphtroupe.display.shapes import Figure, Marks, Point
+
+_BETWEEN = 22
+_DOWN = 44
+_LANE = 14
+
+
+def draw_layers(graph: Any, marks: Marks) -> Figure:
+    """Only agents send events, so a node shows a state when it has its agent's name."""
+    drawable = graph.get_graph()
+    states = {path[-1]: state for path, state in marks.states.items()}
+    reached = {*states, *([START] if states else []), *([END] if marks.finished else [])}
+    depths = _depths(list(drawable.nodes), [(link.source, link.target) for link in drawable.edges])
+    ends = {START: "message", END: "reply"}
+    figures = {
+        name: shapes.terminal(ends[name], name in reached)
+        if name in ends
+        else shapes.box(name, "", states.get(name))
+        for name in depths
+    }
+    rows = defaultdict(list)
+    for name in sorted(depths, key=depths.__getitem__):
+        rows[depths[name]].append(name)
+    widths = {depth: sum(figures[n].width + _BETWEEN for n in row) - _BETWEEN for depth, row in rows.items()}
+    width, y = max(widths.values()), 0.0
+    parts, tops = [], {}
+    for depth, row in rows.items():
+        x = (width - widths[depth]) / 2
+        for name in row:
+            parts.append(figures[name].at(x, y))
+            tops[name] = (x + figures[name].axis, y)
+            x += figures[name].width + _BETWEEN
+        y += max(figures[name].height for name in row) + _DOWN
+
+    lanes = {
+        False: 0,
+        True: 0,
+    }  # Edges that skip a layer pass on the right, and those that go back on the left.
+    for link in drawable.edges:
+        (x1, y1), (x2, y2) = tops[link.source], tops[link.target]
+        y1 += figures[link.source].height
+        drop = depths[link.target] - depths[link.source]
+        points: list[Point] = [(x1, y1), (x1, y2 - 22), (x2, y2 - 22), (x2, y2)]
+        if drop != 1:
+            lanes[drop > 0] += 1
+            side = 1 if drop > 0 else -1
+            lane = (width if drop > 0 else 0) + side * (8 + _LANE * lanes[drop > 0])
+            x1, x2 = x1 + side * 20, x2 + side * 20
+            points = [(x1, y1), (x1, y1 + 13), (lane, y1 + 13), (lane, y2 - 16), (x2, y2 - 16), (x2, y2)]
+        parts.append(shapes.edge(points, {link.source, link.target} <= reached, dashed=link.conditional))
+    margin = 8 + _LANE * max(lanes.values())
+    drawn = Figure(join(parts), width, y - _DOWN, width / 2)
+    return Figure(drawn.at(margin, 0), width + 2 * margin, drawn.height + (14 if END not in depths else 0), 0)
+
+
+def _depths(names: list[str], links: list[tuple[str, str]]) -> dict[str, int]:
+    following = defaultdict(list)
+    for source, target in links:
+        following[source].append(target)
+    depths, waiting = {START: 0}, [START]
+    for name in waiting:
+        for target in following[name]:
+            if target not in depths and target != END:
+                depths[target] = depths[name] + 1
+                waiting.append(target)
+    # A node that only a `Command` leads to has no edge.
+    depths |= dict.fromkeys((n for n in names if n not in depths and n != END), max(depths.values()) + 1)
+    return depths | ({END: max(depths.values()) + 1} if END in names else {})

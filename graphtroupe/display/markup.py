@@ -1,0 +1,98 @@
+"""HTML in which text stays text: whatever is not `Markup` already is escaped."""
+
+import functools
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from markdown_it import MarkdownIt
+from markupsafe import Markup, escape
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import get_lexer_by_name
+from pygments.util import ClassNotFound
+
+_LONGEST_COLOURED = 20_000  # Characters. Some lexers are slow on long input.
+_NEW_TAB = {"target": "_blank", "rel": "noopener noreferrer"}
+
+
+def tag(name: str, /, *children: Any, **attributes: Any) -> Markup:
+    """An element. `name` may carry classes, as in "div.card.wide". Empty children are left out."""
+    element, *classes = name.split(".")
+    pairs = {"class": " ".join(filter(None, classes)) or None, **attributes}
+    written = "".join(
+        f' {key.replace("_", "-")}="{escape("" if value is True else value)}"'
+        for key, value in pairs.items()
+        if value is not None and value is not False
+    )
+    return Markup(f"<{element}{written}>{join(children)}</{element}>")
+
+
+def join(children: Iterable[Any]) -> Markup:
+    return Markup().join(
+        child if isinstance(child, str) else join(child) if isinstance(child, Iterable) else str(child)
+        for child in children
+        if child
+    )
+
+
+def link(url: str, *children: Any) -> Markup:
+    return tag("a", *children, href=url if _is_web(url) else None, title=url, **_NEW_TAB)
+
+
+def code(text: str, language: str = "") -> Markup:
+    body = escape(text)
+    if language and len(text) <= _LONGEST_COLOURED:
+        try:
+            lexer = get_lexer_by_name(language, stripnl=False, ensurenl=False)
+            body = Markup(highlight(text, lexer, HtmlFormatter(nowrap=True)))
+        except ClassNotFound:
+            pass
+    return tag("div.gt-code", tag("pre", tag("code", body)))
+
+
+def data(value: Any) -> Markup:
+    """A value as it is: JSON, also inside text, is indented."""
+    if isinstance(value, str):
+        parsed = _structure_in(value)
+        return code(value) if parsed is None else data(parsed)
+    return code(json.dumps(value, indent=2, ensure_ascii=False, default=str), "json")
+
+
+@functools.lru_cache(maxsize=256)
+def prose(text: str) -> Markup:
+    """Markdown, with no raw HTML and no formulas. An image becomes a link, so nothing is fetched."""
+    body = data(text) if _structure_in(text) is not None else Markup(_markdown().render(text))
+    return tag("div.gt-prose", body, dir="auto")
+
+
+def _structure_in(text: str) -> Any:
+    try:
+        return json.loads(text) if text.startswith(("{", "[")) else None
+    except (ValueError, RecursionError):
+        return None
+
+
+def _is_web(url: str) -> bool:
+    return url.lower().startswith(("http://", "https://", "mailto:"))
+
+
+@functools.cache
+def _markdown() -> MarkdownIt:
+    def fence(_: Any, tokens: Any, index: int, *__: Any) -> str:
+        return str(code(tokens[index].content, tokens[index].info.strip().partition(" ")[0]))
+
+    def image(_: Any, tokens: Any, index: int, *__: Any) -> str:
+        return str(link(tokens[index].attrs["src"], f"Image: {tokens[index].content or 'not loaded'}"))
+
+    def link_open(renderer: Any, tokens: Any, index: int, *rest: Any) -> str:
+        tokens[index].attrs |= {**_NEW_TAB, "title": tokens[index].attrs["href"]}
+        return str(renderer.renderToken(tokens, index, *rest))
+
+    parser = MarkdownIt("js-default", {"html": False, "breaks": True, "linkify": True})
+    assert parser.linkify is not None
+    parser.linkify.set({"fuzzy_link": False, "fuzzy_email": False})  # "main.py" is no address.
+    parser.validateLink = _is_web  # type: ignore[method-assign]
+    for name, rule in {"fence": fence, "code_block": fence, "image": image, "link_open": link_open}.items():
+        parser.add_render_rule(name, rule)
+    return parser

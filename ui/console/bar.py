@@ -1,0 +1,112 @@
+"""The bar at the top: where you are, past conversations, and the model."""
+
+import functools
+import re
+from collections.abc import Sequence
+
+import streamlit as st
+from markupsafe import Markup
+
+from graphtroupe.display.markup import tag
+from graphtroupe.errors import UsageError
+from graphtroupe.models.choice import DEFAULT_GEMINI, Choice, choose
+from graphtroupe.settings import load_settings
+from graphtroupe.storage.store import Conversation
+from ui.console import runs
+from ui.console.bits import action, ago, brief, callout, count, dot, empty, icon
+from ui.console.shelf import Offer
+from ui.console.visit import Chat, attempt, chosen_model, go
+from ui.console.widgets import html, plain
+
+_MOST_LISTED = 50
+_STATES = {"done": "done", "failed": "failed", "paused": "waiting"}
+
+Listed = Sequence[tuple[Offer, Conversation]]
+
+
+def show(offer: Offer | None, chat: Chat | None, listed: Listed, *, has_gallery: bool) -> None:
+    with st.container(key="bar", horizontal=True, vertical_alignment="center", wrap=False, gap="xsmall"):
+        logo = [tag("span.gt-logo", icon("theater_comedy")), tag("span.word", "graphtroupe")]
+        home = action("home", ["go"], logo, title="All graphs") if has_gallery else tag("span.home", logo)
+        html(tag("nav.gt-crumbs", home, offer and [tag("span.slash", "/"), tag("h1", offer.title)]))
+        if offer:
+            st.button("New chat", icon=":material/add:", type="tertiary", on_click=go, args=(offer.name,))
+        _history(listed, chat)
+        if chat and chat.row:
+            _manage(chat)
+        _model()
+
+
+def model_choice() -> Choice:
+    """Raises `UsageError` for an unknown model or a missing key."""
+    model, api_key = chosen_model()
+    return choose(model, load_settings(), api_key)
+
+
+def _history(listed: Listed, chat: Chat | None) -> None:
+    menu = st.popover("History", icon=":material/history:", type="tertiary", key="history", on_change="rerun")
+    if not menu.open:
+        return
+    with menu, st.container(key="history-list", width=400):
+        if len(listed) > 8:
+            wanted = st.text_input(
+                "Search", type="search", placeholder="Search", label_visibility="collapsed"
+            )
+            listed = [
+                pair for pair in listed if wanted.casefold() in f"{pair[1].title} {pair[1].thread}".casefold()
+            ]
+        current = chat.row.thread if chat and chat.row else None
+        rows = [_row(offer, row, row.thread == current, chat is None) for offer, row in listed[:_MOST_LISTED]]
+        more = listed[_MOST_LISTED:] and tag("p.gt-muted", "Search to find older ones.")
+        html(tag("div.gt-list", rows, more) if rows else empty("history", "No conversations to show."))
+
+
+def _row(offer: Offer, row: Conversation, is_current: bool, with_graph: bool) -> Markup:
+    state = "running" if runs.find(row.thread) else _STATES.get(row.status, "stopped")
+    about = [offer.title] * with_graph + [count(row.turns, "turn"), ago(row.updated)]
+    text = tag("span", tag("b", row.title), tag("small", " · ".join(about)))
+    return action(
+        "gt-row", ["go", offer.name, row.thread], dot(state), text, aria_current=str(is_current).lower()
+    )
+
+
+def _manage(chat: Chat) -> None:
+    session = chat.session
+
+    def delete() -> None:
+        st.session_state["manage"] = False
+        if attempt(session.delete):
+            go(chat.offer.name)
+
+    label, sign = "Export", ":material/download:"
+    with st.popover(label, icon=sign, type="tertiary", key="manage", on_change="rerun"):
+        html(tag("p.gt-muted", "Thread ", tag("code", session.thread)))
+        name = re.sub(r"[^\w-]+", "_", session.thread)
+        for title, kind, ending in (("Markdown", "markdown", "md"), ("JSON", "json", "json")):
+            export = functools.partial(session.export, kind)
+            st.download_button(
+                title, export, f"{name}.{ending}", icon=sign, width="stretch", on_click="ignore"
+            )
+        with st.expander("Delete this conversation", icon=":material/delete:"):
+            st.button("Delete for good", type="primary", width="stretch", on_click=delete)
+
+
+def _model() -> None:
+    try:
+        choice = model_choice()
+        name, note = choice.name, choice.note and callout("note", "", choice.note)
+    except UsageError as error:
+        name, note = "Choose a model", callout("failed", "", str(error))
+    label = plain(brief(name.rpartition("/")[2], 30))
+    with st.popover(label, icon=":material/neurology:", key="model-menu"), st.container(width=360):
+        st.selectbox(
+            "Model",
+            list(dict.fromkeys(filter(None, [DEFAULT_GEMINI, "local", chosen_model()[0]]))),
+            index=None,
+            key="model",
+            accept_new_options=True,
+            placeholder="As in the settings. Or type openai:NAME",
+        )
+        st.text_input("API key", key="api_key", type="password", autocomplete="off")
+        html(tag("p.gt-muted", "A pasted key is never stored. Only this tab uses it, until you reload."))
+        html(note or Markup())

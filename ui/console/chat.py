@@ -1,0 +1,133 @@
+"""The conversation: past turns, the turn under way, and what it needs from you."""
+
+import contextlib
+from typing import Any
+
+import streamlit as st
+
+from graphs.catalogue import PATTERNS
+from graphtroupe.display.markup import data, tag
+from graphtroupe.errors import UsageError
+from graphtroupe.events import ApprovalNeeded
+from ui.console import composer
+from ui.console.bits import callout, icon
+from ui.console.outline import Outline
+from ui.console.trace import reply, trace
+from ui.console.turns import Turn
+from ui.console.visit import Chat, attempt
+from ui.console.widgets import html, parsed, plain, reporting, surface, value_field
+
+PAGE = 10  # Turns drawn at first, however long the conversation.
+_REDRAW_SECONDS = 0.25
+
+
+def show(chat: Chat, running: bool) -> None:
+    with st.container(key="transcript", height=500, border=False, autoscroll=bool(chat.turns)):
+        if not chat.turns:
+            _welcome(chat)
+        shown = st.session_state.get("shown", PAGE)
+        if (hidden := chat.turns - shown) > 0:
+            more = {"shown": shown + 2 * PAGE}
+            label = f"Show earlier turns ({hidden})"
+            st.button(label, "earlier", type="tertiary", on_click=st.session_state.update, args=(more,))
+        for number in range(max(hidden, 0) + 1, chat.turns + 1):
+            with st.container(key=f"turn-{number}", gap="xsmall"):
+                _turn(chat, chat.turn(number), running and number == chat.turns)
+    composer.show(chat, running)
+
+
+def _welcome(chat: Chat) -> None:
+    offer = chat.offer
+    pattern = PATTERNS.get(offer.pattern or "")
+    with st.container(key="welcome", gap="xsmall"):
+        html(
+            tag(
+                "header.gt-hero",
+                tag("span.gt-chip.route", pattern.title if pattern else chat.target.path.name),
+                tag("h2", offer.title),
+                tag("p", offer.summary or "Send a message to run it. Edits are picked up when you save."),
+                pattern and tag("p.gt-muted", tag("b", "When to use it: "), pattern.when),
+            )
+        )
+        for index, text in enumerate(offer.samples):
+            key = f"sample-{index}"
+            st.button(plain(text), key, on_click=composer.send, args=(chat, text), width="stretch")
+
+
+def _turn(chat: Chat, turn: Turn, running: bool) -> None:
+    with st.chat_message("user"):
+        files = [tag("span.gt-chip", icon("image"), name) for name in turn.attachments]
+        html(tag("div.gt-asked", tag("div", turn.message, dir="auto"), files))
+    with st.chat_message("assistant"):
+        if running:
+            _follow(chat)
+            return
+        is_last = turn.number == chat.turns
+        html(trace(Outline(chat.target.graph, turn), unfolded=is_last))
+        if turn.status == "done":
+            html(reply(turn))
+        elif not is_last:
+            html(tag("p.gt-muted", "This turn was left unfinished. ", turn.error))
+        elif turn.approvals:
+            for waiting in turn.approvals:
+                _approval(chat, waiting)
+        else:
+            _unfinished(chat, turn)
+
+
+@st.fragment(run_every=_REDRAW_SECONDS)
+def _follow(chat: Chat) -> None:
+    with reporting():
+        if not chat.is_running():
+            st.rerun()
+        surface(trace(Outline(chat.target.graph, chat.turn(chat.turns)), unfolded=True), "live")
+
+
+def _unfinished(chat: Chat, turn: Turn) -> None:
+    failed = turn.status == "failed"
+    kept = tag("p.gt-muted", "Finished work is kept, and is not paid for again.")
+    html(
+        callout(
+            "failed" if failed else "stopped", "The turn failed" if failed else "Stopped", turn.error, kept
+        )
+    )
+    label, sign = ("Retry", ":material/refresh:") if failed else ("Resume", ":material/play_arrow:")
+    st.button(label, "resume", icon=sign, type="primary", on_click=attempt, args=(chat.resume,))
+
+
+def _approval(chat: Chat, waiting: ApprovalNeeded) -> None:
+    key = f"approval-{waiting.call}"
+
+    def answer(decide: Any) -> None:
+        attempt(lambda: chat.resume({waiting.call: decide()}))
+
+    with st.container(key=key), st.form(f"form-{key}", border=False, enter_to_submit=False):
+        if not waiting.path:  # A hand-written `interrupt`, which may take any value.
+            html(callout("waiting", "The graph asks", data(waiting.args.get("value"))))
+            st.text_input("Your answer, as text or JSON", key=f"{key}-answer")
+            given = (lambda: _text_or_json(st.session_state[f"{key}-answer"]),)
+            st.form_submit_button("Answer", type="primary", on_click=answer, args=given)
+            return
+        title = f"{waiting.agent} wants to call {waiting.name}"
+        html(callout("waiting", title, "It runs only if you approve. You can change the arguments first."))
+        if waiting.problem:
+            html(callout("failed", "", waiting.problem))
+        with st.grid(min_column_width=160):
+            fields = {name: value_field(name, v, f"{key}-arg-{name}") for name, v in waiting.args.items()}
+        st.text_input("Reason, if you reject", key=f"{key}-reason", placeholder="The model is told this")
+
+        def approve() -> dict[str, Any]:
+            return {"approve": True, "args": {name: read() for name, read in fields.items()}}
+
+        def reject() -> dict[str, Any]:
+            return {"approve": False, "reason": st.session_state[f"{key}-reason"].strip() or None}
+
+        with st.container(horizontal=True, gap="xsmall"):
+            st.form_submit_button("Approve", type="primary", on_click=answer, args=(approve,))
+            st.form_submit_button("Reject", on_click=answer, args=(reject,))
+
+
+def _text_or_json(text: str) -> Any:
+    with contextlib.suppress(UsageError):
+        return parsed("answer", text)
+    return text

@@ -1,0 +1,85 @@
+"""Where a message is written, with its images and the graph's declared inputs."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import streamlit as st
+
+from graphtroupe.check.wiring import wiring_of
+from graphtroupe.declare.graphs import input_names
+from graphtroupe.display.markup import tag
+from graphtroupe.errors import UsageError
+from ui.console.bar import model_choice
+from ui.console.bits import callout
+from ui.console.visit import Chat, attempt
+from ui.console.widgets import html, parsed, plain
+
+
+class Input(NamedTuple):
+    hint: str
+    is_text: bool
+
+
+def show(chat: Chat, running: bool) -> None:
+    def submit() -> None:
+        if given := st.session_state["message"]:
+            text, files = (given, []) if isinstance(given, str) else (given.text, given.files)
+            send(chat, text, [(file.name, file.getvalue()) for file in files])
+
+    with st.container(key="composer", gap="xsmall"):
+        with st.container(gap="xsmall"):
+            if refusal := st.session_state.get("refusal"):
+                html(callout("failed", "", refusal))
+            if inputs := _inputs(chat):
+                with st.expander("Inputs", expanded=not chat.turns), st.grid(min_column_width=160):
+                    for name, about in inputs.items():
+                        st.text_input(plain(name), key=_key(chat, name), placeholder=about.hint)
+        with st.container(horizontal=True, vertical_alignment="center", wrap=False, gap="xsmall"):
+            hint = "Working…" if running else "Send a message"
+            st.chat_input(hint, key="message", accept_file="multiple", disabled=running, on_submit=submit)
+            if running:
+                st.button("Stop", icon=":material/stop_circle:", on_click=chat.stop, key="stop")
+        html(tag("p.gt-footnote", _about_model()))
+
+
+def send(chat: Chat, text: str, files: Sequence[tuple[str, bytes]] = ()) -> None:
+    if not attempt(lambda: chat.send(text, files, _given(chat))):
+        st.session_state["message"] = text  # Back in the box, to be sent again.
+        st.session_state["refusal"] += " Then attach the images again." * bool(files)
+
+
+def _about_model() -> str:
+    try:
+        choice = model_choice()
+    except UsageError as error:
+        return str(error)
+    return f"Answers come from {choice.name}. {choice.note or ''}"
+
+
+def _inputs(chat: Chat) -> dict[str, Input]:
+    graph = chat.target.graph
+    if (wiring := wiring_of(graph)) is None:
+        types = graph.builder.schemas[graph.builder.input_schema]
+        needed = [name for name, required in input_names(graph).items() if required and name != "messages"]
+        texts = {name for name in needed if getattr(types[name], "typ", None) is str}
+        return {name: Input("text" if name in texts else "JSON", name in texts) for name in needed}
+    inputs = {}
+    for name, required in wiring.inputs.items():
+        schema = wiring.keys[name].schema
+        kinds = schema.kinds()
+        inputs[name] = Input(
+            f"{schema}{'' if required else ', optional'}", kinds is None or "string" in kinds
+        )
+    return inputs
+
+
+def _given(chat: Chat) -> dict[str, Any]:
+    return {
+        name: text if about.is_text else parsed(name, text)
+        for name, about in _inputs(chat).items()
+        if (text := st.session_state.get(_key(chat, name), "")).strip()
+    }
+
+
+def _key(chat: Chat, name: str) -> str:
+    return f"input-{chat.offer.name}-{name}"

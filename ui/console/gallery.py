@@ -1,0 +1,98 @@
+"""The first page: every graph on offer, grouped by pattern."""
+
+import linecache
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import streamlit as st
+from markupsafe import Markup
+
+from graphs.catalogue import PATTERNS, Pattern
+from graphtroupe.display.diagram import diagram
+from graphtroupe.display.markup import code, tag
+from graphtroupe.errors import GraphtroupeError, Problem, WiringError
+from graphtroupe.storage.store import Conversation
+from ui.backend import Backend
+from ui.console import composer
+from ui.console.bits import action, callout, count, empty
+from ui.console.shelf import Offer
+from ui.console.visit import Chat, go
+from ui.console.widgets import html, plain, surface
+
+_OWN = Pattern("Your graphs", "Edits are picked up when you save.")
+
+
+def show(shelf: Mapping[str, Offer], backend: Backend) -> None:
+    with st.container(key="gallery"):
+        lead = "Pick one and send it a message. See who works, what each agent is told, and what it costs."
+        html(tag("header.gt-hero", tag("h2", "Watch a team of agents work"), tag("p", lead)))
+        if wanted := st.query_params.get("graph"):
+            html(callout("failed", "", f'This console has no graph "{wanted}". Pick one below.'))
+        for name, pattern in ((None, _OWN), *PATTERNS.items()):
+            if own := [offer for offer in shelf.values() if offer.pattern == name]:
+                html(tag("div.gt-pattern", tag("h3", pattern.title), tag("p", pattern.when)))
+                with st.grid(3, min_column_width=300):
+                    for offer in own:
+                        _card(offer, backend)
+
+
+def conversations(
+    shelf: Mapping[str, Offer], rows: Sequence[Conversation]
+) -> list[tuple[Offer, Conversation]]:
+    by_spec = {}
+    for offer in shelf.values():
+        try:
+            by_spec[offer.load().spec if offer.pattern is None else offer.spec] = offer
+        except GraphtroupeError:
+            continue  # Its card says why.
+    return [(by_spec[row.target], row) for row in rows if row.target in by_spec]
+
+
+def problems(error: GraphtroupeError) -> Markup:
+    if not isinstance(error, WiringError):
+        return callout("failed", "This cannot be opened", str(error))
+    title = count(len(error.problems), "wiring problem")
+    lead = callout("failed", title, "No model was called. Mend the file and save it, and this page reloads.")
+    return tag("div.gt-stack", lead, map(_problem, error.problems))
+
+
+def _problem(problem: Problem) -> Markup:
+    file, _, line = (problem.source or "").rpartition(":")
+    quoted = linecache.getline(file, int(line)).strip() if line.isdigit() else ""
+    place = file and tag("span.meta", f"{Path(file).name}, line {line}", title=file)
+    return tag(
+        "div.gt-card",
+        tag("div.head", tag("b", " › ".join(problem.path)), place),
+        tag("p", problem.message),
+        quoted and code(quoted, "python"),
+        tag("p", tag("b", "Fix: "), problem.fix),
+    )
+
+
+def _card(offer: Offer, backend: Backend) -> None:
+    def try_sample(text: str) -> None:
+        go(offer.name)
+        composer.send(Chat(backend, offer, offer.load(), None), text)
+
+    def read_source() -> None:
+        go(offer.name)
+        st.session_state["view"] = "Source"
+
+    name = offer.name.encode().hex()  # Safe in a key, whatever the file is called.
+    with st.container(key=f"card-{name}", height="stretch", gap="xsmall"):
+        try:
+            picture, samples = diagram(offer.load().graph, compact=True), offer.samples
+        except GraphtroupeError:
+            picture, samples = empty("error", "It does not load. Open it to see why."), ()
+        cover = action("gt-cover", ["go", offer.name], picture, aria_label=f"Open {offer.title}")
+        surface(tag("div.gt-offer", cover, tag("h4", offer.title), tag("p", offer.summary)), f"cover-{name}")
+        with st.container(key=f"samples-{name}", gap="xxsmall", height="stretch"):
+            for index, text in enumerate(samples):
+                key = f"sample-{offer.name}-{index}"
+                st.button(plain(text), key, on_click=try_sample, args=(text,), width="stretch", wrap=False)
+        with st.container(horizontal=True, horizontal_alignment="distribute", key=f"links-{name}"):
+            st.button(
+                "Source", f"source-{name}", icon=":material/code:", type="tertiary", on_click=read_source
+            )
+            arrow = {"icon": ":material/arrow_forward:", "icon_position": "right"}
+            st.button("Open", f"open-{offer.name}", type="tertiary", on_click=go, args=(offer.name,), **arrow)  # type: ignore[arg-type]

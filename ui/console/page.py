@@ -1,0 +1,85 @@
+"""The page: the gallery, or one graph's chat beside its inspector."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import streamlit as st
+
+from graphtroupe.errors import GraphtroupeError
+from graphtroupe.storage.store import Conversation
+from ui.backend import Backend
+from ui.console import bar, chat, forking, gallery, inspector
+from ui.console.shelf import Offer, offers
+from ui.console.visit import Chat, find_row, go
+from ui.console.widgets import add_styles, html, on_click, reporting
+
+_WATCH_SECONDS = 1.5
+
+
+def show(specs: Sequence[str]) -> None:
+    shelf = offers(specs)
+    offer = shelf.get(st.query_params.get("graph", "")) if len(shelf) > 1 else next(iter(shelf.values()))
+    title = f"{offer.title} · graphtroupe" if offer else "graphtroupe"
+    st.set_page_config(title, page_icon="🎭", layout="wide")
+    add_styles()
+    with st.container(key="hidden"):
+        on_click(_clicked)
+        if own := [each for each in ([offer] if offer else shelf.values()) if each.pattern is None]:
+            _watch(own, [each.stamp() for each in own])
+    backend = Backend()
+    with reporting():
+        rows = backend.conversations()
+        if offer:
+            _show_graph(backend, offer, rows, has_gallery=len(shelf) > 1)
+        else:
+            bar.show(None, None, gallery.conversations(shelf, rows), has_gallery=True)
+            gallery.show(shelf, backend)
+
+
+def _show_graph(backend: Backend, offer: Offer, rows: list[Conversation], *, has_gallery: bool) -> None:
+    own: list[tuple[Offer, Conversation]] = []
+    try:
+        target = offer.load()
+        own = [(offer, row) for row in rows if row.graph == target.graph.name]
+        current = Chat(backend, offer, target, find_row(rows, target))
+    except GraphtroupeError as error:
+        bar.show(offer, None, own, has_gallery=has_gallery)
+        with st.container(key="problem"):
+            html(gallery.problems(error))
+            st.button("Try again", icon=":material/refresh:", on_click=offer.forget)
+        return
+    if current.row:  # After a reload, go on with the conversation's model.
+        st.session_state.setdefault("model", current.row.model)
+    running = current.is_running()
+    bar.show(offer, current, own, has_gallery=has_gallery)
+    with st.container(key="workspace", horizontal=True, wrap=False, gap=None):
+        with st.container(key="chat", gap=None):
+            chat.show(current, running)
+        with st.container(key="inspector", gap=None):
+            inspector.show(current, running)
+    if "forking" in st.session_state:
+        forking.dialog(current, *st.session_state["forking"])
+
+
+@st.fragment(run_every=_WATCH_SECONDS)
+def _watch(own: list[Offer], stamps: list[Any]) -> None:
+    if [offer.stamp() for offer in own] != stamps:
+        st.rerun()
+
+
+def _clicked(kind: str, *details: Any) -> None:
+    state = st.session_state
+    match kind, details:
+        case "go", _:
+            go(*details)
+            state["history"] = False
+        case "turn", (number,):
+            state.update(inspected=number, view="Graph")
+        case "page", (number,):
+            state["inspected"] = number
+        case "call", (number, call):
+            state.update(inspected=number, call=call, view="Calls")
+        case "agent", (name,):
+            state.update(agent=name, view="Calls")
+        case "fork", _:
+            state["forking"] = details

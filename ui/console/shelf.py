@@ -1,0 +1,78 @@
+"""The graphs that this console offers. A URL can name only these, never a file of its own."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from graphs.catalogue import SCENARIOS
+from graphtroupe.errors import GraphtroupeError
+from ui.targets import Target, load_target
+
+_MOST_WATCHED = 500
+
+
+@dataclass(frozen=True)
+class Offer:
+    name: str
+    """Its name in the URL."""
+    spec: str
+    title: str
+    summary: str = ""
+    samples: tuple[str, ...] = ()
+    pattern: str | None = None
+    """None for a user's own graph."""
+
+    def load(self) -> Target:
+        """The graph, read again if a user's files have changed. Raises what `load_target` does."""
+        with _lock:
+            stamp, loaded = _loaded.get(self.spec, (None, None))
+            now = self.stamp()
+            if loaded is None or now != stamp:
+                try:
+                    loaded = load_target(self.spec, reload=self.pattern is None)
+                    _folders[self.spec] = loaded.path.parent
+                except GraphtroupeError as error:
+                    loaded = error
+                _loaded[self.spec] = (now or self.stamp(), loaded)
+        if isinstance(loaded, GraphtroupeError):
+            raise loaded.with_traceback(None)
+        return loaded
+
+    def stamp(self) -> frozenset[tuple[Path, int]]:
+        """Changes when a Python file beside a user's graph, or in a package there, is saved."""
+        where = self.spec if self.spec.lower().endswith(".py") else self.spec.rpartition(":")[0]
+        folder = _folders.get(self.spec) or Path(where).expanduser().parent
+        if self.pattern is not None:
+            return frozenset()
+        packages = [marker.parent for marker in folder.glob("*/__init__.py")]
+        files = [*folder.glob("*.py"), *(file for package in packages for file in package.rglob("*.py"))]
+        return frozenset((file, _saved(file)) for file in files[:_MOST_WATCHED])
+
+    def forget(self) -> None:
+        _loaded.pop(self.spec, None)
+
+
+_lock = threading.Lock()
+_loaded: dict[str, tuple[object, Target | GraphtroupeError]] = {}
+_folders: dict[str, Path] = {}
+
+
+def offers(specs: Sequence[str]) -> dict[str, Offer]:
+    found: dict[str, Offer] = {}
+    for spec in dict.fromkeys(specs or SCENARIOS):
+        if known := SCENARIOS.get(spec.strip().lower().replace("-", "_")):
+            offer = Offer(known.name, known.name, known.title, known.summary, known.samples, known.pattern)
+        else:
+            name = Path(spec).name.replace(".py:", ":").removesuffix(".py")
+            name = spec if name in found or name in SCENARIOS else name
+            offer = Offer(name, spec, name)
+        found[offer.name] = offer
+    return found
+
+
+def _saved(file: Path) -> int:
+    try:
+        return file.stat().st_mtime_ns
+    except OSError:  # An editor is replacing it.
+        return 0

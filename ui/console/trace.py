@@ -1,0 +1,197 @@
+"""A turn's work as HTML: who did what, in the shape of the graph. No Streamlit here."""
+
+import difflib
+import functools
+import re
+from collections.abc import Sequence
+from urllib.parse import urlsplit
+
+from markupsafe import Markup
+
+from graphtroupe.display.markup import data, join, link, prose, tag
+from ui.console.bits import action, brief, callout, count, dot, duration, heading, icon
+from ui.console.outline import Branches, Items, Outline, Part, Rounds
+from ui.console.turns import ModelCall, ToolCall, Turn, Work
+
+_MOST_DIFF_LINES = 1000  # Comparing takes quadratic time.
+_MOST_CHARS = 20_000  # Of a tool's result. The next model call's request has all of it.
+
+
+def trace(outline: Outline, *, unfolded: bool) -> Markup:
+    turn = outline.turn
+    notices = [callout("note", "", text) for text in turn.notices]
+    if not turn.works and turn.status != "running":
+        return join(notices)
+    totals = [count(turn.usage["model_calls"], "model call"), duration(turn.clock())]
+    if tokens := turn.usage["input_tokens"] + turn.usage["output_tokens"]:
+        totals.insert(1, count(tokens, "token"))
+    names = list(dict.fromkeys(work.name for work in turn.works.values()))
+    title = "Working" if turn.status == "running" else names[0] if len(names) == 1 else f"{len(names)} agents"
+    summary = tag(
+        "summary",
+        tag("span.title", title),
+        tag("span.meta", " · ".join(totals)),
+        action("gt-link", ["turn", turn.number], "Inspect"),
+    )
+    steps = _parts(outline, outline.top())
+    return join([tag("details.gt-trace", summary, steps, open=unfolded), notices, _progress(turn)])
+
+
+def reply(turn: Turn) -> Markup:
+    sources = [
+        link(url, tag("span", brief(title, 60)), tag("small", _host(url)))
+        for url, title in turn.sources().items()
+    ]
+    text = prose(turn.reply) if turn.reply else tag("p.gt-muted", "The turn finished without a reply.")
+    if len(sources) > 6:
+        sources[4:] = [tag("details", tag("summary", f"{len(sources) - 4} more"), tag("div", sources[4:]))]
+    return tag("div.gt-reply", text, sources and tag("div.gt-sources", heading("Sources"), sources))
+
+
+def _parts(outline: Outline, parts: Sequence[Part]) -> Markup:
+    drawn = []
+    for part in parts:
+        match part:
+            case Work():
+                drawn.append(_work(outline, part))
+            case Branches():
+                branches = tag("div.gt-branches", (_parts(outline, branch) for branch in part.branches))
+                drawn.append(_group("call_split", part.name, "in parallel", branches))
+            case Rounds():
+                drawn.append(_rounds(outline, part))
+            case Items():
+                drawn.append(_items(outline, part))
+    return tag("div.gt-parts", drawn)
+
+
+def _group(sign: str, name: str, note: str, *body: object) -> Markup:
+    return tag("div.gt-group", tag("div.head", icon(sign), tag("b", name), tag("span.meta", note)), *body)
+
+
+def _rounds(outline: Outline, loop: Rounds) -> Markup:
+    rounds = [
+        tag("div.gt-round", heading(f"Round {number}"), _parts(outline, parts))
+        for number, parts in loop.rounds.items()
+    ]
+    ending = {
+        "exited": tag("div.gt-outcome.done", icon("check_circle"), f"Exited in round {max(loop.rounds)}"),
+        "exhausted": tag(
+            "div.gt-outcome.waiting", icon("warning"), f"Ran out of rounds: {loop.cap} gave no exit"
+        ),
+    }.get(loop.outcome or "")
+    return _group("repeat", loop.name, f"at most {count(loop.cap, 'round')}", rounds, ending)
+
+
+def _items(outline: Outline, block: Items) -> Markup:
+    rows = [
+        tag(
+            "details.gt-item",
+            tag("summary", dot(item.state), tag("span", f"{number}. {brief(item.value, 300)}")),
+            _parts(outline, item.parts),
+            open=item.state not in (None, "done"),
+        )
+        for number, item in enumerate(block.items, 1)
+    ]
+    done = sum(item.state == "done" for item in block.items)
+    return _group("checklist", block.name, f"{done} of {len(rows)} done", rows)
+
+
+def _work(outline: Outline, work: Work) -> Markup:
+    turn, calls = outline.turn, list(work.calls.values())
+    asked = [call for call in calls if isinstance(call, ModelCall)]
+    tools = [call for call in calls if isinstance(call, ToolCall)]
+    is_reply = work.answer is not None and work.answer == turn.reply
+    body: list[object] = [callout("note", "", text) for text in work.notices]
+    for call in calls:
+        if isinstance(call, ToolCall):
+            body.append(_tool(outline, call))
+        elif call.text and not call.error and not (work.answer is not None and call is asked[-1]):
+            body.append(prose(call.text))
+    body.append(work.answer and prose(work.answer))
+    if work.answer and (draft := outline.draft_before(work)):
+        body.append(_changes(draft, work.answer))
+    if work.ended and work.answer is None:
+        body += [data(value) for value in work.ended.keys.values()]
+    body.append(work.error and callout("failed", "", work.error))
+
+    said = work.answer or (asked[-1].text if asked else "")
+    preview = "" if is_reply else brief(re.sub(r"```\w*|\*\*|^#+ ", "", said[:1000], flags=re.MULTILINE), 240)
+    summary = tag(
+        "summary",
+        dot(work.state),
+        tag("b", work.name),
+        _labels(work, tools, is_reply),
+        tag("span.meta", work.end != work.start and duration(turn.seconds(work))),
+        asked and action("gt-link", ["call", turn.number, asked[-1].asked.call], "Request"),
+        preview and tag("span.preview", preview),
+    )
+    troubled = work.state != "done" or work.notices or any(tool.error for tool in tools)
+    unfolded = bool(troubled) or turn.status == "running"
+    inside = any(body) and tag("div.body", body)
+    return tag(f"details.gt-work.{work.state}", summary, inside, open=unfolded, data_id=work.began.span)
+
+
+def _labels(work: Work, tools: Sequence[ToolCall], is_reply: bool) -> Markup:
+    labels = [tag("span.gt-chip.tool", icon("build"), name) for name in {t.asked.name: 1 for t in tools}]
+    if work.transfer:
+        verb = "stays with" if work.transfer.kept else "transfers to"
+        labels.append(tag("span.gt-chip.route", icon("forward"), f"{verb} {work.transfer.to}"))
+    if work.ended:
+        labels += [tag("span.gt-chip.key", f"→ {key}") for key in work.ended.keys]
+        labels += [tag("span.gt-chip.route", "exit_loop")] * work.ended.exited_loop
+    labels += [tag("span.gt-chip", "skipped")] * work.skipped + [tag("span.gt-chip", "reply")] * is_reply
+    return tag("span.labels", labels)
+
+
+def _tool(outline: Outline, call: ToolCall) -> Markup:
+    args = ", ".join(f"{name}={brief(value, 80)}" for name, value in call.asked.args.items())
+    summary = tag(
+        "summary",
+        dot(call.state),
+        tag("code", tag("b", call.asked.name), f"({args})"),
+        tag("span.meta", duration(outline.turn.seconds(call))),
+    )
+    body = [heading("Arguments"), data(call.asked.args)]
+    if result := call.result:
+        cut = len(result.result) > _MOST_CHARS
+        note = cut and tag("span.meta", f"the first {_MOST_CHARS:,} characters")
+        body += [heading("Result", note), data(result.result[:_MOST_CHARS])]
+    nested = outline.under(call)
+    return tag(
+        "div.gt-tool",
+        tag("details", summary, tag("div.body", body), data_id=call.asked.call),
+        nested and _parts(outline, nested),
+        call.error and callout("failed", "", call.error),
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _changes(before: str, after: str) -> Markup:
+    old, new = before.splitlines(), after.splitlines()
+    if old == new:
+        return tag("p.gt-muted", "The same as its last draft.")
+    if max(len(old), len(new)) > _MOST_DIFF_LINES:
+        return tag("p.gt-muted", "Too long to compare with its last draft.")
+    lines = list(difflib.unified_diff(old, new, lineterm=""))[2:]
+    kinds = {"+": "added", "-": "removed", "@": "gap"}
+    rows = [tag(f"div.{kinds.get(line[0], '')}", "⋯" if line[0] == "@" else line) for line in lines[1:]]
+    added, removed = (sum(line[0] == sign for line in lines) for sign in "+-")
+    summary = tag(
+        "summary", "Changes from its last draft", tag("ins", f"+{added}"), tag("del", f"−{removed}")
+    )
+    return tag("details.gt-diff", summary, tag("pre", rows), open=any(line[0] == " " for line in lines))
+
+
+def _progress(turn: Turn) -> Markup | None:
+    if (step := turn.progress) is None:
+        return None
+    share = f"{step.done / step.total:.0%}" if step.total else ""
+    bar = tag("progress", value=step.done if step.total else None, max=step.total)
+    return tag("div.gt-progress", tag("span", step.label), tag("span.meta", share), bar)
+
+
+def _host(url: str) -> str:
+    try:
+        return (urlsplit(url).hostname or "").removeprefix("www.")
+    except ValueError:
+        return ""
