@@ -13,13 +13,12 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from graphs.catalogue import SCENARIOS
-from graphtroupe.errors import GraphtroupeError, UsageError
-from ui.user_modules import OUR_FOLDER, UserModules
+from graphtroupe.errors import GraphtroupeError, UsageError, WiringError
+from ui.user_modules import OUR_FOLDER, OUR_PACKAGES, UserModules
 
 if TYPE_CHECKING:
     from graphtroupe.declare.graphs import Graph
 
-_OUR_PACKAGES = ("graphs", "tools", "ui")
 _loading = threading.RLock()  # The console loads from several threads.
 
 
@@ -37,7 +36,7 @@ def load_target(spec: str, *, reload: bool = False) -> Target:
     """Import the graph. Raises `UsageError`, or the `WiringError` of its `build`.
 
     Args:
-        reload: Read the file again, and the modules beside it, to pick up edits.
+        reload: Read the file again, and a user's modules beside it, to pick up edits.
     """
     where, colon, attribute = spec.strip().rpartition(":")
     if not (colon and where and attribute.isidentifier()):  # Also the colon of a Windows drive.
@@ -47,10 +46,10 @@ def load_target(spec: str, *, reload: bool = False) -> Target:
             return _from_file(Path(where).expanduser().resolve(), attribute or "graph", reload)
         if attribute:
             return _from_module(Path(where), attribute, reload)
-        return _from_scenario(where)
+        return _from_scenario(where, reload)
 
 
-def _from_scenario(given: str) -> Target:
+def _from_scenario(given: str, reload: bool) -> Target:
     name = given.lower().replace("-", "_")
     if name not in SCENARIOS:
         files = [path for path in (f"{given}.py", f"{given}/agent.py") if given and Path(path).is_file()]
@@ -61,7 +60,7 @@ def _from_scenario(given: str) -> Target:
             f"Unknown scenario {given!r}. {guess}`graphtroupe list` shows them all; "
             "for your own graph, give file.py or module:attribute."
         )
-    module = _imported(lambda: importlib.import_module(f"graphs.{name}"), name, None)
+    module = _imported(lambda: _installed(f"graphs.{name}", reload), name, None)
     return _target(module, "graph", name, name)
 
 
@@ -87,12 +86,20 @@ def _from_module(where: Path, attribute: str, reload: bool) -> Target:
         raise UsageError(f"{str(where)!r} is not a module's name. Give file.py or module:attribute.")
     modules = UserModules([folder])
     if not modules.find(name):
-        module = _imported(lambda: importlib.import_module(name), name, None)
+        if where.is_absolute():
+            raise UsageError(f"There is no module {name} in {folder}. Check the path.")
+        module = _imported(lambda: _installed(name, reload), name, None)
         return _target(module, attribute, f"{name}:{attribute}", name.rpartition(".")[2])
     if reload:
         modules.forget()
     module = _imported(lambda: modules.import_module(name), name, modules)
     return _target(module, attribute, f"{folder / name}:{attribute}", name.rpartition(".")[2])
+
+
+def _installed(name: str, reload: bool) -> ModuleType:
+    if reload:
+        sys.modules.pop(name, None)
+    return importlib.import_module(name)
 
 
 def _target(module: ModuleType, attribute: str, spec: str, name: str) -> Target:
@@ -128,7 +135,7 @@ def _is_graph(value: object) -> bool:
 def _imported(load: Callable[[], ModuleType], name: str, modules: UserModules | None) -> ModuleType:
     try:
         return load()
-    except GraphtroupeError:
+    except WiringError:
         raise
     except (Exception, SystemExit) as error:
         text = f"Cannot load {_place(error, modules) or name}: {_cause(error, modules)}"
@@ -148,6 +155,8 @@ def _place(error: BaseException, modules: UserModules | None) -> str | None:
 
 
 def _cause(error: BaseException, modules: UserModules | None) -> str:
+    if isinstance(error, GraphtroupeError):
+        return str(error)
     if isinstance(error, SystemExit):
         return 'it exits when imported. Put the code that runs it under `if __name__ == "__main__":`.'
     if "null bytes" in str(error) or (isinstance(error, SyntaxError) and "utf-8" in str(error).lower()):
@@ -163,7 +172,7 @@ def _hiding(failed: str, modules: UserModules | None) -> Path | None:
     """The user's module that has the name of one of our packages, if the failed import went there."""
     own = bool(modules and failed.startswith(f"{modules.package}."))
     top = failed.split(".")[1 if own else 0]
-    if top not in _OUR_PACKAGES:
+    if top not in OUR_PACKAGES:
         return None
     if modules and own:
         return modules.find(top)

@@ -11,12 +11,13 @@ import linecache
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from importlib.util import module_from_spec, spec_from_file_location
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
 OUR_FOLDER = Path(__file__).resolve().parent.parent
+OUR_PACKAGES = ("graphs", "tools", "ui")
 
 
 class UserModules:
@@ -25,7 +26,7 @@ class UserModules:
     def __init__(self, folders: Sequence[Path]) -> None:
         self.folders = folders
         # The same in every process, because stored objects name their class's module.
-        self.package = "_user_" + hashlib.sha256(bytes(folders[0])).hexdigest()[:8]
+        self.package = "_user_" + hashlib.sha256(b"\0".join(map(bytes, folders))).hexdigest()[:8]
 
     def find(self, name: str) -> Path | None:
         """The user's file or folder that `import name` means, if there is one."""
@@ -33,14 +34,16 @@ class UserModules:
         if top in sys.stdlib_module_names or top == "graphtroupe":
             return None
         for folder in self.folders:
-            if folder == OUR_FOLDER:  # A checkout, or site-packages.
+            if folder.name.endswith("-packages") or (folder == OUR_FOLDER and top in OUR_PACKAGES):
                 continue
             if (folder / top / "__init__.py").is_file():
                 return folder / top
             if (folder / f"{top}.py").is_file():
                 return folder / f"{top}.py"
-            # A bare folder may well hold data, so it counts only when it has the module.
-            if any((folder / top).glob(f"{rest.partition('.')[0] or '*'}.py")):
+            # As in plain Python, a folder with no `__init__.py` gives way to an installed package.
+            inner = rest.partition(".")[0] or "*"
+            holds_it = any((folder / top).glob(f"{inner}.py")) or any((folder / top).glob(f"{inner}/*.py"))
+            if holds_it and (top in OUR_PACKAGES or not _is_installed(top)):
                 return folder / top
         return None
 
@@ -95,6 +98,11 @@ class UserModules:
             return builtins.__import__(name, globals, locals, fromlist, level)
         module = builtins.__import__(f"{self.package}.{name}", globals, locals, fromlist)
         return module if fromlist else sys.modules[f"{self.package}.{name.partition('.')[0]}"]
+
+
+def _is_installed(package: str) -> bool:
+    spec = find_spec(package)
+    return spec is not None and spec.origin is not None
 
 
 class _Loader(SourceFileLoader):

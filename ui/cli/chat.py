@@ -2,13 +2,13 @@
 
 import importlib
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from graphtroupe.conversations.result import Result
 from graphtroupe.errors import BusyError, UsageError
-from graphtroupe.events import Event, Notice, TurnEnded, TurnStarted
 from ui.cli.output import DIM, RED, tell
 from ui.cli.turns import Turns
 from ui.cli.values import piped_lines
@@ -18,18 +18,7 @@ _RESUME = "/resume"
 
 
 def send(turns: Turns, message: str, attachments: Sequence[str], inputs: Mapping[str, Any]) -> Result:
-    last = turns.session.events()[-1:]
-    gives_up = any(not isinstance(event, TurnEnded) or event.status != "done" for event in last)
-
-    def start(on_event: Callable[[Event], None]) -> Result:
-        def listen(event: Event) -> None:
-            on_event(event)
-            if gives_up and isinstance(event, TurnStarted):
-                on_event(Notice(text="The unfinished turn before this one is given up."))
-
-        return turns.session.send(message, attachments=attachments, inputs=inputs, on_event=listen)
-
-    return turns.take(start)
+    return turns.take(partial(turns.session.send, message, attachments=attachments, inputs=inputs))
 
 
 def chat(turns: Turns, name: str, attachments: Sequence[str], inputs: Mapping[str, Any]) -> int:

@@ -60,4 +60,5 @@ def _list(steps: "list[ForkPoint]", as_json: bool) -> None:
     width = max((len(step.name) for step in steps), default=0)
     for step in steps:
         keys = one_line(json.dumps(step.keys, ensure_ascii=False, default=str), _KEYS_CHARS)
-        print(f"{step.id}  turn {step.turn}  {one_line(step.name):<{width}}  {keys if step.keys else ''}")
+        name = f"{one_line(step.name):<{width}}  {keys}" if step.keys else one_line(step.name)
+        print(f"{step.id}  turn {step.turn}  {name}")

@@ -103,7 +103,8 @@ def _show(turns: list[list[events.Event]]) -> None:
         print(gap + styled(f"[user, turn {number}]", BOLD, sys.stdout))
         lines = [began.message, *(f"  attached: {name}" for name in began.attachments)]
         print(harmless("\n".join(lines)), end="\n\n", flush=True)
-        transcript, waiting = Transcript(set()), []
+        transcript = Transcript(set())
+        waiting: list[str] = []
         for event in turn:
             if isinstance(event, events.TurnStarted):
                 waiting.clear()

@@ -8,8 +8,8 @@ def add_turn_options(parser: ArgumentParser) -> None:
     parser.add_argument("--model", metavar="SPEC", help="gemini:NAME, openai:NAME or local")
     parser.add_argument("--json", action="store_true", help="print one JSON object, also on failure")
     tape = parser.add_mutually_exclusive_group()
-    tape.add_argument("--record", metavar="FILE", help="save the model's replies in a file")
-    tape.add_argument("--replay", metavar="FILE", help="take the model's replies from such a file")
+    tape.add_argument("--record", metavar="FILE", help="save the replies of models and tools in a file")
+    tape.add_argument("--replay", metavar="FILE", help="answer from such a file, calling neither")
 
 
 def recorded(args: Namespace) -> AbstractContextManager[object]:

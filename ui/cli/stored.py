@@ -12,13 +12,14 @@ def reopen(args: Namespace) -> tuple[Session, Target]:
     """Takes `--thread`, `--target` and `--model`."""
     backend = Backend()
     row = backend.find(args.thread)
-    if not (args.target or row.target):
+    spec = args.target or row.target
+    if not spec:
         raise UsageError(
             f'The thread "{row.thread}" was started from code, so its file is not known. '
             f'Give the graph "{row.graph}" with --target file.py.'
         )
     try:
-        target = load_target(args.target or row.target)
+        target = load_target(spec)
     except UsageError as error:
         if args.target:
             raise
