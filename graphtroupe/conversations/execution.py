@@ -15,17 +15,23 @@ from langgraph.runtime import RunControl
 from langgraph.types import Interrupt
 
 from graphtroupe.conversations import journal, pauses
+from graphtroupe.conversations.receipts import Receipts, finished_tools
 from graphtroupe.conversations.result import Result, keys_in, reply_in
 from graphtroupe.conversations.starts import Start
 from graphtroupe.conversations.stored import Stored
 from graphtroupe.errors import GraphtroupeError, RunError, StorageError
 from graphtroupe.events import Event, Status, TurnEnded
 from graphtroupe.langgraph_internals import needs_event_loop
+from graphtroupe.nodes.performing import Finished
 from graphtroupe.nodes.user_code import describe
 from graphtroupe.runtime.frame import Frame, entered
+from graphtroupe.runtime.outside import Outside, facing, outside
 from graphtroupe.runtime.run import Run
+from graphtroupe.storage.secrets import hiding, redacted
 
 logger = logging.getLogger("graphtroupe")
+
+_APPROVED = "approved"  # Stored beside a `TurnStarted`.
 
 Prepare = Callable[[Run], Start | Result]
 """Called while the lock is held. A `Result` means that there is nothing to run."""
@@ -48,16 +54,17 @@ class Execution:
     def execute(self, prepare: Prepare) -> Result:
         """Blocks, so it belongs on a worker thread, in a context of its own."""
         var_child_runnable_config.set(None)  # A session inside a tool is not a subgraph of its caller.
-        try:
-            with self.stored.store.lock(self.stored.thread):
-                start = prepare(self.run)
-                if isinstance(start, Result):
-                    return start
-                record, result = self._run(start)
-        finally:
-            self.over = True
-        for event in _last_events(result):  # After the lock is free, so that a listener may start a run.
-            record.tell(event)
+        with hiding([*self.run.settings.secrets(), self.run.api_key or ""]):
+            try:
+                with self.stored.store.lock(self.stored.thread):
+                    start = prepare(self.run)
+                    if isinstance(start, Result):
+                        return start
+                    record, result = self._run(start)
+            finally:
+                self.over = True
+            for event in _last_events(result):  # After the lock is free, so that a listener may start a run.
+                record.tell(event)
         if result.status == "failed" and self.on_event is None:
             logger.warning("The turn failed: %s", result.error)
         return result
@@ -65,16 +72,33 @@ class Execution:
     def _run(self, start: Start) -> tuple[journal.Journal, Result]:
         store, thread = self.stored.store, self.stored.thread
         row = replace(start.conversation, status="running", updated=time.time())
-        earlier = journal.read(store, thread, row.turns) if start.resumed else []
-        record = journal.Journal(store, thread, row.turns, self.on_event, earlier)
+        earlier = store.events(thread, row.turns) if start.resumed else []
+        receipts = Receipts(earlier)
+        self.run.shared(Finished, lambda: finished_tools(earlier))
+        record = journal.Journal(
+            store, thread, row.turns, self.on_event, journal.parsed(earlier), receipts.latest
+        )
         self.run.listener, self.run.spent = record.record, record.usage["model_calls"]
-        store.save(row, [event.to_json() for event in start.events])
+        store.save(
+            row, [start.events[0].to_json() | {_APPROVED: start.approved}, *_as_json(start.events[1:])]
+        )
         for event in start.events:
             record.tell(event)
 
-        result = replace(self._invoke(start.given, row.turns), thread=thread, usage=record.usage)
+        # A recording or a replay must see every call.
+        with facing(receipts if type(outside()) in (Outside, Receipts) else outside()):
+            result = self._invoke(start.given, row.turns)
+        approved = {call for stored in earlier for call in stored.get(_APPROVED, ())}
+        result = replace(
+            result,
+            reply=redacted(result.reply),
+            state=redacted(result.state),
+            thread=thread,
+            usage=record.usage,
+            approvals=[pauses.to_show(waiting, approved) for waiting in result.approvals],
+        )
         try:
-            unsaved = [*record.close(), *(event.to_json() for event in _last_events(result))]
+            unsaved = [*record.close(), *_as_json(_last_events(result))]
             store.save(replace(row, status=result.status, updated=time.time()), unsaved)
         except StorageError as error:
             result = replace(result, status="failed", error=str(error), exception=error, approvals=[])
@@ -110,3 +134,7 @@ def result_for(values: Any, interrupts: Sequence[Interrupt], status: Status = "d
 
 def _last_events(result: Result) -> list[Event]:
     return [*result.approvals, TurnEnded(status=result.status, reply=result.reply, error=result.error)]
+
+
+def _as_json(events: Sequence[Event]) -> list[dict[str, Any]]:
+    return [event.to_json() for event in events]

@@ -8,6 +8,7 @@ from typing import Any
 from graphtroupe import events
 from graphtroupe.conversations.result import Usage, no_usage
 from graphtroupe.events import Event
+from graphtroupe.storage.secrets import redacted
 from graphtroupe.storage.store import Store
 
 logger = logging.getLogger("graphtroupe")
@@ -21,6 +22,7 @@ _ENDS_NODE = (
     events.ItemFinished,
     events.BranchSkipped,
 )
+_MAY_TAKE_LONG = (events.ModelStarted, events.ToolStarted)
 
 
 class Journal:
@@ -31,11 +33,14 @@ class Journal:
         turn: int,
         on_event: Callable[[Event], Any] | None,
         earlier: Iterable[Event],
+        receipt: Callable[[], dict[str, Any]],
     ) -> None:
         self._store, self._thread, self._turn, self._on_event = store, thread, turn, on_event
         self._unsaved: list[dict[str, Any]] = []
         self._lock = threading.RLock()
         self._closed = False
+        self._receipt = receipt
+        self._holds_reply = False
         self.usage = usage_of(earlier)
 
     def record(self, event: Event) -> None:
@@ -43,13 +48,14 @@ class Journal:
             if self._closed:  # A tool that timed out may still be running.
                 return
             _count(self.usage, event)
+            usable = isinstance(event, events.ModelFinished) and not event.error
             if not isinstance(event, events.Text | events.Progress):
-                self._unsaved.append(event.to_json())
-            if isinstance(event, _ENDS_NODE) or (
-                isinstance(event, events.ModelFinished) and event.tool_calls
-            ):
+                self._unsaved.append(event.to_json() | (self._receipt() if usable else {}))
+            self._holds_reply |= usable
+            # A reply is stored with its node's end, or before anything slow begins.
+            if isinstance(event, _ENDS_NODE) or (self._holds_reply and isinstance(event, _MAY_TAKE_LONG)):
                 self._store.append(self._thread, self._turn, self._unsaved)
-                self._unsaved = []
+                self._unsaved, self._holds_reply = [], False
             self.tell(event)
 
     def close(self) -> list[dict[str, Any]]:
@@ -62,14 +68,18 @@ class Journal:
         if self._on_event is None:
             return
         try:
-            self._on_event(event)
+            self._on_event(_without_secrets(event))
         except Exception:  # A broken display must not cost the turn.
             logger.exception("on_event failed, and gets no more of this run's events.")
             self._on_event = None
 
 
 def read(store: Store, thread: str, turn: int) -> list[Event]:
-    return [event for data in store.events(thread, turn) if (event := events.from_json(data))]
+    return parsed(store.events(thread, turn))
+
+
+def parsed(records: Iterable[dict[str, Any]]) -> list[Event]:
+    return [event for data in records if (event := events.from_json(data))]
 
 
 def waiting_in(turn: Sequence[Event]) -> list[events.ApprovalNeeded]:
@@ -85,6 +95,11 @@ def usage_of(turn: Iterable[Event]) -> Usage:
     for event in turn:
         _count(usage, event)
     return usage
+
+
+def _without_secrets(event: Event) -> Event:
+    fields = redacted(vars(event))
+    return event if fields is vars(event) else type(event)(**fields)
 
 
 def _count(usage: Usage, event: Event) -> None:

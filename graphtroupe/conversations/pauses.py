@@ -1,6 +1,7 @@
 """What a paused turn waits for, and the answers that let it go on."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from langgraph.types import Interrupt
@@ -11,8 +12,12 @@ from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
 from graphtroupe.events import ApprovalNeeded
 from graphtroupe.nodes.approval import APPROVAL, Decision
+from graphtroupe.storage.secrets import redacted
 
 _ANSWER: TypeAdapter[bool | Decision] = TypeAdapter(bool | Decision)
+_MAY_HAVE_RUN = (
+    "This call was approved before, but its result was not stored. It may have taken effect."
+)
 
 
 def as_event(interrupt: Interrupt) -> ApprovalNeeded:
@@ -54,6 +59,19 @@ def resume_values(
             form = 'Give True, False or {"approve": ..., "args": ..., "reason": ...}'
             raise UsageError(f'The answer for "{call}" is wrong ({explain(error)}). {form}.') from None
     return {waiting[call].id: answer for call, answer in given.items()}
+
+
+def approved_by(interrupts: Iterable[Interrupt], values: Mapping[str, Any]) -> list[str]:
+    """The calls that these `resume_values` let run."""
+    answered = (each for each in interrupts if each.id in values and _is_approval(each))
+    decisions = {as_event(each).call: _ANSWER.validate_python(values[each.id]) for each in answered}
+    return [call for call, decision in decisions.items() if getattr(decision, "approve", decision)]
+
+
+def to_show(waiting: ApprovalNeeded, approved_before: Collection[str]) -> ApprovalNeeded:
+    """An answer holds for one run. If that run ended with no result, only a person can say what to do."""
+    problem = waiting.problem or (_MAY_HAVE_RUN if waiting.call in approved_before else None)
+    return replace(waiting, args=redacted(waiting.args), problem=problem)
 
 
 def _is_approval(interrupt: Interrupt) -> bool:

@@ -55,5 +55,7 @@ def _message_lists(stored: Stored, turn: int, moment: float) -> Iterator[list[An
     """Newest first. The node may have been in a subgraph, and a later one may have changed its messages."""
     for saved in stored.saver.list(stored.config(), filter={"turn": turn}):
         if datetime.fromisoformat(saved.checkpoint["ts"]).timestamp() <= moment:
-            yield from (value for value in saved.checkpoint["channel_values"].values() if type(value) is list)
+            written = (value for _, channel, value in saved.pending_writes or () if channel == "messages")
+            held = saved.checkpoint["channel_values"].get("messages")
+            yield from (value for value in (held, *written) if isinstance(value, list))
     yield stored.messages()

@@ -24,6 +24,7 @@ from graphtroupe.runtime.run import Run, RunOptions
 from graphtroupe.runtime.workers import submit
 from graphtroupe.settings import load_settings
 from graphtroupe.storage.opening import open_store
+from graphtroupe.storage.secrets import hiding, redacted
 from graphtroupe.storage.store import Conversation
 
 
@@ -189,7 +190,8 @@ class Session:
         options = {"model": self._model, "api_key": self._api_key, "context": self._context}
         fork = Session(self._stored.graph, thread, user=self._stored.user, **options)
         fork._target = self._target
-        forks.fork(self._stored, row, fork._stored, edits, at)
+        with hiding([*load_settings().secrets(), self._api_key or ""]):
+            forks.fork(self._stored, row, fork._stored, redacted(edits), at)
         return fork
 
     def export(self, format: archive.Format = "json") -> str:

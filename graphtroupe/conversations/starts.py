@@ -18,6 +18,7 @@ from graphtroupe.errors import UsageError
 from graphtroupe.events import Event, Notice, TurnStarted
 from graphtroupe.nodes.calls import error_text
 from graphtroupe.nodes.turn import check_message, clean_inputs
+from graphtroupe.storage.secrets import redacted
 from graphtroupe.storage.store import Conversation
 
 MAX_ATTACHMENTS = 16
@@ -32,6 +33,8 @@ class Start:
     """The graph's input."""
     events: Sequence[Event]
     resumed: bool = False
+    approved: Sequence[str] = ()
+    """The calls that a person has just let run."""
 
 
 def new_turn(stored: Stored, row: Conversation, text: Any, attachments: Any, inputs: Any) -> Start:
@@ -40,7 +43,7 @@ def new_turn(stored: Stored, row: Conversation, text: Any, attachments: Any, inp
     if not isinstance(inputs, Mapping | None):
         raise UsageError(f"Inputs are a dict of keys and values, not {type(inputs).__name__}.")
     # Half a surrogate pair, from a terminal in another encoding, could be neither sent nor stored.
-    text = text.encode(errors="replace").decode()
+    text = redacted(text).encode(errors="replace").decode()
     sources = _sources(attachments)
     if len(sources) > MAX_ATTACHMENTS:
         raise UsageError(f"The message has {len(sources)} attachments; the limit is {MAX_ATTACHMENTS}.")
@@ -48,7 +51,7 @@ def new_turn(stored: Stored, row: Conversation, text: Any, attachments: Any, inp
     images = [load_attachment(source) for source in sources]
     blocks: list[Any] = [{"type": "text", "text": text}, *(image.block() for image in images)]
 
-    keys = dict(inputs or {})
+    keys = redacted(dict(inputs or {}))
     if wiring := wiring_of(stored.graph):
         keys = clean_inputs(wiring, keys, held=wiring.keys if row.turns else ())
     names = [image.name for image in images]
@@ -75,7 +78,8 @@ def same_turn(stored: Stored, row: Conversation, *answers: Any) -> Start | Resul
     event = TurnStarted(message=began.message, attachments=began.attachments, resumed=True)
     if not has_begun:
         return Start(row, _kept_input(stored, row.turns, began), [event], resumed=True)
-    return Start(row, Command(resume=values) if values else None, [event], resumed=True)
+    approved = pauses.approved_by(snapshot.interrupts, values)
+    return Start(row, Command(resume=values) if values else None, [event], resumed=True, approved=approved)
 
 
 def _keep_input(stored: Stored, turn: int, began: TurnStarted, given: dict[str, Any]) -> None:

@@ -31,7 +31,7 @@ class Sorted:
 def sort_calls(
     reply: AIMessage, prefix: str, tools: Collection[str], targets: Collection[str], *, exits: bool
 ) -> Sorted:
-    message = _stored(reply)
+    message = stored_reply(reply)
     result = Sorted(message)
     offered = [*tools, *([TRANSFER] if targets else []), *([EXIT] if exits else [])]
     wire_ids: set[str] = set()
@@ -72,7 +72,7 @@ def error_text(problem: str) -> str:
     return json.dumps({"error": problem}, ensure_ascii=False)
 
 
-def _stored(reply: AIMessage) -> dict[str, Any]:
+def stored_reply(reply: AIMessage) -> dict[str, Any]:
     message = reply.model_dump(include={"content", "additional_kwargs", "tool_calls", "invalid_tool_calls"})
     metadata = {name: reply.response_metadata[name] for name in _METADATA if name in reply.response_metadata}
     return {**message, "response_metadata": metadata}

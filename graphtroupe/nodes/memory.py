@@ -5,6 +5,8 @@ from urllib.parse import quote
 
 from langgraph.store.base import BaseStore
 
+from graphtroupe.storage.text import key as key_for
+
 
 def remember(store: BaseStore | None, user: str | None, key: str, value: Any) -> None:
     if store is not None:
@@ -19,4 +21,5 @@ def recall(store: BaseStore | None, user: str | None, key: str) -> Any:
 
 def _namespace(user: str | None) -> tuple[str, ...]:
     # The store forbids full stops, and user names are often e-mail addresses.
-    return ("graphtroupe", "users", quote(user or "default", safe="").replace(".", "%2E"))
+    name = quote(key_for(user), safe="").replace(".", "%2E") if user else "(nobody)"
+    return ("graphtroupe", "users", name)

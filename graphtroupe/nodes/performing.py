@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from langgraph.errors import GraphDrained
 from pydantic_core import to_jsonable_python
@@ -30,10 +30,24 @@ _MAX_SOURCES = 50
 Execute = Callable[[dict[str, Any]], Any]
 
 
+class Finished(NamedTuple):
+    """A call whose result was stored before the turn was resumed, though its node may not have been."""
+
+    name: str
+    args: dict[str, Any] | None
+    text: str
+    error: str | None
+    was_asked: bool
+    other_interrupts: bool
+    """Whether the turn has paused for anything but approvals."""
+
+
 def perform(
     frame: Frame, call: Call, callee: Callee | None, hooks: HookChain, execute: Execute | None = None
 ) -> tuple[str, str | None]:
     """The text for the model, and the error in it, if any. `execute` stands in for a plain call."""
+    if callee and (finished := _finished_before(frame, call, callee)):
+        return finished.text, finished.error
     about = {"call": call["id"], "name": call["name"]}
     frame.emit(ToolStarted, **about, args=call["args"])
     if callee is None:
@@ -88,6 +102,18 @@ def execute_function(
     finally:
         for coroutine in awaited:
             coroutine.cancel()
+
+
+def _finished_before(frame: Frame, call: Call, callee: Callee) -> Finished | None:
+    finished: Finished | None = frame.run.shared(Finished, dict).get(call["id"])
+    if finished is None or "wire_id" in call:  # An agent's call has a task of its own.
+        return finished
+    # LangGraph gives a node its answers by position, so skipping a question would shift the rest.
+    if finished.other_interrupts or finished[:2] != (call["name"], _as_data(call["args"])):
+        return None
+    if finished.was_asked:
+        ask_person(frame, callee, call["id"], call["args"])
+    return finished
 
 
 def _attempt(frame: Frame, call: Call, callee: Callee, hooks: HookChain, execute: Execute | None) -> Any:

@@ -16,6 +16,7 @@ from graphtroupe.nodes.answers import answer_entry
 from graphtroupe.nodes.conversation import earlier_turns, opening, this_turn
 from graphtroupe.nodes.user_code import blamed, evaluate, reported
 from graphtroupe.nodes.view import Outcome, View, within
+from graphtroupe.storage.text import map_strings
 
 
 def run_step(view: View) -> Outcome:
@@ -28,7 +29,7 @@ def run_step(view: View) -> Outcome:
         else:
             with blamed(view.frame, f'The step "{site.name}"'):
                 returned = _run_graph(view, step)
-        value = _checked(view, returned)
+        value = map_strings(_checked(view, returned), view.frame.run.redact)
     outcome, answer = Outcome(), None
     if value is not None and step.output_key is not None:
         outcome.keys[step.output_key] = value

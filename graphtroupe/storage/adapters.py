@@ -19,6 +19,7 @@ from langgraph.store.base import BaseStore, Item, ListNamespacesOp, MatchConditi
 
 from graphtroupe.runtime.workers import submit
 from graphtroupe.storage.histories import Histories
+from graphtroupe.storage.secrets import masked, redacted
 from graphtroupe.storage.sql import unreadable
 from graphtroupe.storage.text import escape, key, unescape
 
@@ -30,6 +31,10 @@ async def _in_thread(function: Callable[[], T]) -> T:
 
 
 class Serializer(JsonPlusSerializer):
+    def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
+        kind, data = super().dumps_typed(obj)
+        return kind, masked(data)
+
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
         try:
             return super().loads_typed(data)
@@ -152,7 +157,7 @@ def _escaped(op: Op) -> Op:
     if isinstance(op, ListNamespacesOp):
         conditions = (MatchCondition(kind, escape(path)) for kind, path in op.match_conditions or ())
         return op._replace(match_conditions=tuple(conditions))
-    return type(op)(*map(escape, op))
+    return type(op)(*(escape(redacted(part)) for part in op))
 
 
 def _unescaped(result: Any) -> Any:

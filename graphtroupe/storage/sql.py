@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from graphtroupe.errors import BusyError, StorageError
+from graphtroupe.storage.secrets import redacted
 from graphtroupe.storage.store import Conversation
 from graphtroupe.storage.text import key
 
@@ -53,7 +54,7 @@ class SqlStore(ABC):
                 "INSERT INTO conversations (thread_id, user_id, updated, record) VALUES (?, ?, ?, ?) "
                 "ON CONFLICT (thread_id) DO UPDATE SET "
                 "user_id = excluded.user_id, updated = excluded.updated, record = excluded.record",
-                (*row, json.dumps(vars(conversation), separators=(",", ":"))),
+                (*row, json.dumps(redacted(vars(conversation)), separators=(",", ":"))),
             )
             if events:
                 _append(execute, conversation.thread, conversation.turns, events)
@@ -98,6 +99,6 @@ class SqlStore(ABC):
 
 def _append(execute: Execute, thread: str, turn: int, events: Sequence[dict[str, Any]]) -> None:
     # A batch is compressed as a whole, because its events repeat one another's text and schemas.
-    text = json.dumps(list(events), ensure_ascii=False, separators=(",", ":"))
+    text = json.dumps(redacted(list(events)), ensure_ascii=False, separators=(",", ":"))
     batch = zlib.compress(text.encode("utf-8", "surrogatepass"), 1)
     execute("INSERT INTO journal (thread_id, turn, events) VALUES (?, ?, ?)", (key(thread), turn, batch))

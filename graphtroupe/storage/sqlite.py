@@ -1,22 +1,18 @@
 """Conversations in one SQLite file."""
 
-import functools
-import json
-import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import Any
-
-from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.store.base import Op, PutOp, Result
-from langgraph.store.sqlite import SqliteStore as LangGraphStore
+from typing import TYPE_CHECKING, Any
 
 from graphtroupe.storage import file_locks
-from graphtroupe.storage.adapters import Checkpointer, Memory, Serializer
-from graphtroupe.storage.sql import Execute, SqlStore, unreadable
+from graphtroupe.storage.sql import Execute, SqlStore
 from graphtroupe.storage.sqlite_file import SqliteFile
+
+if TYPE_CHECKING:
+    from langgraph.checkpoint.base import BaseCheckpointSaver
+    from langgraph.store.base import BaseStore
 
 
 class SqliteStore(SqlStore):
@@ -25,8 +21,19 @@ class SqliteStore(SqlStore):
     def __init__(self, home: Path) -> None:
         self._file = SqliteFile(home / "conversations.db")
         self._locks = home / "conversations.lock"
-        self.checkpointer = Checkpointer(_Saver(self._file))
-        self.memory = Memory(functools.partial(_memory_batch, self._file))
+
+    # Listing and exporting need neither of these, and so need not wait for LangGraph to be imported.
+    @cached_property
+    def checkpointer(self) -> "BaseCheckpointSaver[Any]":
+        from graphtroupe.storage import sqlite_langgraph
+
+        return sqlite_langgraph.checkpointer(self._file)
+
+    @cached_property
+    def memory(self) -> "BaseStore":
+        from graphtroupe.storage import sqlite_langgraph
+
+        return sqlite_langgraph.memory(self._file)
 
     def check(self) -> None:
         with self._file.connected():
@@ -55,36 +62,3 @@ class SqliteStore(SqlStore):
     def _transaction(self, writing_to: str | None = None) -> Iterator[Execute]:
         with self._file.transaction(write=writing_to is not None) as connection:
             yield connection.execute
-
-
-class _Saver(SqliteSaver):
-    def __init__(self, file: SqliteFile) -> None:
-        BaseCheckpointSaver.__init__(self, serde=Serializer())
-        self._file = file
-
-    @contextmanager
-    def cursor(self, transaction: bool = True) -> Iterator[sqlite3.Cursor]:
-        with self._file.transaction(write=transaction) as self.conn, closing(self.conn.cursor()) as cursor:
-            try:
-                yield cursor
-            except (json.JSONDecodeError, UnicodeDecodeError) as error:
-                raise unreadable() from error
-
-    def get_next_version(self, current: Any, channel: None) -> Any:
-        # The stock 50-character version keeps forks apart where values are stored by version. Here
-        # each checkpoint holds its own values, and versions are compared along one line of descent.
-        return (current or 0) + 1
-
-
-class _InOurTransaction(LangGraphStore):
-    """The stock store commits even after an error, and starts a write without waiting its turn."""
-
-    @contextmanager
-    def _cursor(self, *, transaction: bool = True) -> Iterator[sqlite3.Cursor]:
-        with closing(self.conn.cursor()) as cursor:
-            yield cursor
-
-
-def _memory_batch(file: SqliteFile, ops: list[Op]) -> list[Result]:
-    with file.transaction(write=any(isinstance(op, PutOp) for op in ops)) as connection:
-        return _InOurTransaction(connection).batch(ops)

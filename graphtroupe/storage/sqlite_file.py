@@ -10,8 +10,6 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from langgraph.store.sqlite import SqliteStore
-
 from graphtroupe.errors import StorageError
 from graphtroupe.storage.sql import FORMAT, check_format
 
@@ -186,6 +184,8 @@ def _use_wal(connection: sqlite3.Connection) -> None:
 
 
 def _create(connection: sqlite3.Connection) -> None:
+    from langgraph.store.sqlite import SqliteStore
+
     for name, columns in _TABLES.items():
         connection.execute(f"CREATE TABLE {name} ({columns})")
     connection.execute("CREATE INDEX journal_by_turn ON journal (thread_id, turn)")

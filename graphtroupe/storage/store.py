@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.store.base import BaseStore
+if TYPE_CHECKING:
+    from langgraph.checkpoint.base import BaseCheckpointSaver
+    from langgraph.store.base import BaseStore
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,11 @@ class Store(Protocol):
     """Every method may raise `StorageError`, and so may the checkpointer and the memory."""
 
     @property
-    def checkpointer(self) -> BaseCheckpointSaver[Any]:
+    def checkpointer(self) -> "BaseCheckpointSaver[Any]":
         """Serves sync and async callers, on any thread and any event loop."""
 
     @property
-    def memory(self) -> BaseStore:
+    def memory(self) -> "BaseStore":
         """Holds the `user:` keys. Serves sync and async callers."""
 
     def check(self) -> None:
@@ -52,7 +53,7 @@ class Store(Protocol):
         """Write the row and append `events` to its last turn, in one transaction."""
 
     def append(self, thread: str, turn: int, events: Sequence[dict[str, Any]]) -> None:
-        """Add to the journal of a turn. Turns count from 1."""
+        """Add to the journal of a turn. Turns count from 1, and a turn's negative holds its input."""
 
     def events(self, thread: str, turn: int) -> list[dict[str, Any]]:
         """The journal of a turn, oldest first."""

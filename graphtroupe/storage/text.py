@@ -13,11 +13,11 @@ _LONGEST_KEY = 200
 
 def escape(value: Any) -> Any:
     """`value`, with what is unfit in its strings written as U+FDD0 and four hex digits."""
-    return _map_strings(value, lambda text: _UNFIT.sub(lambda found: f"\ufdd0{ord(found[0]):04x}", text))
+    return map_strings(value, lambda text: _UNFIT.sub(lambda found: f"\ufdd0{ord(found[0]):04x}", text))
 
 
 def unescape(value: Any) -> Any:
-    return _map_strings(value, lambda text: _ESCAPED.sub(lambda found: chr(int(found[1], 16)), text))
+    return map_strings(value, lambda text: _ESCAPED.sub(lambda found: chr(int(found[1], 16)), text))
 
 
 def key(name: str) -> str:
@@ -36,13 +36,13 @@ def _digest(name: str) -> bytes:
     return hashlib.sha256(name.encode("utf-8", "surrogatepass")).digest()
 
 
-def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
+def map_strings(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, str):
         return change(value)
     if isinstance(value, dict):
-        return {_map_strings(name, change): _map_strings(item, change) for name, item in value.items()}
+        return {map_strings(name, change): map_strings(item, change) for name, item in value.items()}
     if isinstance(value, list):
-        return [_map_strings(item, change) for item in value]
+        return [map_strings(item, change) for item in value]
     if type(value) is tuple:
-        return tuple(_map_strings(item, change) for item in value)
+        return tuple(map_strings(item, change) for item in value)
     return value
