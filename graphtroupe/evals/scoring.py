@@ -1,6 +1,5 @@
 """Compares what a turn did with what its case expects."""
 
-import os.path
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -58,9 +57,8 @@ def _route(wanted: str | Sequence[str], seen: Seen, parallels: Collection[str]) 
 
     def follows(later: int, earlier: int) -> bool:
         one, other = seen.route[later], seen.route[earlier]
-        shared = os.path.commonprefix([one, other])
-        side_by_side = one != other and bool(shared) and shared[-1] in parallels
-        return later > earlier or side_by_side
+        parting = next((depth for depth, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), 0)
+        return later > earlier or (parting > 0 and one[parting - 1] in parallels)
 
     found: list[int] = []
     for name in wanted:

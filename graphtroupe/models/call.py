@@ -95,6 +95,9 @@ def _with_retries(
                 if name in model.ignored and getattr(request, name) not in (None, (), []):
                     _tell_once(frame, f"{model.name} takes no {name} setting, so it was left out.")
             return outcome
+        if failures[False] and outcome.error in (NoVision, ContextOverflow):
+            # It has answered this very request, so sending less would only win it a new set of tries.
+            return dataclasses.replace(outcome, error=ModelError)
         if outcome.error is NoVision:
             model.vision = False
         failures[outcome.outage] += 1

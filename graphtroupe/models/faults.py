@@ -14,6 +14,8 @@ from graphtroupe.models.base import Model
 from graphtroupe.models.json_text import strip_thoughts
 from graphtroupe.models.request import ModelRequest
 
+REPLY_TRIES = 3  # The most that any unusable reply is worth. `graphtroupe check` counts on it.
+
 _LONGEST_DELAY = 90  # Seconds. Per-minute limits clear sooner, and nobody wants to watch a longer wait.
 
 _OVERFLOW = re.compile(
@@ -82,9 +84,11 @@ def judge(reply: AIMessage, request: ModelRequest, model: Model) -> Fault | None
         return Fault(f"was cut off at its output limit ({stated})", advice, tries, 0)
     stronger = "Try again, or use a stronger model."
     if "error" in reasons or re.search("malformed|unexpected|insufficient|^other$", stated.lower()):
-        return Fault(f"gave a malformed or unfinished reply ({stated})", stronger, 3, 0)
+        return Fault(f"gave a malformed or unfinished reply ({stated})", stronger, REPLY_TRIES, 0)
     if not (reply.tool_calls or reply.invalid_tool_calls or strip_thoughts(str(reply.text)).strip()):
-        return Fault("gave an empty reply" + ("" if reasons <= _ENDED else f" ({stated})"), stronger, 3, 0)
+        return Fault(
+            "gave an empty reply" + ("" if reasons <= _ENDED else f" ({stated})"), stronger, REPLY_TRIES, 0
+        )
     return None
 
 

@@ -1,0 +1,94 @@
+"""`graphtroupe check`: the wiring problems, or else who uses each key and what a turn can cost."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from graphtroupe.errors import WiringError
+from ui.cli.output import counted, harmless, tell
+
+if TYPE_CHECKING:
+    from graphtroupe.check.wiring import Key, Site, Wiring
+    from graphtroupe.settings import Settings
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("target", metavar="TARGET", help="a scenario, file.py or module:attribute")
+
+
+def run(args: Namespace) -> int:
+    from graphtroupe.check.wiring import wiring_of
+    from graphtroupe.settings import load_settings
+    from ui.targets import load_target
+
+    try:
+        target = load_target(args.target)
+    except WiringError as error:
+        for problem in error.problems:
+            tell(f"{_near(problem.source) if problem.source else args.target}: {problem}")
+        tell(f"{counted(len(error.problems), 'wiring problem')}.")
+        return 2
+    settings = load_settings()
+    if wiring := wiring_of(target.graph):
+        lines = [f"{target.name}: no wiring problems.", "", *_keys(wiring), "", *_calls(wiring, settings)]
+    else:
+        lines = [
+            f"{target.name} compiles. It is hand-written, so its keys cannot be checked.",
+            f"Through ask_model, a turn makes at most {settings.max_model_calls} model calls: its budget.",
+        ]
+    print(harmless("\n".join(lines)))
+    return 0
+
+
+def _near(source: str) -> str:
+    """`file:line`, from the working folder if the file is inside it."""
+    path = Path(source)
+    return str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else source
+
+
+def _keys(wiring: "Wiring") -> Iterator[str]:
+    spaces = {site.space: site for site in wiring.root.walk(tools=True) if site.role in ("root", "tool")}
+    described = (_key(wiring, top, key) for space, top in spaces.items() for key in space.keys.values())
+    yield from dict.fromkeys(described) or ["It has no keys."]
+
+
+def _key(wiring: "Wiring", top: "Site", key: "Key") -> str:
+    inside = key.private_to or (None if top is wiring.root else top)
+    notes = [str(key.schema)]
+    notes += [f"inside {inside.name}"] if inside else ["kept between turns"] * wiring.outlasts_turn(key.name)
+    writers = _names(key.writers)
+    if inside is None and key.name in wiring.inputs:
+        writers.insert(0, "the turn's input")
+    elif not writers:
+        writers = [key.private_to.name if key.private_to else "its caller" if inside else "another graph"]
+    readers = _names(site for site in key.readers if any(read.key == key.name for read in site.reads))
+    if top is wiring.root and wiring.instruction and any(r.key == key.name for r in wiring.instruction.reads):
+        readers.append("the global instruction")
+    return (
+        f"{key.name} ({', '.join(notes)})\n"
+        f"  written by {', '.join(writers)}\n  read by {', '.join(readers) or 'nobody'}"
+    )
+
+
+def _names(sites: Iterable["Site"]) -> list[str]:
+    return list(dict.fromkeys(site.name for site in sites))
+
+
+def _calls(wiring: "Wiring", settings: "Settings") -> Iterator[str]:
+    from graphtroupe.check.cost import most_calls, plain_calls
+
+    budget, most, plain = (
+        settings.max_model_calls,
+        most_calls(wiring.root, settings),
+        plain_calls(wiring.root),
+    )
+    if most < budget:
+        yield f"A turn makes at most {counted(int(most), 'model call')}, with every retry and cap used up."
+        yield f"Your own ask_model calls come on top, within the budget of {budget}."
+    else:
+        yield f"A turn makes at most {counted(budget, 'model call')}: its budget."
+    if plain is not None:
+        yield f"With no retry, each tool called once, no transfer back and loops run to the end: {plain}."
+        if plain > budget:
+            yield "That is over the budget, so a long turn would fail. Raise GRAPHTROUPE_MAX_MODEL_CALLS."
