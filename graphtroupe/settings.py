@@ -74,6 +74,11 @@ class Settings(BaseSettings):
     )
     database_url: SecretStr | None = None
 
+    redis_url: SecretStr | None = None
+    server_tokens: SecretStr | None = None
+    server_url: _Url | None = None
+    token: _Key | None = None
+
     max_model_calls: PositiveInt = 100
     max_tool_rounds: PositiveInt = 10
     max_transfers: PositiveInt = 8
@@ -101,8 +106,11 @@ class Settings(BaseSettings):
 
     def secrets(self) -> list[str]:
         """Values that must never be stored or shown."""
-        held = (self.google_api_key, self.openai_api_key, self.database_url)
-        return [*(secret.get_secret_value() for secret in held if secret), *self.foreign_secrets]
+        held = (self.google_api_key, self.openai_api_key, self.database_url, self.redis_url, self.token)
+        tokens = (
+            re.findall(r":\s*([^\s,;]+)", self.server_tokens.get_secret_value()) if self.server_tokens else []
+        )
+        return [*(secret.get_secret_value() for secret in held if secret), *tokens, *self.foreign_secrets]
 
 
 VARIABLES = {

@@ -64,7 +64,7 @@ class PostgresConnection:
     @contextmanager
     def transaction(self, writing_to: str | None = None) -> Iterator[Connection]:
         """Commits, or rolls back on an error. Refuses to write to a thread whose lock was lost."""
-        with self._lock, self._explaining():
+        with self._lock, _explaining(self._options):
             connection = self._begin()
             try:
                 holder = writing_to is not None and self._held.get(lock_number(writing_to))
@@ -120,23 +120,29 @@ class PostgresConnection:
             raise
         return connection
 
-    @contextmanager
-    def _explaining(self) -> Iterator[None]:
-        try:
-            yield
-        except psycopg.errors.DiskFull as error:
-            raise StorageError(
-                "The Postgres server's disk is full. Free some space and try again."
-            ) from error
-        except psycopg.errors.UndefinedTable as error:
-            raise _damaged() from error
-        except psycopg.Error as error:
-            reason = str(error).partition("\n")[0]
-            if password := self._options.get("password"):
-                reason = re.sub(rf"(?<!\w){re.escape(password)}(?!\w)", "***", reason)
-            raise StorageError(
-                f"Cannot use Postgres ({reason}). Check the server and GRAPHTROUPE_DATABASE_URL."
-            ) from None
+
+def connect(url: str) -> Connection:
+    """A plain connection, or a `StorageError` that says why not."""
+    options = _parse(url)
+    with _explaining(options):
+        return psycopg.connect(autocommit=True, **options)
+
+
+@contextmanager
+def _explaining(options: dict[str, Any]) -> Iterator[None]:
+    try:
+        yield
+    except psycopg.errors.DiskFull as error:
+        raise StorageError("The Postgres server's disk is full. Free some space and try again.") from error
+    except psycopg.errors.UndefinedTable as error:
+        raise _damaged() from error
+    except psycopg.Error as error:
+        reason = str(error).partition("\n")[0]
+        if password := options.get("password"):
+            reason = re.sub(rf"(?<!\w){re.escape(password)}(?!\w)", "***", reason)
+        raise StorageError(
+            f"Cannot use Postgres ({reason}). Check the server and GRAPHTROUPE_DATABASE_URL."
+        ) from None
 
 
 def _parse(url: str) -> dict[str, Any]:

@@ -1,0 +1,74 @@
+"""The graphs that the cluster serves, beside the scenarios."""
+
+import operator
+from dataclasses import dataclass
+from typing import Annotated
+
+from langchain_core.messages import AIMessage
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.runtime import Runtime
+from langgraph.types import interrupt
+
+from graphtroupe import Agent, Context, Loop, Parallel, Sequential, Step, Tool, ask_model, build
+
+
+def pay(amount: int, context: Context) -> str:
+    """Pay an amount."""
+    with open("payments.txt", "a") as payments:
+        payments.write(f"{context.message}: {amount}\n")
+    return "Paid."
+
+
+def choose_file() -> str:
+    return "allowed.txt"
+
+
+def count(total: int = 0) -> int:
+    return total + 1
+
+
+relay = build(
+    Sequential(
+        "relay",
+        [
+            Agent("first", "Begin.", output_key="draft"),
+            Agent("second", "Improve {draft}", output_key="better"),
+            Agent("third", "Finish {better}"),
+        ],
+    )
+)
+chat = build(Agent("talker", "Talk."))
+cashier = build(Agent("cashier", "Pay.", tools=[Tool(pay, approval=True)]))
+memory = build(Agent("keeper", "Known: [{user:note?}]", output_key="user:note"))
+fan = build(
+    Parallel(
+        "fan",
+        [Sequential("long", [Agent("left", "Go."), Agent("further", "Go.")]), Agent("right", "Go.")],
+    )
+)
+files = build(
+    Sequential(
+        "files", [Step("choose", choose_file, output_key="path"), Agent("reader", "Read {path} {topic?}")]
+    ),
+    inputs={"topic": str | None},
+)
+counting = build(Loop("counting", [Step("count", count, output_key="total")], max_iterations=30))
+
+
+@dataclass
+class Tone:
+    tone: str = "plain"
+
+
+class Notes(MessagesState):
+    notes: Annotated[list[str], operator.add]
+
+
+def _answer(state: Notes, runtime: Runtime[Tone]):
+    name = interrupt("Your name?")
+    tone = runtime.context.tone if runtime.context else "plain"
+    reply = ask_model("scribe", f"Be {tone} to {name}.", state["messages"])
+    return {"messages": [AIMessage(reply.text)], "notes": [name]}
+
+
+by_hand = StateGraph(Notes, Tone).add_node("answer", _answer).add_edge(START, "answer").compile()

@@ -1,0 +1,158 @@
+"""Our two tables beside Aegra's: which run holds each thread, and the events of its turns.
+
+They refer to Aegra's private `runs` and `thread` tables, so pyproject.toml pins its version. A row
+holds a thread, and not an advisory lock, so that the hold outlasts a crash and a Postgres restart.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import psycopg
+from psycopg_pool import ConnectionPool
+
+from graphtroupe.errors import BusyError, StorageError, UsageError
+
+_TABLES = """
+CREATE TABLE IF NOT EXISTS graphtroupe_holds (
+    thread_id TEXT PRIMARY KEY REFERENCES thread ON DELETE CASCADE,
+    graph TEXT NOT NULL, run_id TEXT, plan TEXT);
+CREATE TABLE IF NOT EXISTS graphtroupe_events (
+    id BIGSERIAL, thread_id TEXT REFERENCES thread ON DELETE CASCADE, turn INTEGER,
+    run_id TEXT, event TEXT NOT NULL, PRIMARY KEY (thread_id, turn, id))"""
+
+_UNFINISHED = "status IN ('pending', 'running')"
+_MAX_CONNECTIONS = 5
+
+
+@dataclass(frozen=True)
+class Hold:
+    thread: str
+    run: str
+    worker: str
+    """Who has the run's lease. Another takes over when it lapses."""
+    plan: dict[str, Any] | None
+    """What an earlier attempt at the same run had settled."""
+
+
+class Records:
+    """Its methods block, and raise `StorageError`."""
+
+    def __init__(self, url: str) -> None:
+        self._pool = ConnectionPool(
+            url,
+            min_size=1,
+            max_size=_MAX_CONNECTIONS,
+            open=False,
+            kwargs={"autocommit": True, "prepare_threshold": None},
+            check=ConnectionPool.check_connection,
+        )
+
+    def open(self) -> None:
+        self._pool.open()
+        with self._connection() as connection:
+            connection.execute(_TABLES)
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def drop_dead_connections(self) -> None:
+        self._pool.check()
+
+    def hold(self, thread: str, run: str, user: str, graph: str) -> Hold:
+        """Take the thread, or raise `BusyError` if another unfinished run has it."""
+        with self._connection() as connection, connection.transaction():
+            mine = connection.execute(
+                "SELECT claimed_by FROM thread JOIN runs USING (thread_id) "
+                "WHERE run_id = %s AND thread.user_id = %s FOR NO KEY UPDATE OF thread",
+                (run, user),
+            ).fetchone()
+            own_graph, holder, plan = connection.execute(
+                "SELECT graph, runs.run_id, plan FROM graphtroupe_holds AS hold LEFT JOIN runs "
+                f"ON runs.run_id = hold.run_id AND {_UNFINISHED} WHERE hold.thread_id = %s",
+                (thread,),
+            ).fetchone() or (graph, None, None)
+            if mine is None or holder not in (None, run):
+                raise busy(thread)
+            if own_graph != graph:
+                raise other_graph(thread, own_graph)
+            if holder is None:
+                connection.execute(
+                    "INSERT INTO graphtroupe_holds VALUES (%s, %s, %s) "
+                    "ON CONFLICT (thread_id) DO UPDATE SET run_id = excluded.run_id, plan = NULL",
+                    (thread, graph, run),
+                )
+        return Hold(thread, run, mine[0], json.loads(plan) if holder and plan else None)
+
+    def keep_plan(self, hold: Hold, plan: dict[str, Any]) -> None:
+        self.rows(
+            "UPDATE graphtroupe_holds SET plan = %s WHERE thread_id = %s AND run_id = %s RETURNING 1",
+            *(json.dumps(plan), hold.thread, hold.run),
+        )
+
+    def append(self, hold: Hold, turn: int, event: dict[str, Any]) -> bool:
+        """False, with nothing stored, if the run has passed to another worker."""
+        return bool(
+            self.rows(
+                "INSERT INTO graphtroupe_events (thread_id, turn, run_id, event) "
+                "SELECT thread_id, %s, run_id, %s FROM runs "
+                "WHERE run_id = %s AND claimed_by = %s RETURNING 1",
+                *(turn, json.dumps(event, default=str), hold.run, hold.worker),
+            )
+        )
+
+    def graph_of(self, thread: str) -> str | None:
+        found = self.rows("SELECT graph FROM graphtroupe_holds WHERE thread_id = %s", thread)
+        return found[0][0] if found else None
+
+    def progress(self, thread: str, run: str, user: str, skip: int) -> dict[str, Any] | None:
+        """How a run stands, and then its events, so that a finished run's are complete."""
+        query = "SELECT status, error_message FROM runs WHERE run_id = %s AND thread_id = %s AND user_id = %s"
+        for status, error in self.rows(query, run, thread, user):
+            query = "SELECT event FROM graphtroupe_events WHERE thread_id = %s AND run_id = %s ORDER BY id"
+            events = [json.loads(event) for (event,) in self.rows(f"{query} OFFSET %s", thread, run, skip)]
+            return {"status": status, "error": error, "events": events}
+        return None
+
+    def first_input(self, thread: str, turn: int) -> dict[str, Any] | None:
+        query = (
+            "SELECT input FROM graphtroupe_events AS events JOIN runs USING (run_id) "
+            "WHERE events.thread_id = %s AND turn = %s ORDER BY id LIMIT 1"
+        )
+        return next((given for (given,) in self.rows(query, thread, turn)), None)
+
+    def is_busy(self, thread: str, user: str) -> bool:
+        query = f"SELECT 1 FROM runs WHERE thread_id = %s AND user_id = %s AND {_UNFINISHED} LIMIT 1"
+        return bool(self.rows(query, thread, user))
+
+    def mark_paused(self, thread: str, user: str) -> None:
+        query = "UPDATE thread SET status = 'interrupted' WHERE thread_id = %s AND user_id = %s RETURNING 1"
+        self.rows(query, thread, user)
+
+    def rows(self, query: str, *values: Any) -> list[Any]:
+        with self._connection() as connection:
+            return connection.execute(query, values).fetchall()
+
+    @contextmanager
+    def _connection(self) -> Iterator[psycopg.Connection[Any]]:
+        try:
+            with self._pool.connection() as connection:
+                yield connection
+        except psycopg.OperationalError as error:
+            raise lost_database() from error
+
+
+def busy(thread: str) -> BusyError:
+    return BusyError(
+        f'The thread "{thread}" is busy with another run. Wait for it or stop it, then try again.'
+    )
+
+
+def other_graph(thread: str, graph: str) -> UsageError:
+    return UsageError(f'The thread "{thread}" belongs to the graph "{graph}". Use another thread.')
+
+
+def lost_database() -> StorageError:
+    return StorageError("The server lost its database. What was stored is kept, so the turn can be resumed.")
