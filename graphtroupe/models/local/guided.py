@@ -13,8 +13,8 @@ from graphtroupe.runtime.frame import current_frame
 
 _TRANSFER, _EXIT = "transfer_to_agent", "exit_loop"
 _MOST_CALLS = 3
-# Head starts, in nats. A supervisor's job describes all its specialists' messages, so it must win clearly.
-_SUPERVISOR, _ACTIVE_SPECIALIST = -4.0, 2.0
+# In nats. A supervisor's description, and an agent's own long instruction, fit almost any message.
+_BROAD = -4.0
 _REVIEW = "Give your verdict in a few sentences: say what is wrong and must change, or that all is correct."
 
 
@@ -41,9 +41,9 @@ def guided_reply(exchange: Exchange) -> Completion:
     if span not in turn.answered:
         if transfer and not now.called:
             targets = _targets(transfer)
-            handed = turn.ruled_out.pop(agent, None)
-            left = {name: text for name, text in targets.items() if name not in (handed or ())}
-            if target := _route(exchange, now, left, about, path, handed is not None):
+            ruled_out = turn.ruled_out.pop(agent, set())
+            left = {name: text for name, text in targets.items() if name not in ruled_out}
+            if target := _route(exchange, now, left, about, path):
                 # A parent may know better, and is free to hand the message on, or back.
                 turn.ruled_out[target] = set() if target in path else {agent, *targets}
                 return _calling(_TRANSFER, [{"agent_name": target}])
@@ -65,22 +65,16 @@ def _targets(transfer: dict[str, Any]) -> dict[str, str]:
 
 
 def _route(
-    exchange: Exchange,
-    now: Situation,
-    targets: dict[str, str],
-    tools: dict[str, str],
-    path: tuple[str, ...],
-    handed: bool,
+    exchange: Exchange, now: Situation, targets: dict[str, str], tools: dict[str, str], path: tuple[str, ...]
 ) -> str | None:
     if not targets or not now.message.strip():
         return None
-    specialist = not handed and any(name in path for name in targets)
     # A sentence that names another agent describes that agent's work, and would draw its messages here.
     sentences = re.split(r"(?<=[.!?。\n])\s*", now.job)
     own_job = " ".join(part for part in sentences if not any(name in part for name in targets))
     options: list[tuple[str | None, str, float]] = [
-        *((name, text, _SUPERVISOR if name in path else 0) for name, text in targets.items()),
-        (None, own_job, _ACTIVE_SPECIALIST if specialist else _SUPERVISOR),
+        *((name, text, _BROAD if name in path else 0) for name, text in targets.items()),
+        (None, own_job, _BROAD),
         *((None, text, 0) for text in (*tools.values(), decide.SMALL_TALK)),
     ]
     return options[decide.likeliest(exchange, now.message, [option[1:] for option in options])][0]
