@@ -29,9 +29,12 @@ class Context:
 
     @cached_property
     def attachments(self) -> list[Attachment]:
-        """The conversation's images, those of the newest message first."""
+        """The conversation's images, those of the newest message first. A name means its newest image."""
         sent = (message for message in reversed(self._conversation) if isinstance(message, HumanMessage))
-        return [image for message in sent for image in attachments_of(message)]
+        by_name: dict[str, Attachment] = {}
+        for image in (image for message in sent for image in attachments_of(message)):
+            by_name.setdefault(image.name, image)
+        return list(by_name.values())
 
     @property
     def vision(self) -> bool:
