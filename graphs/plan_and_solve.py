@@ -2,20 +2,26 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, StringConstraints
 
 from graphtroupe import Agent, ForEach, Sequential, build
 from graphtroupe.errors import LimitError, OutputError
 
 MAX_STEPS = 10
 
+Sentence = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Plan = Annotated[list[Sentence], Field(min_length=1, max_length=MAX_STEPS)]
+
 
 def answer_directly(error: OutputError) -> list[str]:
     """Stands in for a plan that cannot be read. One that is too long fails: a part of it would mislead."""
-    if isinstance(error.value, list) and len(error.value) > MAX_STEPS:
+    given = (
+        error.value.values() if isinstance(error.value, dict) else [error.value]
+    )  # As in {"steps": [...]}.
+    count = max((len(steps) for steps in given if isinstance(steps, list)), default=0)
+    if count > MAX_STEPS:
         raise LimitError(
-            f"The plan has {len(error.value)} steps, over the cap of {MAX_STEPS}. "
-            "Ask for less, or raise MAX_STEPS."
+            f"The plan has {count} steps, over the cap of {MAX_STEPS}. Ask for less, or raise MAX_STEPS."
         )
     return ["answer directly"]
 
@@ -24,9 +30,7 @@ planner = Agent(
     "planner",
     "Split the user's task into a few steps, in order. Each step is one short sentence that says what to do. "
     "Do not solve them.",
-    output_schema=Annotated[
-        list[Annotated[str, Field(min_length=1)]], Field(min_length=1, max_length=MAX_STEPS)
-    ],
+    output_schema=Plan,
     output_key="plan",
     fallback=answer_directly,
 )

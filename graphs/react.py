@@ -20,13 +20,15 @@ from graphtroupe.runtime.run import RunOptions
 from tools.weather import get_weather
 
 AGENT = "react-agent"
-FORMAT = """To use a tool, write these three lines and stop:
-Thought: what you need to find out
-Action: the name of one tool
-Action Input: its argument, or a JSON object of several
+FORMAT = """Always reply in one of these two formats.
 
-You are then given an Observation. When you know enough, write:
-Thought: what you have learned
+To use a tool:
+Thought: I need to look this up.
+Action: tool_name
+Action Input: the value
+
+When an Observation has told you enough:
+Thought: I now know the answer.
 Final Answer: your answer, in the user's language"""
 
 
@@ -36,14 +38,24 @@ class Chat(TypedDict):
 
 class State(Chat):
     scratchpad: list[str]
-    """This turn's replies and observations, in turns."""
+    """This turn's replies, each followed by its observation or reminder."""
+
+
+def parameters(tool: Any) -> list[str]:
+    return list(callee_of(tool).spec["parameters"].get("properties", ()))
+
+
+def describe(tool: Any) -> str:
+    """Not as `name(parameter)`, which a small model would copy in place of the format."""
+    spec, names = callee_of(tool).spec, parameters(tool)
+    takes = f"a JSON object with {', '.join(names)}" if len(names) > 1 else "".join(names) or "none"
+    return f"- {spec['name']}: {spec['description']} Input: {takes}"
 
 
 def make_react(tools: Sequence[Any], max_rounds: int = 5) -> StateGraph[Any, Any, Any, Any]:
-    specs = {(spec := callee_of(tool).spec)["name"]: (tool, spec) for tool in tools}
-    parameters = {name: list(spec["parameters"].get("properties", ())) for name, (_, spec) in specs.items()}
-    listing = [f"- {name}({', '.join(parameters[name])}): {specs[name][1]['description']}" for name in specs]
-    instruction = "\n".join(["Answer the user with the help of these tools:", *listing, "", FORMAT])
+    by_name = {callee_of(tool).name: tool for tool in tools}
+    listing = "\n".join(map(describe, tools))
+    instruction = f"Answer the user with the help of tools. {FORMAT}\n\nTools:\n{listing}"
 
     def think(state: State) -> dict[str, Any]:
         pad = state["scratchpad"]
@@ -69,13 +81,13 @@ def make_react(tools: Sequence[Any], max_rounds: int = 5) -> StateGraph[Any, Any
     def act(state: State) -> dict[str, Any]:
         action = parse(state["scratchpad"][-1])
         assert isinstance(action, Action)
-        if action.tool in specs:
+        if (tool := by_name.get(action.tool)) is not None:
             args = action.input
             if isinstance(args, str):
-                args = dict.fromkeys(parameters[action.tool][:1], args) if args else {}
-            seen = call_tool(AGENT, specs[action.tool][0], args)
+                args = dict.fromkeys(parameters(tool)[:1], args) if args else {}
+            seen = call_tool(AGENT, tool, args)
         else:
-            seen = f'There is no tool "{action.tool}". The tools are: {", ".join(specs)}.'
+            seen = f'There is no tool "{action.tool}". The tools are: {", ".join(by_name)}.'
         return {"scratchpad": [*state["scratchpad"], f"Observation: {seen}"]}
 
     def route(state: State) -> str:
