@@ -8,7 +8,7 @@ PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11 python; d
 FOR_USE = $(VENV)/.installed-for-use
 FOR_DEVELOPMENT = $(VENV)/.installed-for-development
 
-.PHONY: run test test-live lint studio
+.PHONY: run test test-live lint studio bench
 
 run: $(FOR_USE)
 	$(BIN)/graphtroupe
@@ -29,6 +29,16 @@ lint: $(FOR_DEVELOPMENT)
 
 studio: $(FOR_DEVELOPMENT)
 	LANGGRAPH_CLI_NO_ANALYTICS=1 LANGGRAPH_NO_VERSION_CHECK=true $(BIN)/langgraph dev
+
+# One part: make bench PARTS=turns. ADK gets an environment of its own.
+ADK_VENV ?= .venv-adk
+bench: $(FOR_USE) $(ADK_VENV)/.installed
+	$(BIN)/python -m benchmarks.compare --adk $(ADK_VENV) $(PARTS)
+
+$(ADK_VENV)/.installed: benchmarks/compare/adk-requirements.txt | $(BIN)/pip
+	$(BIN)/python -m venv $(ADK_VENV)
+	$(ADK_VENV)/bin/python -m pip install --disable-pip-version-check --quiet -r $<
+	@touch $@
 
 $(FOR_USE): EXTRAS = ocr,mcp,postgres
 $(FOR_DEVELOPMENT): EXTRAS = dev

@@ -1,0 +1,51 @@
+"""ADK's newer `Workflow`. Its agents see their input alone: no earlier turn, and no user's message."""
+
+from typing import Any
+
+from google.adk import Context, Event
+from google.adk.tools import exit_loop
+from google.adk.workflow import START, JoinNode, Workflow
+
+from benchmarks.compare import workloads as shared
+from benchmarks.compare.sides import adk
+from benchmarks.compare.sides.adk import agent
+
+
+def fed(instruction: str) -> str:
+    """Without the quoted keys, since an agent is handed the output of the node before it."""
+    return instruction.partition("\n\n")[0]
+
+
+def pipeline() -> list[Any]:
+    poet = agent("poet", shared.POET, "poem")
+    return [(START, poet, agent("translator", fed(shared.TRANSLATOR), "translation"))]
+
+
+def searchers() -> list[Any]:
+    branches = [agent(f"{key}_finder", text, key, shared.search) for key, text in shared.SEARCHERS.items()]
+    return [
+        (START, tuple(branches), JoinNode(name="join"), agent("compiler", fed(shared.COMPILER), "report"))
+    ]
+
+
+def refiner() -> list[Any]:
+    def end_round(ctx: Context, code: str, feedback: str, rounds: int = 0) -> Event:
+        ctx.state["rounds"] = rounds + 1
+        if rounds + 1 == shared.ROUNDS:
+            return Event(output=code, route="done")
+        return Event(output=f"{shared.MESSAGE}\n\n{code}\n\n{feedback}", route="again")
+
+    writer = agent("writer", fed(shared.WRITER), "code")
+    reviewer = agent("reviewer", fed(shared.REVIEWER), "feedback", exit_loop)
+    presenter = agent("presenter", fed(shared.PRESENTER))
+    return [(START, writer, reviewer, end_round), (end_round, {"again": writer, "done": presenter})]
+
+
+def fan_out() -> list[Any]:
+    critics = [agent(f"critic_{n}", shared.CRITIC, f"opinion_{n}") for n in range(shared.BRANCHES)]
+    return [(START, tuple(critics), JoinNode(name="join"))]
+
+
+class Team(adk.Team):
+    def _root(self, workload: str) -> dict[str, Any]:
+        return {"node": Workflow(name="team", edges=globals()[workload]())}
