@@ -127,7 +127,8 @@ class Execution:
 def result_for(values: Any, interrupts: Sequence[Interrupt], status: Status = "done") -> Result:
     values = values if isinstance(values, Mapping) else vars(values)
     if interrupts:
-        approvals = [pauses.as_event(interrupt) for interrupt in interrupts]
+        # LangGraph lists them as their tasks ended. Call ids count up in the order that the model asked.
+        approvals = sorted(map(pauses.as_event, interrupts), key=lambda e: (e.path, len(e.call), e.call))
         return Result(status="paused", state=keys_in(values), approvals=approvals)
     return Result(status=status, reply=reply_in(values) if status == "done" else None, state=keys_in(values))
 

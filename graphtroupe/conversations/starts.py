@@ -14,6 +14,7 @@ from graphtroupe.conversations import pauses
 from graphtroupe.conversations.result import Result
 from graphtroupe.conversations.stored import Stored
 from graphtroupe.declare.blocks import as_tuple
+from graphtroupe.declare.graphs import input_names
 from graphtroupe.errors import UsageError
 from graphtroupe.events import Event, Notice, TurnStarted
 from graphtroupe.nodes.calls import error_text
@@ -54,6 +55,10 @@ def new_turn(stored: Stored, row: Conversation, text: Any, attachments: Any, inp
     keys = redacted(dict(inputs or {}))
     if wiring := wiring_of(stored.graph):
         keys = clean_inputs(wiring, keys, held=wiring.keys if row.turns else ())
+    elif unknown := sorted(keys.keys() - input_names(stored.graph)):  # LangGraph would drop them silently.
+        raise UsageError(
+            f'The graph has no input "{unknown[0]}". It takes: {", ".join(input_names(stored.graph))}.'
+        )
     names = [image.name for image in images]
     title = row.title or " ".join((text or ", ".join(names) or str(keys)).split())[:_TITLE_CHARS]
     began = TurnStarted(message=text, attachments=names)
