@@ -217,7 +217,9 @@ def test_a_recording_is_replayed_without_the_model(cli, server):
     ("words", "message"),
     [
         (["runn"], "Did you mean `graphtroupe run`?"),
+        (["react"], "Did you mean `graphtroupe run react`?"),
         (["run"], "TARGET"),
+        (["run", "science_teacher", "Why", "blue?"], "in quotes"),
         (["run", "science_teacher", "Hi", "--colour"], "--colour"),
         (["run", "science_techer", "Hi"], "Did you mean science_teacher?"),
         (["run", "science_teacher", " "], "The message is empty"),

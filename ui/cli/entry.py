@@ -19,7 +19,9 @@ _FAILED, _WRONG_USAGE = 1, 2
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+        extra_words = message.startswith("unrecognized arguments: ") and " -" not in message
+        hint = " Put text of several words in quotes." if extra_words else ""
+        raise UsageError(f"{message[0].upper()}{message[1:]}.{hint} See `{self.prog} --help`.")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -107,6 +109,10 @@ def _overview() -> str:
 def _guess(name: str) -> str:
     import difflib
 
+    from graphs.catalogue import SCENARIOS
+
+    if name in SCENARIOS or name.endswith(".py"):
+        return f"Did you mean `graphtroupe run {name}`?"
     if near := difflib.get_close_matches(name, COMMANDS, 1):
         return f"Did you mean `graphtroupe {near[0]}`?"
     return f"The commands are {', '.join(COMMANDS)}."

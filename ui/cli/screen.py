@@ -17,7 +17,7 @@ class Screen:
     def __init__(self) -> None:
         self._owner: object = None
         self._reply = ""
-        """The reply on the open line, as it was written."""
+        """The reply on the open line."""
         self._void = False
         self._remarks: list[tuple[str, str]] = []
         self._has_status = False
@@ -36,13 +36,13 @@ class Screen:
 
     def reply(self, text: str, *, whole: bool = False) -> None:
         """Make the open reply read `text`, writing only what is new."""
-        text = harmless(text).strip()
+        text = text.strip()
         if self._reply.startswith(text) and not whole:
             return  # A retry, so far saying what its first attempt said.
         if not text.startswith(self._reply):
             self.withdraw()
             self.close()
-        self._write(text[len(self._reply) :])
+        self._write(harmless(text[len(self._reply) :]))
         self._reply, self._void = text, False
         if whole:
             self.close()
@@ -52,7 +52,8 @@ class Screen:
         if not self._reply:
             return
         columns, lines = shutil.get_terminal_size()
-        rows = sum(math.ceil(cell_len(row.expandtabs()) / columns) or 1 for row in self._reply.split("\n"))
+        written = harmless(self._reply).expandtabs().split("\n")
+        rows = sum(math.ceil(cell_len(line) / columns) or 1 for line in written)
         if not is_terminal(sys.stdout) or rows >= lines:
             self._void = True
             return
