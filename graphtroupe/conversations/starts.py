@@ -23,6 +23,7 @@ from graphtroupe.storage.secrets import redacted
 from graphtroupe.storage.store import Conversation
 
 MAX_ATTACHMENTS = 16
+GIVEN_UP = "The turn before this one was not finished, and has been given up."
 
 _TITLE_CHARS = 80
 
@@ -65,8 +66,8 @@ def new_turn(stored: Stored, row: Conversation, text: Any, attachments: Any, inp
     given = {**keys, "messages": [HumanMessage(blocks if images else text)]}
     events: list[Event] = [began]
     if row.turns and row.status != "done":
-        events.append(Notice(text="The turn before this one was not finished, and has been given up."))
-        given["messages"][:0] = _missing_results(stored.messages())
+        events.append(Notice(text=GIVEN_UP))
+        given["messages"][:0] = missing_results(stored.messages())
     if images or keys or len(given["messages"]) > 1:
         _keep_input(stored, row.turns + 1, began, given)
     return Start(replace(row, title=title, turns=row.turns + 1), given, events)
@@ -104,7 +105,7 @@ def _kept_input(stored: Stored, turn: int, began: TurnStarted) -> Any:
     return {"messages": [HumanMessage(began.message)]}
 
 
-def _missing_results(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+def missing_results(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
     """A hand-written graph may have stopped between a call and its result, which providers refuse."""
     answered = set()
     for message in reversed(messages):

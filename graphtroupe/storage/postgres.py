@@ -63,14 +63,21 @@ class _Blob:
     value: str | float
 
 
-class _BlobSerializer(Serializer):
+class BlobSerializer(Serializer):
     def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
         return super().dumps_typed(obj.value if isinstance(obj, _Blob) else obj)
 
 
+def with_blobs(checkpoint: Checkpoint) -> Checkpoint:
+    """For a saver with a `BlobSerializer`. Any saver reads the result."""
+    values = checkpoint["channel_values"].items()
+    blobs = {name: _Blob(value) if isinstance(value, str | float) else value for name, value in values}
+    return {**checkpoint, "channel_values": blobs}
+
+
 class _Saver(PostgresSaver):
     def __init__(self, database: PostgresConnection) -> None:
-        BaseCheckpointSaver.__init__(self, serde=_BlobSerializer())
+        BaseCheckpointSaver.__init__(self, serde=BlobSerializer())
         self._database = database
 
     @contextmanager
@@ -85,11 +92,7 @@ class _Saver(PostgresSaver):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        checkpoint = checkpoint.copy()
-        checkpoint["channel_values"] = {
-            name: _Blob(value) if isinstance(value, str | float) else value
-            for name, value in checkpoint["channel_values"].items()
-        }
+        checkpoint = with_blobs(checkpoint)
         metadata = escape(get_checkpoint_metadata(config, metadata))
         with self._database.transaction(config["configurable"]["thread_id"]) as connection:
             return PostgresSaver(connection, serde=self.serde).put(config, checkpoint, metadata, new_versions)
