@@ -42,7 +42,8 @@ posix = pytest.mark.skipif(os.name != "posix", reason="Sends POSIX signals.")
 @contextmanager
 def started(*words, **env):
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen([*COMMAND, *words], text=True, env={**os.environ, **env}, **pipes) as process:
+    env = {**os.environ, "PYTHONUNBUFFERED": "", **env}
+    with subprocess.Popen([*COMMAND, *words], text=True, env=env, **pipes) as process:
         guard = threading.Timer(120, process.kill)
         guard.start()
         try:

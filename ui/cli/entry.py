@@ -1,27 +1,26 @@
-"""Chooses the command, and turns whatever goes wrong in it into one message and an exit code."""
+"""Chooses the command and runs it.
+
+Imports are put off where `--help` and `list` would otherwise wait for them.
+"""
 
 import argparse
 import importlib
 import io
 import os
 import sys
-import traceback
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import NoReturn
 
-from graphtroupe.errors import GraphtroupeError, UsageError, WiringError
 from ui.cli.commands import COMMANDS, DEFAULT
-from ui.cli.output import RED, one_line, print_json, stdout_reserved, tell
-
-_FAILED, _WRONG_USAGE = 1, 2
+from ui.cli.output import stdout_reserved
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         extra_words = message.startswith("unrecognized arguments: ") and " -" not in message
         hint = " Put text of several words in quotes." if extra_words else ""
-        raise UsageError(f"{message[0].upper()}{message[1:]}.{hint} See `{self.prog} --help`.")
+        _refuse(f"{message[0].upper()}{message[1:]}.{hint} See `{self.prog} --help`.")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -39,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         # The reader left, as `head` does. Python would complain when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _FAILED
+        return 1
     return code
 
 
@@ -55,13 +54,9 @@ def _reporting_errors(words: list[str], as_json: bool, debug: bool) -> int:
     except BrokenPipeError:
         raise
     except (Exception, KeyboardInterrupt) as error:
-        if debug:
-            traceback.print_exc()
-        message = _describe(error)
-        tell(message if isinstance(error, KeyboardInterrupt) else f"Error: {message}", RED)
-        if as_json:
-            print_json(_failure(error, message, getattr(args, "thread", None)))
-        return _WRONG_USAGE if isinstance(error, UsageError | WiringError) else _FAILED
+        from ui.cli.failures import report
+
+        return report(error, getattr(args, "thread", None), as_json=as_json, debug=debug)
 
 
 def _parse(words: list[str], args: argparse.Namespace) -> str:
@@ -80,7 +75,7 @@ def _parse(words: list[str], args: argparse.Namespace) -> str:
         name = first
         rest.remove(first)
     if name not in COMMANDS:
-        raise UsageError(f"Unknown command {name!r}. {_guess(name)}")
+        _refuse(f"Unknown command {name!r}. {_guess(name)}")
     command = COMMANDS[name]
     parser = _Parser(
         prog=f"graphtroupe {name}",
@@ -118,20 +113,7 @@ def _guess(name: str) -> str:
     return f"The commands are {', '.join(COMMANDS)}."
 
 
-def _describe(error: BaseException) -> str:
-    if isinstance(error, KeyboardInterrupt):
-        return "Stopped."
-    if isinstance(error, GraphtroupeError):
-        return str(error)
-    return f"{type(error).__name__}: {one_line(str(error))} (--debug shows the traceback)"
+def _refuse(message: str) -> NoReturn:
+    from graphtroupe.errors import UsageError
 
-
-def _failure(error: BaseException, message: str, thread: str | None) -> dict[str, object]:
-    return {
-        "status": "stopped" if isinstance(error, KeyboardInterrupt) else "failed",
-        "reply": None,
-        "state": {},
-        "thread": thread,
-        "usage": {"model_calls": 0, "input_tokens": 0, "output_tokens": 0},
-        "error": message,
-    }
+    raise UsageError(message)

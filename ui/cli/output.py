@@ -1,6 +1,5 @@
 """Writing to a terminal or a pipe, whatever the text holds."""
 
-import json
 import os
 import re
 import sys
@@ -11,14 +10,14 @@ from typing import Any, TextIO
 BOLD, DIM, RED, YELLOW, CYAN = "1", "2", "31", "33", "1;36"
 
 # Control characters, and those that reorder a line, could rewrite what the user is asked to approve.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNSAFE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 
 _reserved: list[TextIO] = []
 
 
 def harmless(text: str) -> str:
     """The text with terminal controls written out, as in `\\x1b`."""
-    return _UNSAFE.sub(lambda found: "" if found[0] == "\r" else ascii(found[0])[1:-1], text)
+    return re.sub(_UNSAFE, lambda found: "" if found[0] == "\r" else ascii(found[0])[1:-1], text)
 
 
 def one_line(text: str, width: int | None = None) -> str:
@@ -49,6 +48,8 @@ def tell(text: str, style: str = "") -> None:
 
 def print_json(data: Any) -> None:
     """Print the one object of `--json`. It is ASCII, so that no encoding can spoil it."""
+    import json
+
     print(json.dumps(data, default=str), file=_reserved[-1] if _reserved else sys.stdout, flush=True)
 
 

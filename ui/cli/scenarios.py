@@ -4,10 +4,11 @@ import shutil
 import sys
 import textwrap
 from argparse import ArgumentParser, Namespace
-from dataclasses import asdict
 
 from graphs.catalogue import PATTERNS, SCENARIOS
 from ui.cli.output import BOLD, print_json, styled
+
+_FIELDS = ("name", "title", "pattern", "summary", "samples")
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -16,7 +17,8 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     if args.json:
-        print_json({"scenarios": [asdict(scenario) for scenario in SCENARIOS.values()]})
+        listed = [{field: getattr(scenario, field) for field in _FIELDS} for scenario in SCENARIOS.values()]
+        print_json({"scenarios": listed})
         return 0
     indent = max(map(len, SCENARIOS)) + 4
     # In a pipe each scenario keeps to one line, for grep.

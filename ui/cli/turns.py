@@ -7,7 +7,7 @@ import threading
 import traceback
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from graphtroupe import Session
@@ -15,7 +15,7 @@ from graphtroupe.conversations.result import Result
 from graphtroupe.errors import UsageError
 from graphtroupe.events import Event
 from ui.cli import approvals
-from ui.cli.output import DIM, RED, YELLOW, counted, print_json, tell
+from ui.cli.output import DIM, RED, counted, print_json, tell
 from ui.cli.transcript import Transcript
 
 Start = Callable[..., Result]
@@ -28,7 +28,7 @@ class Turns:
     def __init__(self, session: Session, args: Namespace) -> None:
         self.session, self._args = session, args
         self._told: set[str] = set()
-        self._stopping = False
+        self._signals = 0
 
     def take(self, start: Start) -> Result:
         """Run until the turn ends, or until it waits for an answer that nobody gives now."""
@@ -53,13 +53,10 @@ class Turns:
         if result.status != "done":
             tell(self._next_step(result))
         elif not self._args.json:
-            calls, tokens_in, tokens_out = (
-                result.usage["model_calls"],
-                result.usage["input_tokens"],
-                result.usage["output_tokens"],
-            )
-            cost = f"{counted(calls, 'model call')}, {counted(tokens_in, 'token')} in, {tokens_out:,} out"
-            tell(f"\nThread {self.session.thread}: {cost}.", DIM)
+            usage = result.usage
+            tokens = f"{counted(usage['input_tokens'], 'token')} in, {usage['output_tokens']:,} out"
+            calls = counted(usage["model_calls"], "model call")
+            tell(f"\nThread {self.session.thread}: {calls}, {tokens}.", DIM)
         # A hand-written graph meets a wrong setting only when it first calls the model.
         return 2 if isinstance(result.exception, UsageError) else _EXIT_CODES[result.status]
 
@@ -82,7 +79,7 @@ class Turns:
 
     def _watch(self, start: Start) -> Result:
         transcript = Transcript(self._told, quiet=self._args.json)
-        self._stopping = False
+        self._signals = 0
         unwritable: list[OSError] = []
 
         def on_event(event: Event) -> None:
@@ -90,7 +87,7 @@ class Turns:
                 transcript.show(event)
             except OSError as error:  # Nobody reads any more, so nothing more should be paid for.
                 unwritable.append(error)
-            if self._stopping or unwritable:
+            if self._signals or unwritable:
                 self.session.stop()
 
         with _on_signals(self._interrupted):
@@ -103,12 +100,18 @@ class Turns:
         return result
 
     def _interrupted(self) -> None:
-        if self._stopping:
-            # A step that never returns would hold up a normal exit. The store is safe against a kill.
-            os._exit(self.report(Result(status="stopped", thread=self.session.thread)))
-        self._stopping = True
-        tell("\nStopping. Press Ctrl-C again to leave at once.", YELLOW)
-        self.session.stop()
+        """A signal handler, which the next signal may interrupt: hence the unbuffered write."""
+        self._signals += 1
+        if (count := self._signals) == 1:
+            self.session.stop()
+            with suppress(OSError):
+                os.write(2, b"\nStopping. Press Ctrl-C again to leave at once.\n")
+        elif count == 2:
+            try:
+                self.report(Result(status="stopped", thread=self.session.thread))
+            finally:
+                # A step that never returns would hold up a normal exit. The store is safe against a kill.
+                os._exit(_EXIT_CODES["stopped"])
 
 
 @contextmanager
