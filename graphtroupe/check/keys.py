@@ -10,7 +10,7 @@ from graphtroupe.check.wiring import Key, Site, fallback_key
 from graphtroupe.declare.blocks import Agent, ForEach, Loop, Sequential, Step
 from graphtroupe.declare.functions import EMPTY, KeyFunction, signature_of
 from graphtroupe.declare.graphs import as_graph, input_names, output_types
-from graphtroupe.declare.schemas import Schema, explain, schema_of, without_none
+from graphtroupe.declare.schemas import Schema, explain, schema_of, without_constraints, without_none
 from graphtroupe.declare.template import TODAY, USER_PREFIX, Read, Template, is_key, parse_read
 from graphtroupe.declare.tools import argument_types
 from graphtroupe.langgraph_internals import RESERVED_CHANNELS
@@ -172,7 +172,7 @@ def _check_fallback(report: Report, site: Site, agent: Agent) -> None:
 def _item_type(site: Site, block: ForEach) -> Any:
     over = parse_read(block.over) if isinstance(block.over, str) else None
     key = site.space.keys.get(over.key) if over else None
-    annotation = key.schema.annotation if key else Any
+    annotation = without_constraints(key.schema.annotation) if key else Any
     for name in over.fields if over else ():
         field = getattr(annotation, "model_fields", {}).get(name)
         annotation = field.annotation if field else Any

@@ -5,7 +5,8 @@ import json
 import operator
 import types
 from collections.abc import Iterator, Sequence
-from typing import Any, Union, get_args, get_origin
+from types import SimpleNamespace
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -23,9 +24,10 @@ class Schema:
         self.json = without_titles(self._adapter.json_schema())
 
     def __str__(self) -> str:
-        if isinstance(self.annotation, type):
-            return self.annotation.__name__
-        return str(self.annotation).replace("typing.", "").replace("__main__.", "")
+        annotation = without_constraints(self.annotation)
+        if isinstance(annotation, type):
+            return annotation.__name__
+        return str(annotation).replace("typing.", "").replace("__main__.", "")
 
     def load(self, data: Any) -> Any:
         """The Python value for JSON-shaped data. Raises `ValidationError`."""
@@ -77,6 +79,14 @@ def schema_of(annotation: Any) -> Schema:
 def _cached(annotation: Any, _spelling: str) -> Schema:
     """Keyed by spelling too, because `int | str` equals `str | int`."""
     return Schema(annotation)
+
+
+def without_constraints(annotation: Any) -> Any:
+    """The type with no `Annotated` at any depth."""
+    try:
+        return get_type_hints(SimpleNamespace(__annotations__={"it": annotation}))["it"]
+    except NameError:  # A recursive type that names itself.
+        return annotation
 
 
 def without_none(annotation: Any) -> tuple[Any, bool]:

@@ -75,11 +75,17 @@ class _Intermediate(_Strict):
     intermediate_responses: Any = None
 
 
-class _Invocation(_Data):
+class _Invocation(_Strict):
     user_content: _Content
     final_response: _Content | None = None
     intermediate_data: _Intermediate | None = None
     rubrics: Any = None
+    invocation_id: Any = None
+    app_details: Any = None
+    creation_timestamp: Any = None
+    duration: Any = None
+    model_duration: Any = None
+    tool_duration: Any = None
 
     @property
     def calls(self) -> list[Call]:

@@ -126,7 +126,9 @@ def _scalar(node: yaml.ScalarNode, source: str) -> Text:
             line, 'YAML drops all after " #". Put the text in quotes, or write a comment as "# ...".'
         )
     curly = None if quoted else _TYPOGRAPHIC_QUOTES.fullmatch(node.value)
-    text = Text(curly[1] if curly else node.value)
+    # JSON writes a rare letter as two halves, which YAML leaves apart.
+    whole = (curly[1] if curly else node.value).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    text = Text(whole)
     text.quoted = quoted or bool(curly)
     return text
 
