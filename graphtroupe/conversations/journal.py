@@ -13,7 +13,7 @@ from graphtroupe.storage.store import Store
 
 logger = logging.getLogger("graphtroupe")
 
-# A node's last event. The journal is written then, just before the node's checkpoint.
+# The journal is written at a node's last event, just before its checkpoint.
 _ENDS_NODE = (
     events.AgentFinished,
     events.ToolFinished,
@@ -22,6 +22,7 @@ _ENDS_NODE = (
     events.ItemFinished,
     events.BranchSkipped,
 )
+# And before these, so that a reply in the middle of a node is not left unsaved.
 _MAY_TAKE_LONG = (events.ModelStarted, events.ToolStarted)
 
 
@@ -52,8 +53,7 @@ class Journal:
             if not isinstance(event, events.Text | events.Progress):
                 self._unsaved.append(event.to_json() | (self._receipt() if usable else {}))
             self._holds_reply |= usable
-            # A reply is stored with its node's end, or before anything slow begins.
-            if isinstance(event, _ENDS_NODE) or (self._holds_reply and isinstance(event, _MAY_TAKE_LONG)):
+            if _ends_node(event) or (self._holds_reply and isinstance(event, _MAY_TAKE_LONG)):
                 self._store.append(self._thread, self._turn, self._unsaved)
                 self._unsaved, self._holds_reply = [], False
             self.tell(event)
@@ -95,6 +95,12 @@ def usage_of(turn: Iterable[Event]) -> Usage:
     for event in turn:
         _count(usage, event)
     return usage
+
+
+def _ends_node(event: Event) -> bool:
+    return (
+        bool(event.tool_calls) if isinstance(event, events.ModelFinished) else isinstance(event, _ENDS_NODE)
+    )
 
 
 def _without_secrets(event: Event) -> Event:

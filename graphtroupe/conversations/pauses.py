@@ -15,9 +15,7 @@ from graphtroupe.nodes.approval import APPROVAL, Decision
 from graphtroupe.storage.secrets import redacted
 
 _ANSWER: TypeAdapter[bool | Decision] = TypeAdapter(bool | Decision)
-_MAY_HAVE_RUN = (
-    "This call was approved before, but its result was not stored. It may have taken effect."
-)
+_MAY_HAVE_RUN = "This call was approved before, but its result was not stored. It may have taken effect."
 
 
 def as_event(interrupt: Interrupt) -> ApprovalNeeded:
