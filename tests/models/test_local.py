@@ -148,6 +148,16 @@ def test_output_fits_its_schema(model, kind):
     adapter.validate_json(reply.text, strict=True)
 
 
+def test_a_list_is_written_inside_an_object_and_given_back_bare(model, monkeypatch):
+    schema, grammars, heard = {**TypeAdapter(list[Place]).json_schema(), "minItems": 1, "maxItems": 1}, [], []
+    grammar = exchange._grammar
+    monkeypatch.setattr(exchange, "_grammar", lambda shape: grammars.append(shape) or grammar(shape))
+    reply = model.attempt(asking("Name a city.", schema=schema), heard.append)
+    assert [shape["type"] for shape in grammars] == ["object"]
+    assert len(TypeAdapter(list[Place]).validate_json(reply.text)) == 1
+    assert "".join(heard) == reply.text
+
+
 def test_a_pattern_that_no_grammar_can_express_does_not_switch_the_grammar_off(model):
     schema = {"type": "string", "maxLength": 5, "pattern": r"^(?!x)\w+$"}
     assert len(json.loads(model.attempt(asking("Hi", schema=schema), None).text)) <= 5

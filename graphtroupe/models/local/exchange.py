@@ -61,8 +61,22 @@ class Exchange:
             reply.text, reply.finish = kept, "stop"
         return reply
 
-    def json(self, chat: Chat, schema: dict[str, Any], *, shown: bool = False, **options: Any) -> Completion:
-        """JSON that fits `schema`. It is passed on only when whole, since a first try may be dropped."""
+    def answer(self, chat: Chat, schema: dict[str, Any]) -> Completion:
+        """A typed answer. It is passed on only when whole, since a first try may be dropped."""
+        if schema.get("type") == "array":
+            # A small model is set on opening with a brace. Made to open a list, it closes it at once.
+            inner = {word: value for word, value in schema.items() if word != "$defs"}
+            outer = {"type": "object", "properties": {"items": inner}, "required": ["items"]}
+            reply = self.json(chat, {**outer, "$defs": schema.get("$defs", {})})
+            if reply.finish == "stop":
+                reply.text = json.dumps(json.loads(reply.text)["items"], ensure_ascii=False)
+        else:
+            reply = self.json(chat, schema)
+        self._on_text(reply.text)
+        return reply
+
+    def json(self, chat: Chat, schema: dict[str, Any], **options: Any) -> Completion:
+        """JSON that fits `schema`."""
         reply = self._complete(chat, False, grammar=_grammar(schema), **options)
         tight = bounds.tightened(schema)
         if reply.finish == "length" and tight != schema:
@@ -74,8 +88,6 @@ class Exchange:
             raise ModelError(
                 "The embedded model cannot follow this schema. Simplify it, or change the model."
             )
-        if shown:
-            self._on_text(reply.text)
         return reply
 
     def _complete(self, chat: Chat, shown: bool, *, loops: bool = False, **options: Any) -> Completion:

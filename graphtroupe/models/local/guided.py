@@ -132,5 +132,5 @@ def _calling(name: str, calls: list[dict[str, Any]]) -> Completion:
 def _answer(exchange: Exchange, reviewing: bool) -> Completion:
     request = exchange.request
     if request.schema:
-        return exchange.json(plain_chat(request.messages), request.schema, shown=True)
+        return exchange.answer(plain_chat(request.messages), request.schema)
     return exchange.text(plain_chat(request.messages, _REVIEW if reviewing else None))

@@ -61,4 +61,4 @@ def _native_reply(exchange: Exchange) -> Completion:
     if free.calls:
         return free
     exchange.notice = None
-    return exchange.json(chat, request.schema, shown=True)
+    return exchange.answer(chat, request.schema)
