@@ -28,8 +28,8 @@ def answer_directly(error: OutputError) -> list[str]:
 
 planner = Agent(
     "planner",
-    "Split the user's task into a few steps, in order. Each step is one short sentence that says what to do. "
-    "Do not solve them.",
+    "Split the user's task into a few steps, in order. Do not solve them. "
+    'Each is a short order, such as "Find the price." or "Describe the risks."',
     output_schema=Plan,
     output_key="plan",
     fallback=answer_directly,

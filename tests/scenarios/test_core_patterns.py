@@ -85,7 +85,9 @@ def test_the_detectives_work_at_once_and_are_joined_once(start, server):
 
     result = start("company_detective", dict.fromkeys(SEARCHERS, meet)).send("Zephyr Robotics")
     findings = [result.state[key] for key in ("profile", "news", "financials")]
-    assert ["Tartu" in findings[0], "Lisbon" in findings[1], "revenue" in findings[2]] == [True] * 3
+    assert all(
+        fact in text for fact, text in zip(("Tartu", "engineers", "revenue"), findings, strict=True)
+    ), findings
     (joined,) = server.asked("report-compiler")
     assert [joined.text.count(finding) for finding in findings] == [1, 1, 1]
     assert not joined.results

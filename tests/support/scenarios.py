@@ -32,7 +32,7 @@ PLAN = ["Describe sales.", "Describe solid-state batteries.", "Describe tariffs.
 
 SEARCHERS = {
     "company-profiler": "mission headquarters ceo",
-    "news-finder": "latest news headlines",
+    "news-finder": "latest news",
     "financial-analyst": "earnings",
 }
 
