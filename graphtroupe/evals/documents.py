@@ -16,6 +16,7 @@ _MAX_BYTES = 50 * 2**20
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _WORDS = {"true": True, "yes": True, "false": False, "no": False, "null": None, "~": None, "": None}
 _TYPOGRAPHIC_QUOTES = re.compile(r"[“„‘]([^“”„]*)[”“’]")
+_FENCED = re.compile(r"(\s*)```\w*[ \t]*(\n.*\n)```\s*", re.DOTALL)  # As pasted from a chat.
 _CUT_BY_COMMENT = re.compile(r"[ \t]+#[^\s#]")
 
 
@@ -71,7 +72,9 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:  # A guess at the code page would change the messages silently.
         line = error.object[: error.start].count(b"\n") + 1
         raise UsageError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
-    return re.sub(r"\r+\n|\r", "\n", text).rstrip("\x1a\0")
+    text = re.sub(r"\r+\n|\r", "\n", text).rstrip("\x1a\0")
+    fenced = _FENCED.fullmatch(text)
+    return fenced[1] + fenced[2] if fenced else text
 
 
 def parse_yaml(text: str) -> list[Node]:

@@ -11,7 +11,7 @@ from graphtroupe.declare.template import as_text
 Matcher = Callable[[Any], str | None]
 """Says what is wrong with a value, in words that follow its name; None if it fits."""
 
-_PLAIN_QUOTES = str.maketrans("‘’“”", "''\"\"")
+_PLAIN = str.maketrans("‘’“”\u00a0", "''\"\" ")
 
 
 def shown(value: Any, length: int = 160) -> str:
@@ -90,8 +90,8 @@ def at(value: Any, path: str) -> Any:
 
 
 def _canonical(text: str) -> str:
-    return unicodedata.normalize("NFC", text)
+    return unicodedata.normalize("NFC", text).translate(_PLAIN)
 
 
 def _loose(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).translate(_PLAIN_QUOTES).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", text).translate(_PLAIN).casefold().split())

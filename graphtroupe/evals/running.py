@@ -1,5 +1,6 @@
 """Runs cases, each in a conversation of its own that is thrown away afterwards."""
 
+import json
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -115,7 +116,11 @@ class Runner:
         """A kept key is given once, since the graph may change it."""
         kept = self._wiring.outlasts_turn if self._wiring else lambda _: True
         state = {name: value for name, value in case.state.items() if number == 1 or not kept(name)}
-        return {**state, **turn.inputs}
+        given, keys = {**state, **turn.inputs}, self._wiring.keys if self._wiring else {}
+        for name, value in given.items():  # In a file, an order number looks like a number.
+            if name in keys and keys[name].schema.annotation is str and isinstance(value, int | float):
+                given[name] = json.dumps(value)
+        return given
 
     def _send(self, session: Session, turn: Turn, inputs: dict[str, Any]) -> Seen:
         events: list[Event] = []

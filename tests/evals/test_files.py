@@ -39,6 +39,7 @@ def outline(cases):
         CLEAN.replace("message: ", "Message:\t"),
         CLEAN.replace("Bye", "“Bye”"),
         CLEAN.replace("cases:\n", ""),
+        f"```yaml\n{CLEAN}```\n",
         CLEAN.replace("cases:\n", "---\n").replace("  - turns", "---\n  - turns") + "---\n",
         CLEAN.replace("route: clerk", "<<: {route: clerk}  # Shared."),
     ],

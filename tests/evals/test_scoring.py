@@ -144,6 +144,12 @@ def test_a_failing_case_does_not_end_the_run(evaluate):
     assert ("broken" in first, 'The input "n" must be int' in second, third) == (True, True, "")
 
 
+def test_a_text_input_may_look_like_a_number(evaluate):
+    text = "- {message: Go, inputs: {order: 12, zip: 007}, reply: 12-007}"
+    graph = build(Agent("a", "{order}-{zip}"), inputs=["order", "zip"])
+    assert problems(evaluate(graph, {"a": [lambda request: request.system]}, text)) == [""]
+
+
 def test_cases_share_no_memory_and_leave_no_conversation(evaluate, tmp_path):
     graph = build(Agent("a", "Known: [{user:name?}]", output_key="user:name"))
     text = """
