@@ -6,7 +6,7 @@ from typing import Any
 from langgraph.graph import END, START
 
 from graphtroupe.display import shapes
-from graphtroupe.display.markup import join
+from graphtroupe.display.markup import join, tag
 from graphtroupe.display.shapes import Figure, Marks, Point
 
 _BETWEEN = 22
@@ -15,10 +15,9 @@ _LANE = 14
 
 
 def draw_layers(graph: Any, marks: Marks) -> Figure:
-    """Only agents send events, so a node shows a state when it has its agent's name."""
     drawable = graph.get_graph()
-    states = {path[-1]: state for path, state in marks.states.items()}
-    reached = {*states, *([START] if states else []), *([END] if marks.finished else [])}
+    states = _states(marks)
+    reached = _reached(drawable.edges, states, marks)
     depths = _depths(list(drawable.nodes), [(link.source, link.target) for link in drawable.edges])
     ends = {START: "message", END: "reply"}
     figures = {
@@ -36,7 +35,7 @@ def draw_layers(graph: Any, marks: Marks) -> Figure:
     for depth, row in rows.items():
         x = (width - widths[depth]) / 2
         for name in row:
-            parts.append(figures[name].at(x, y))
+            parts.append(tag(f"g.{'taken' if name in reached else ''}", figures[name].at(x, y)))
             tops[name] = (x + figures[name].axis, y)
             x += figures[name].width + _BETWEEN
         y += max(figures[name].height for name in row) + _DOWN
@@ -56,10 +55,26 @@ def draw_layers(graph: Any, marks: Marks) -> Figure:
             lane = (width if drop > 0 else 0) + side * (8 + _LANE * lanes[drop > 0])
             x1, x2 = x1 + side * 20, x2 + side * 20
             points = [(x1, y1), (x1, y1 + 13), (lane, y1 + 13), (lane, y2 - 16), (x2, y2 - 16), (x2, y2)]
-        parts.append(shapes.edge(points, {link.source, link.target} <= reached, dashed=link.conditional))
+        taken = link.source != link.target and {link.source, link.target} <= reached
+        parts.append(shapes.edge(points, taken, dashed=link.conditional))
     margin = 8 + _LANE * max(lanes.values())
     drawn = Figure(join(parts), width, y - _DOWN, width / 2)
     return Figure(drawn.at(margin, 0), width + 2 * margin, drawn.height + (14 if END not in depths else 0), 0)
+
+
+def _states(marks: Marks) -> dict[str, str]:
+    """Only agents send events, so a node has a state if it is named "AGENT" or "AGENT.tools"."""
+    states = {f"{path[-2]}.tools": state for path, state in marks.states.items() if len(path) > 1}
+    return states | {path[-1]: state for path, state in marks.states.items()}
+
+
+def _reached(links: list[Any], states: dict[str, str], marks: Marks) -> set[str]:
+    """The nodes with a state, and those that a finished node always leads to."""
+    left = [START] * (bool(states) or marks.finished) + [name for name in states if states[name] == "done"]
+    for name in left:
+        sure = (link.target for link in links if link.source == name and not link.conditional)
+        left += [target for target in sure if target not in (*left, *states, END)]
+    return {*left, *states, *[END] * marks.finished}
 
 
 def _depths(names: list[str], links: list[tuple[str, str]]) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,6 +14,7 @@ from pygments.lexers import get_lexer_by_name
 from pygments.util import ClassNotFound
 
 _LONGEST_COLOURED = 20_000  # Characters. Some lexers are slow on long input.
+_BARE_CODE = re.compile(r"^(?:async def|def|class) .{1,300}:\n[ \t]+\S", re.MULTILINE)
 _NEW_TAB = {"target": "_blank", "rel": "noopener noreferrer"}
 
 
@@ -25,7 +27,8 @@ def tag(name: str, /, *children: Any, **attributes: Any) -> Markup:
         for key, value in pairs.items()
         if value is not None and value is not False
     )
-    return Markup(f"<{element}{written}>{join(children)}</{element}>")
+    end = "" if element == "img" else f"</{element}>"
+    return Markup(f"<{element}{written}>{join(children)}{end}")
 
 
 def join(children: Iterable[Any]) -> Markup:
@@ -62,7 +65,12 @@ def data(value: Any) -> Markup:
 @functools.lru_cache(maxsize=256)
 def prose(text: str) -> Markup:
     """Markdown, with no raw HTML and no formulas. An image becomes a link, so nothing is fetched."""
-    body = data(text) if _structure_in(text) is not None else Markup(_markdown().render(text))
+    if _structure_in(text) is not None:
+        body = data(text)
+    elif "```" not in text and _BARE_CODE.search(text):  # Markdown would eat its indents and underscores.
+        body = code(text, "python")
+    else:
+        body = Markup(_markdown().render(text))
     return tag("div.gt-prose", body, dir="auto")
 
 

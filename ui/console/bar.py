@@ -78,8 +78,8 @@ def _manage(chat: Chat) -> None:
         if attempt(session.delete):
             go(chat.offer.name)
 
-    label, sign = "Export", ":material/download:"
-    with st.popover(label, icon=sign, type="tertiary", key="manage", on_change="rerun"):
+    sign = ":material/download:"
+    with st.popover("Manage", icon=":material/tune:", type="tertiary", key="manage", on_change="rerun"):
         html(tag("p.gt-muted", "Thread ", tag("code", session.thread)))
         name = re.sub(r"[^\w-]+", "_", session.thread)
         for title, kind, ending in (("Markdown", "markdown", "md"), ("JSON", "json", "json")):

@@ -10,8 +10,9 @@ from graphtroupe.display.markup import data, tag
 from graphtroupe.errors import UsageError
 from graphtroupe.events import ApprovalNeeded
 from ui.console import composer
-from ui.console.bits import callout, icon
+from ui.console.bits import callout
 from ui.console.outline import Outline
+from ui.console.thumbnails import attached
 from ui.console.trace import reply, trace
 from ui.console.turns import Turn
 from ui.console.visit import Chat, attempt
@@ -43,9 +44,9 @@ def _welcome(chat: Chat) -> None:
         html(
             tag(
                 "header.gt-hero",
-                tag("span.gt-chip.route", pattern.title if pattern else chat.target.path.name),
+                tag("span.gt-chip.route", pattern.title if pattern else "Your graph"),
                 tag("h2", offer.title),
-                tag("p", offer.summary or "Send a message to run it. Edits are picked up when you save."),
+                tag("p", offer.summary),
                 pattern and tag("p.gt-muted", tag("b", "When to use it: "), pattern.when),
             )
         )
@@ -56,8 +57,7 @@ def _welcome(chat: Chat) -> None:
 
 def _turn(chat: Chat, turn: Turn, running: bool) -> None:
     with st.chat_message("user"):
-        files = [tag("span.gt-chip", icon("image"), name) for name in turn.attachments]
-        html(tag("div.gt-asked", tag("div", turn.message, dir="auto"), files))
+        html(tag("div.gt-asked", tag("div", turn.message, dir="auto"), attached(chat, turn)))
     with st.chat_message("assistant"):
         if running:
             _follow(chat)

@@ -19,7 +19,7 @@ from ui.console.shelf import Offer
 from ui.console.visit import Chat, go
 from ui.console.widgets import html, plain, surface
 
-_OWN = Pattern("Your graphs", "Edits are picked up when you save.")
+_OWN = Pattern("Your graphs", "Those that you named on the command line.")
 
 
 def show(shelf: Mapping[str, Offer], backend: Backend) -> None:

@@ -18,7 +18,7 @@ class Offer:
     """Its name in the URL."""
     spec: str
     title: str
-    summary: str = ""
+    summary: str
     samples: tuple[str, ...] = ()
     pattern: str | None = None
     """None for a user's own graph."""
@@ -66,7 +66,7 @@ def offers(specs: Sequence[str]) -> dict[str, Offer]:
         else:
             name = Path(spec).name.replace(".py:", ":").removesuffix(".py")
             name = spec if name in found or name in SCENARIOS else name
-            offer = Offer(name, spec, name)
+            offer = Offer(name, spec, name, f"From {spec}. Edits are picked up when you save.")
         found[offer.name] = offer
     return found
 

@@ -107,14 +107,15 @@ def _work(outline: Outline, work: Work) -> Markup:
             body.append(_tool(outline, call))
         elif call.text and not call.error and not (work.answer is not None and call is asked[-1]):
             body.append(prose(call.text))
-    body.append(work.answer and prose(work.answer))
+    nests = any(outline.under(tool) for tool in tools)
+    body.append(work.answer and not (is_reply and nests) and prose(work.answer))
     if work.answer and (draft := outline.draft_before(work)):
         body.append(_changes(draft, work.answer))
     if work.ended and work.answer is None:
         body += [data(value) for value in work.ended.keys.values()]
     body.append(work.error and callout("failed", "", work.error))
 
-    said = work.answer or (asked[-1].text if asked else "")
+    said = work.error or work.answer or (asked[-1].text if asked and not asked[-1].error else "")
     preview = "" if is_reply else brief(re.sub(r"```\w*|\*\*|^#+ ", "", said[:1000], flags=re.MULTILINE), 240)
     summary = tag(
         "summary",
@@ -125,8 +126,8 @@ def _work(outline: Outline, work: Work) -> Markup:
         asked and action("gt-link", ["call", turn.number, asked[-1].asked.call], "Request"),
         preview and tag("span.preview", preview),
     )
-    troubled = work.state != "done" or work.notices or any(tool.error for tool in tools)
-    unfolded = bool(troubled) or turn.status == "running"
+    troubled = work.state not in ("done", "failed") or work.notices or any(tool.error for tool in tools)
+    unfolded = bool(troubled) or nests or turn.status == "running"
     inside = any(body) and tag("div.body", body)
     return tag(f"details.gt-work.{work.state}", summary, inside, open=unfolded, data_id=work.began.span)
 

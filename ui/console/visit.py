@@ -18,7 +18,7 @@ from ui.console.shelf import Offer
 from ui.console.turns import Turn, fold
 from ui.targets import Target
 
-_ABOUT_ONE_CHAT = ("inspected", "call", "shown", "refusal", "forking")
+_ABOUT_ONE_CHAT = ("inspected", "call", "shown", "refusal", "forking", "thumbnails")
 
 
 @dataclass(frozen=True)
