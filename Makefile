@@ -8,7 +8,7 @@ PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11 python; d
 FOR_USE = $(VENV)/.installed-for-use
 FOR_DEVELOPMENT = $(VENV)/.installed-for-development
 
-.PHONY: run test test-live lint studio bench
+.PHONY: run test test-live test-cluster lint studio bench bench-cluster
 
 run: $(FOR_USE)
 	$(BIN)/graphtroupe
@@ -39,6 +39,29 @@ $(ADK_VENV)/.installed: benchmarks/compare/adk-requirements.txt | $(BIN)/pip
 	$(BIN)/python -m venv $(ADK_VENV)
 	$(ADK_VENV)/bin/python -m pip install --disable-pip-version-check --quiet -r $<
 	@touch $@
+
+# The server needs Python 3.12 or later, so it gets an environment of its own. SERVER_PYTHON picks one.
+SERVER_VENV ?= .venv-server
+FOR_SERVER = $(SERVER_VENV)/.installed
+SERVER_PYTHON ?= $(shell for name in $(PYTHON) python3.13 python3.12 \
+	"$${PYENV_ROOT:-$$HOME/.pyenv}"/versions/3.*/bin/python; do \
+	"$$name" -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && echo "$$name" && exit; done)
+
+test-cluster: $(FOR_SERVER)
+	$(SERVER_VENV)/bin/pytest -m cluster tests/cluster
+
+bench-cluster: $(FOR_SERVER)
+	$(SERVER_VENV)/bin/python -m benchmarks.cluster_load
+
+$(FOR_SERVER): pyproject.toml constraints.txt | $(SERVER_VENV)/bin/pip
+	$(SERVER_VENV)/bin/python -m pip install --disable-pip-version-check -c constraints.txt -e ".[server]" pytest
+	@touch $@
+
+$(SERVER_VENV)/bin/pip:
+	@test -n "$(SERVER_PYTHON)" || { \
+		echo "The server needs Python 3.12 or later, and none is on PATH or in pyenv." \
+			"Install one, or name it: make SERVER_PYTHON=/path/to/python3.12" >&2; exit 1; }
+	"$(SERVER_PYTHON)" -m venv $(SERVER_VENV)
 
 $(FOR_USE): EXTRAS = ocr,mcp,postgres
 $(FOR_DEVELOPMENT): EXTRAS = dev

@@ -3,8 +3,10 @@
 import threading
 from contextlib import contextmanager
 
-from tests.cluster.machines import PATIENCE, wait_until
+from graphtroupe.events import ModelStarted, Text
+from tests.cluster.machines import PATIENCE, TOKENS, wait_until
 from tests.support.providers import Reply
+from ui.remote.backend import RemoteBackend
 
 RELAY = {"first": "Draft.", "second": "Better.", "third": "Final."}
 
@@ -27,6 +29,22 @@ def ended(sdk, run):
         return now["status"] not in ("pending", "running") and now
 
     return wait_until(look, "the run ends")
+
+
+def remote(server, graph, thread=None, user="ann"):
+    backend = RemoteBackend(server.url, TOKENS[user])
+    return backend.open(backend.load(graph), thread)
+
+
+def shown(events):
+    """Each model call's text as a front end has it: a start voids what came under its id."""
+    replies = {}
+    for event in events:
+        if isinstance(event, ModelStarted):
+            replies[event.call] = ""
+        elif isinstance(event, Text):
+            replies[event.call] += event.text
+    return list(replies.values())
 
 
 class Hold:

@@ -1,7 +1,9 @@
 """The graphs that the cluster serves, beside the scenarios."""
 
 import operator
+import time
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated
 
 from langchain_core.messages import AIMessage
@@ -11,11 +13,16 @@ from langgraph.types import interrupt
 
 from graphtroupe import Agent, Context, Loop, Parallel, Sequential, Step, Tool, ask_model, build
 
+STUCK = 13
+"""Paying this amount does not return while the file MESSAGE.stuck exists."""
+
 
 def pay(amount: int, context: Context) -> str:
     """Pay an amount."""
     with open("payments.txt", "a") as payments:
         payments.write(f"{context.message}: {amount}\n")
+    while amount == STUCK and Path(f"{context.message}.stuck").exists():
+        time.sleep(0.05)
     return "Paid."
 
 

@@ -58,14 +58,18 @@ class PostgresServer:
         assert done.returncode == 0, f"{program} failed: {done.stdout}{done.stderr}"
 
 
-@pytest.fixture(scope="session")
-def postgres_server():
-    pytest.importorskip("psycopg", reason="The postgres extra is not installed.")
+def postgres_binaries():
     initdb = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
     if not initdb:
         pytest.skip("Postgres is not installed: initdb is not on PATH or under /usr/lib/postgresql.")
+    return Path(initdb).resolve().parent
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    pytest.importorskip("psycopg", reason="The postgres extra is not installed.")
     with tempfile.TemporaryDirectory() as folder:  # Another user cannot enter pytest's own folders.
-        server = PostgresServer(Path(initdb).resolve().parent, Path(folder))
+        server = PostgresServer(postgres_binaries(), Path(folder))
         server.start()
         yield server
         server.stop()

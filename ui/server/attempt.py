@@ -3,31 +3,39 @@
 import asyncio
 import logging
 import traceback
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
 
 import psycopg
-from langgraph.types import Command, StateSnapshot
+from langgraph.types import Command
 
 from graphtroupe.attachments import attachments_of
 from graphtroupe.conversations import pauses
-from graphtroupe.conversations.journal import read, usage_of
+from graphtroupe.conversations.journal import parsed, usage_of
+from graphtroupe.conversations.receipts import Receipts, finished_tools
 from graphtroupe.conversations.result import reply_in
+from graphtroupe.conversations.starts import GIVEN_UP, missing_results
 from graphtroupe.conversations.stored import Stored
 from graphtroupe.errors import BusyError, GraphtroupeError, RunError, StorageError, UsageError
 from graphtroupe.events import Event, Notice, TurnEnded, TurnStarted
+from graphtroupe.nodes.performing import Finished
 from graphtroupe.nodes.user_code import describe
 from graphtroupe.runtime.frame import Frame, entered
+from graphtroupe.runtime.outside import facing
 from graphtroupe.runtime.run import Run
 from graphtroupe.runtime.workers import submit
+from graphtroupe.storage.secrets import hiding, redacted
 from ui.server import policy
 from ui.server.journal import RunJournal
-from ui.server.records import Hold, Records, lost_database
+from ui.server.plan import Plan, make_plan
+from ui.server.records import Records, lost_database
 
 T = TypeVar("T")
 
 logger = logging.getLogger("graphtroupe")
+
+_APPROVED = "approved"  # Stored beside a `TurnStarted`.
 
 
 async def off_loop(function: Callable[..., T], *args: Any) -> T:
@@ -45,75 +53,75 @@ class Attempt:
     put: Callable[[Any], None]
     """Takes the parts of the stream, on the event loop."""
     _journal: RunJournal | None = None
+    _approved_before: Collection[str] = ()
 
     async def run(self, given: Any, context: Mapping[str, Any]) -> None:
         frame = Frame(await off_loop(Run), loop=asyncio.get_running_loop())
-        try:
-            given, config = await off_loop(self._begin, frame, given, context)
-            with entered(frame):
-                options: Any = {**self.options, "durability": "sync"}
-                async for part in self.stored.graph.astream(given, config, **options):
-                    self.put(part)
-            await off_loop(self._finish)
-        except Exception as error:
-            raise await self._fail(frame, error) from None
-        finally:
-            frame.run.stopping.set()
+        with hiding(frame.run.settings.secrets()):
+            try:
+                given, config, receipts = await off_loop(self._begin, frame, given, context)
+                with entered(frame), facing(receipts):
+                    options: Any = {**self.options, "durability": "sync"}
+                    async for part in self.stored.graph.astream(given, config, **options):
+                        self.put(part)
+                await off_loop(self._finish)
+            except Exception as error:
+                raise await self._fail(frame, error) from None
+            finally:
+                frame.run.stopping.set()
 
-    def _begin(self, frame: Frame, given: Any, context: Mapping[str, Any]) -> tuple[Any, Any]:
-        """The graph's input and config."""
+    def _begin(self, frame: Frame, given: Any, context: Mapping[str, Any]) -> tuple[Any, Any, Receipts]:
+        """Refuses the run, or announces it. Gives the graph's input and config, and the kept replies."""
         stored, run, address = self.stored, frame.run, dict(self.config["configurable"])
         user = stored.user or ""
         run.options = policy.run_options(stored.graph, context, user, run.settings)
-        hold = self.records.hold(stored.thread, address["run_id"], user, self.graph_id)
-        row = stored.row()
-        last = row.turns if row else 0
+        last = stored.turn_number(None)
         if isinstance(given, Command):
             policy.check_command(given)
         elif given is not None:
-            given = policy.clean_input(stored.graph, given, first_turn=not last)
-        plan = hold.plan or self._plan(hold, given, last)
+            given = policy.clean_input(stored.graph, redacted(given), first_turn=not last)
+        hold = self.records.hold(stored.thread, address["run_id"], user, self.graph_id)
+        plan = Plan(**hold.plan) if hold.plan else make_plan(stored, address, given)
+        if not hold.plan:
+            self.records.keep_plan(hold, asdict(plan))
 
-        earlier = read(stored.store, stored.thread, plan["turn"]) if plan["turn"] <= last else []
+        earlier = stored.store.events(stored.thread, plan.turn)
         progress = hold.plan and self.records.progress(stored.thread, hold.run, user, 0)
-        position = len(progress["events"]) if progress else 0
-        journal = RunJournal(self.records, hold, plan["turn"], position, run.stopping, self._publisher(frame))
-        self._journal, run.listener, run.spent = journal, journal.record, usage_of(earlier)["model_calls"]
-        if position:
+        attempted = progress["events"] if progress else []
+        # A run from an earlier checkpoint is meant to ask again.
+        kept = attempted if "checkpoint_id" in address else earlier
+        receipts = Receipts(kept)
+        run.shared(Finished, lambda: finished_tools(kept))
+        journal = self._journal = RunJournal(
+            self.records,
+            hold,
+            plan.turn,
+            len(attempted),
+            run.stopping,
+            receipts.latest,
+            self._publisher(frame),
+        )
+        run.listener, run.spent = journal.record, usage_of(parsed(earlier))["model_calls"]
+        self._approved_before = {call for record in earlier for call in record.get(_APPROVED, ())}
+        if attempted:
             journal.record(Notice(text="The turn was cut off, and goes on from its last finished step."))
         else:
-            journal.record(_started(given, earlier))
-            if isinstance(given, dict) and last and not _is_done(stored.events(last)):
-                journal.record(
-                    Notice(text="The turn before this one was not finished, and has been given up.")
-                )
+            journal.record(_started(given, parsed(earlier)), **{_APPROVED: plan.approved})
+            if plan.gives_up:
+                journal.record(Notice(text=GIVEN_UP))
 
-        if plan.get("input_lost"):
-            kept = self.records.first_input(stored.thread, last) or {}
-            given = policy.clean_input(stored.graph, kept, first_turn=False)
-        if hold.plan and _metadata(stored.snapshot()).get("run_id") == hold.run:
+        if plan.input_lost:
+            first = self.records.first_input(stored.thread, plan.turn) or {}
+            given = policy.clean_input(stored.graph, redacted(first), first_turn=False)
+        if plan.gives_up and "messages" in given:
+            given["messages"][:0] = missing_results(stored.messages())
+        if hold.plan and (stored.snapshot().metadata or {}).get("run_id") == hold.run:
             given = None  # The first attempt got past its start, which must not be taken twice.
             address.pop("checkpoint_id", None)
-        if "answers" in plan:
-            given = Command(resume=plan["answers"])
-        metadata = {"run_id": hold.run, "turn": plan["turn"]}
-        return given, {**self.config, "configurable": address, "metadata": metadata}
-
-    def _plan(self, hold: Hold, given: Any, last: int) -> dict[str, Any]:
-        """Which turn this is and which pauses it answers, settled once for all attempts."""
-        plan: dict[str, Any] = {"turn": last + 1}
-        if not isinstance(given, dict):
-            address = self.config["configurable"]
-            snapshot = self.stored.graph.get_state({"configurable": address})
-            plan["turn"] = _metadata(snapshot).get("turn") or last
-            if not last or ("checkpoint_id" in address and snapshot.created_at is None):
-                raise UsageError("There is nothing to resume there. Send a message.")
-            if given is not None:
-                plan["answers"] = _by_interrupt(given.resume, snapshot)
-            elif "checkpoint_id" not in address and not self.stored.has_begun(last, snapshot):
-                plan = {"turn": last, "input_lost": True}  # It was stopped before its first checkpoint.
-        self.records.keep_plan(hold, plan)
-        return plan
+        if plan.answers:
+            given = plan.command(attempted)
+        metadata = {"run_id": hold.run, "turn": plan.turn}
+        return given, {**self.config, "configurable": address, "metadata": metadata}, receipts
 
     def _finish(self) -> None:
         assert self._journal is not None
@@ -121,8 +129,9 @@ class Attempt:
         ending = TurnEnded(status="done", reply=reply_in(snapshot.values))
         if snapshot.interrupts or snapshot.next:
             ending = TurnEnded(status="paused" if snapshot.interrupts else "stopped")
-        for event in (*map(pauses.as_event, snapshot.interrupts), ending):
-            self._journal.record(event)
+        for interrupt in snapshot.interrupts:
+            self._journal.record(pauses.to_show(pauses.as_event(interrupt), self._approved_before))
+        self._journal.record(ending)
 
     async def _fail(self, frame: Frame, error: Exception) -> Exception:
         """Aegra stores and logs the error that it is given, so it gets one that quotes no key."""
@@ -155,27 +164,6 @@ class Attempt:
                 frame.loop.call_soon_threadsafe(self.put, part)
 
         return publish
-
-
-def _metadata(snapshot: StateSnapshot) -> dict[str, Any]:
-    return dict(snapshot.metadata or {})
-
-
-def _is_done(turn: list[Event]) -> bool:
-    return isinstance(turn[-1], TurnEnded) and turn[-1].status == "done"
-
-
-def _by_interrupt(answer: Any, snapshot: StateSnapshot) -> dict[str, Any]:
-    """Sent again after a crash, a bare answer would also approve whatever the run came to next."""
-    calls = {interrupt.id: pauses.as_event(interrupt).call for interrupt in snapshot.interrupts}
-    if not (isinstance(answer, dict) and answer and answer.keys() <= calls.keys()):
-        if len(calls) != 1:
-            raise UsageError(
-                f"{len(calls)} calls are waiting. Resume with a map from interrupt id to answer."
-            )
-        answer = dict.fromkeys(calls, answer)
-    by_call = {calls[interrupt]: value for interrupt, value in answer.items()}
-    return pauses.resume_values(snapshot.interrupts, None, None, None, by_call)
 
 
 def _started(given: Any, earlier: list[Event]) -> TurnStarted:

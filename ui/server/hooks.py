@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -41,15 +41,22 @@ class Hooks:
     model: str
     on_ready: Callable[[], None]
 
-    def factory(self, name: str) -> Callable[..., Graph]:
-        def make(config: dict[str, Any], runtime: ServerRuntime[Any]) -> Graph:
-            graph = self.graphs[name]
+    def factory(self, name: str) -> Callable[..., Awaitable[Graph]]:
+        async def make(config: dict[str, Any], runtime: ServerRuntime[Any]) -> Graph:
             if runtime.access_context == "assistants.read":
-                return graph
+                return self.graphs[name]
             user, execution = runtime.ensure_user(), runtime.execution_runtime
             confine_config(config, user, running=execution is not None)
-            context: Any = execution.context if execution else None
-            return served(graph, Caller(self._store(user.identity), name, context or {}, refusal))
+            chosen, context = name, execution.context if execution else None
+            if execution is None:
+                # Aegra goes by the thread's metadata, which a client or a refused run can change.
+                own = await off_loop(self.records.graph_of, config["configurable"]["thread_id"])
+                chosen = own or name
+            if chosen not in self.graphs:
+                raise HTTPException(404, f'The server no longer has the graph "{chosen}".')
+            return served(
+                self.graphs[chosen], Caller(self._store(user.identity), chosen, context or {}, refusal)
+            )
 
         return make
 

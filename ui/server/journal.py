@@ -7,46 +7,48 @@ number of the run's stored events before it, and for `Text`, its `offset` in the
 import threading
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 from langgraph.errors import GraphDrained
 
-from graphtroupe.events import Event, ModelStarted, Progress, Text
+from graphtroupe.events import Event, ModelFinished, ModelStarted, Progress, Text
+from graphtroupe.storage.secrets import redacted
 from ui.server.records import Hold, Records
 
 
+@dataclass
 class RunJournal:
-    def __init__(
-        self,
-        records: Records,
-        hold: Hold,
-        turn: int,
-        position: int,
-        over: threading.Event,
-        publish: Callable[[dict[str, Any]], Any],
-    ) -> None:
-        self._records, self._hold, self._turn, self._publish = records, hold, turn, publish
-        self._position, self._over = position, over
-        self._offsets: Counter[str] = Counter()
-        self._lock = threading.Lock()
-        self.superseded = False
-        """Whether another server has taken the run over."""
+    records: Records
+    hold: Hold
+    turn: int
+    position: int
+    over: threading.Event
+    receipt: Callable[[], dict[str, Any]]
+    """What to store beside a usable reply, so that a rerun need not ask for it again."""
+    publish: Callable[[dict[str, Any]], Any]
+    superseded: bool = False
+    """Whether another server has taken the run over."""
+    _offsets: Counter[str] = field(default_factory=Counter)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def record(self, event: Event) -> None:
+    def record(self, event: Event, **beside: Any) -> None:
         """Blocks, so that an event is stored before the checkpoint of the node that emits it."""
-        data = event.to_json()
+        data = redacted(event.to_json())
+        if isinstance(event, ModelFinished) and not event.error:
+            beside = redacted(self.receipt())
         with self._lock:
-            if self._over.is_set():  # A tool that timed out, or was cancelled, may still be running.
+            if self.over.is_set():  # A tool that timed out, or was cancelled, may still be running.
                 return
-            marks = {"position": self._position}
+            marks = {"position": self.position}
             if isinstance(event, Text):
                 marks["offset"] = self._offsets[event.call]
-                self._offsets[event.call] += len(event.text)
+                self._offsets[event.call] += len(data["text"])
             elif not isinstance(event, Progress):
-                if not self._records.append(self._hold, self._turn, data):
+                if not self.records.append(self.hold, self.turn, data | beside):
                     self.superseded = True
                     raise GraphDrained("superseded")
-                self._position += 1
+                self.position += 1
             if isinstance(event, ModelStarted):
                 self._offsets[event.call] = 0
-            self._publish({**data, **marks})
+            self.publish({**data, **marks})

@@ -4,6 +4,7 @@ import asyncio
 import importlib
 import json
 import os
+import signal
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -28,10 +29,10 @@ _DEFAULTS = {
     "LOG_LEVEL": "WARNING",
     "ENV_MODE": "PRODUCTION",
     # At most 30 connections with our own, so that three servers fit in Postgres's default of 100.
-    "SQLALCHEMY_POOL_SIZE": "10",
-    "SQLALCHEMY_MAX_OVERFLOW": "10",
+    "SQLALCHEMY_POOL_SIZE": "15",
+    "SQLALCHEMY_MAX_OVERFLOW": "0",
     "LANGGRAPH_MIN_POOL_SIZE": "2",
-    "LANGGRAPH_MAX_POOL_SIZE": "5",
+    "LANGGRAPH_MAX_POOL_SIZE": "10",
     "STUCK_PENDING_THRESHOLD_SECONDS": "15",  # How soon a run is queued again after Redis forgot it.
 }
 
@@ -45,13 +46,15 @@ def serve(specs: Sequence[str], host: str, port: int, tell: Callable[[str], Any]
     database, redis = services.service_urls(settings)
     model = choose(None, settings)
     services.check_redis(redis)
-    targets = _by_name(specs)
+
+    from graphtroupe.storage.postgres_connection import connect
 
     with (
         services.listen(host, port) as listener,
-        services.wait_to_start(database) as starting,
+        connect(database) as starting,
         tempfile.TemporaryDirectory(prefix="graphtroupe-") as folder,
     ):
+        targets = _by_name(specs)
 
         def on_ready() -> None:
             starting.close()
@@ -71,7 +74,9 @@ def serve(specs: Sequence[str], host: str, port: int, tell: Callable[[str], Any]
             REDIS_BROKER_ENABLED="true",
             CRON_ENABLED="false",
         )
-        _run(_load_app(targets, access, database, model.name, on_ready), listener)
+        app = _load_app(targets, access, database, model.name, on_ready)
+        services.wait_to_start(starting)
+        _run(app, listener)
 
 
 def _by_name(specs: Sequence[str]) -> dict[str, Target]:
@@ -127,6 +132,8 @@ def _run(app: Any, listener: Any) -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_NODE_THREADS))
         await server.serve([listener])
 
+    # Uvicorn raises the signal again once it has stopped, which must not skip the clean-up.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:  # Psycopg needs it on Windows.
         runner.run(run())
     if not server.started:

@@ -77,7 +77,9 @@ class Records:
             if mine is None or holder not in (None, run):
                 raise busy(thread)
             if own_graph != graph:
-                raise other_graph(thread, own_graph)
+                raise UsageError(
+                    f'The thread "{thread}" belongs to the graph "{own_graph}". Use another thread.'
+                )
             if holder is None:
                 connection.execute(
                     "INSERT INTO graphtroupe_holds VALUES (%s, %s, %s) "
@@ -101,6 +103,12 @@ class Records:
                 "WHERE run_id = %s AND claimed_by = %s RETURNING 1",
                 *(turn, json.dumps(event, default=str), hold.run, hold.worker),
             )
+        )
+
+    def bind(self, thread: str, graph: str) -> None:
+        """Keep other graphs off a thread that gets state without a run."""
+        self.rows(
+            "INSERT INTO graphtroupe_holds VALUES (%s, %s) ON CONFLICT DO NOTHING RETURNING 1", thread, graph
         )
 
     def graph_of(self, thread: str) -> str | None:
@@ -148,10 +156,6 @@ def busy(thread: str) -> BusyError:
     return BusyError(
         f'The thread "{thread}" is busy with another run. Wait for it or stop it, then try again.'
     )
-
-
-def other_graph(thread: str, graph: str) -> UsageError:
-    return UsageError(f'The thread "{thread}" belongs to the graph "{graph}". Use another thread.')
 
 
 def lost_database() -> StorageError:

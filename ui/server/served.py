@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import Checkpoint
+from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.graph.state import CompiledStateGraph
 
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.errors import GraphtroupeError
+from graphtroupe.storage.postgres import BlobSerializer, with_blobs
 from ui.server import policy
 from ui.server.attempt import Attempt, off_loop
-from ui.server.records import busy, other_graph
+from ui.server.records import busy
 from ui.server.user_store import UserStore
 
 _END = object()
@@ -32,12 +35,21 @@ def served(graph: Graph, caller: Caller) -> Graph:
     return _ServedGraph(caller, graph)
 
 
+class _Saver(AsyncPostgresSaver):
+    """Takes any text, and masks API keys. Aegra's one saver also makes all runs wait for one lock."""
+
+    async def aput(self, config: RunnableConfig, checkpoint: Checkpoint, *rest: Any) -> RunnableConfig:
+        return await super().aput(config, with_blobs(checkpoint), *rest)
+
+
 class _ServedGraph(CompiledStateGraph[Any, Any, Any, Any]):
     def __init__(self, caller: Caller, graph: Graph) -> None:
         vars(self).update(vars(graph))
         self._caller, self._plain = caller, graph
 
     def copy(self, update: dict[str, Any] | None = None) -> Any:
+        if update and "checkpointer" in update:
+            update = {**update, "checkpointer": _Saver(update["checkpointer"].conn, serde=BlobSerializer())}
         return _ServedGraph(self._caller, self._plain.copy(update))
 
     async def astream(self, input: Any, config: Any = None, **options: Any) -> AsyncIterator[Any]:
@@ -63,11 +75,10 @@ class _ServedGraph(CompiledStateGraph[Any, Any, Any, Any]):
         now = await graph.aget_state(config)
         before = await graph.aget_state(now.parent_config) if now.parent_config else now
         try:
-            if (own := await off_loop(store.records.graph_of, thread)) not in (None, self._caller.graph_id):
-                raise other_graph(thread, str(own))
             if await off_loop(store.is_locked, thread):
                 raise busy(thread)
             update = policy.clean_update(graph, values, as_node, before, now)
+            await off_loop(store.records.bind, thread, self._caller.graph_id)
         except GraphtroupeError as error:
             raise self._caller.refusal(error) from None
         config["metadata"] = {"turn": (now.metadata or {}).get("turn", 0)}

@@ -70,15 +70,11 @@ def check_redis(url: str) -> None:
         ) from None
 
 
-def wait_to_start(url: str) -> "psycopg.Connection[Any]":
-    """A connection that keeps other servers from creating the tables at the same time, until it is closed."""
-    from graphtroupe.storage.postgres_connection import connect
-
-    connection = connect(url)
+def wait_to_start(connection: "psycopg.Connection[Any]") -> None:
+    """Keeps other servers from creating the tables at the same time, until the connection is closed."""
     # Polled, because a waiting statement would in turn block the holder's CREATE INDEX CONCURRENTLY.
     while connection.execute("SELECT pg_try_advisory_lock(%s)", (_START_LOCK,)).fetchone() != (True,):
         time.sleep(0.1)
-    return connection
 
 
 def listen(host: str, port: int) -> socket.socket:

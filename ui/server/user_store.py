@@ -66,8 +66,7 @@ class UserStore:
 
     def save(self, conversation: Conversation, events: Sequence[dict[str, Any]] = ()) -> None:
         self.append(conversation.thread, conversation.turns, events)
-        query = "INSERT INTO graphtroupe_holds VALUES (%s, %s) RETURNING 1"
-        self.records.rows(query, conversation.thread, conversation.target)
+        self.records.bind(conversation.thread, str(conversation.target))
 
     def delete(self, thread: str) -> None:
         self.records.rows("DELETE FROM graphtroupe_events WHERE thread_id = %s RETURNING 1", thread)

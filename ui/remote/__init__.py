@@ -1,0 +1,1 @@
+"""The front ends' side of a server: a backend and a session that run nothing themselves."""
