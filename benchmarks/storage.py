@@ -73,9 +73,7 @@ def main() -> int:
             os.chdir(folder)  # Away from any .env.
             early, late = sizes(name, (30, 300)).values()
             os.chdir(start)
-        print(
-            f"{name}: {early / 1e6:.2f} MB after 30 turns, {late / 1e6:.2f} MB after 300 ({late / early:.1f} times)"
-        )
+        print(f"{name}: {early / 1e6:.2f} MB after 30 turns, {late / 1e6:.2f} MB after 300", flush=True)
         fits &= late <= min(MOST_GROWTH * early, MOST_BYTES.get(name, MOST_GROWTH * early))
     return 0 if fits else 1
 

@@ -16,7 +16,7 @@ from graphtroupe.conversations.stored import Stored
 from graphtroupe.declare.blocks import as_tuple
 from graphtroupe.declare.graphs import input_names
 from graphtroupe.errors import UsageError
-from graphtroupe.events import Event, Notice, TurnStarted
+from graphtroupe.events import ApprovalNeeded, Event, Notice, TurnStarted
 from graphtroupe.nodes.calls import error_text
 from graphtroupe.nodes.turn import check_message, clean_inputs
 from graphtroupe.storage.secrets import redacted
@@ -75,16 +75,18 @@ def new_turn(stored: Stored, row: Conversation, text: Any, attachments: Any, inp
 
 def same_turn(stored: Stored, row: Conversation, *answers: Any) -> Start | Result:
     """`answers` are the arguments of `Session.resume`."""
-    snapshot = stored.snapshot()
-    has_begun = stored.has_begun(row.turns, snapshot)
-    values = pauses.resume_values(snapshot.interrupts if has_begun else (), *answers)
+    snapshot, events = stored.snapshot(), stored.events()
+    # A run may fail or die while a call waits. "Approve" must not reach one that nobody was shown.
+    shown = {event.call for event in events if isinstance(event, ApprovalNeeded)}
+    waiting = [each for each in snapshot.interrupts if pauses.as_event(each).call in shown]
+    values = pauses.resume_values(waiting, *answers)
     if row.status == "done" and (result := stored.result()):
         return result
-    began = next(event for event in stored.events() if isinstance(event, TurnStarted))
+    began = next(event for event in events if isinstance(event, TurnStarted))
     event = TurnStarted(message=began.message, attachments=began.attachments, resumed=True)
-    if not has_begun:
+    if not stored.has_begun(row.turns, snapshot):
         return Start(row, _kept_input(stored, row.turns, began), [event], resumed=True)
-    approved = pauses.approved_by(snapshot.interrupts, values)
+    approved = pauses.approved_by(waiting, values)
     return Start(row, Command(resume=values) if values else None, [event], resumed=True, approved=approved)
 
 

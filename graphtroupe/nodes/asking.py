@@ -97,7 +97,8 @@ class Asker:
             fitted = self._fit(corrections)
             request, earlier = self._request(fitted, corrections)
             marker = {"role": "earlier", "messages": len(scope.earlier), "turns": len(fitted.turns)}
-            show = partial(shown, known=earlier, marker=marker, entries=scope.log)
+            known = () if scope.prefix else earlier  # A graph inside a step has messages of its own.
+            show = partial(shown, known=known, marker=marker, entries=scope.log)
             try:
                 answer = ask_through_hooks(self._view.frame, self._hooks, self._agent.model, request, show)
             except NoVision:

@@ -11,7 +11,7 @@ from langgraph.types import Command, interrupt
 
 from examples import refund
 from graphtroupe import Agent, Session, Tool, ask_model, build, call_tool
-from graphtroupe.errors import UsageError
+from graphtroupe.errors import ModelError, UsageError
 from graphtroupe.events import ToolFinished
 from graphtroupe.testing import ScriptedModel, call
 from tests.conversations.teams import Shop, after_journal_has, power_cut, uses
@@ -114,6 +114,24 @@ def test_an_approved_call_whose_result_was_stored_is_not():
     with power_cut(after_journal_has(ToolFinished)):
         session.resume(approve=True)
     assert "paid 250" in session.resume().reply and len(shop.paid) == 1
+
+
+def test_an_approval_repeated_after_a_crash_does_not_reach_a_call_that_nobody_saw():
+    shop, session, _ = paused(clerk=[call("pay", amount=1), call("pay", amount=999), "Done."])
+    with power_cut(lambda method, args: method == "save" and args[0].status == "paused"):
+        session.resume(approve=True)
+    with pytest.raises(UsageError, match="Resume without an answer"):
+        session.resume(approve=True)
+    assert [each.args for each in session.resume().approvals] == [{"amount": 999}] and amounts(shop) == [1]
+
+
+def test_a_failure_beside_a_waiting_call_hides_neither():
+    shop = Shop("branch", approval=True, bystander=[ModelError("Down."), "Up again."])
+    session = Session(shop.graph, model=shop.model)
+    assert "Down." in session.send("Go.").error
+    assert session.resume().status == "paused"
+    assert "Up again." in session.resume(approve=True).reply
+    assert shop.asked == {"clerk": 2, "bystander": 2, "closer": 1}
 
 
 def test_an_approved_block_is_not_asked_about_again_for_an_approval_inside_it():

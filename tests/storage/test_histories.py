@@ -1,16 +1,14 @@
 """Long conversations: right after any edit, cheap to reload, and growing in line."""
 
 import random
-from pathlib import Path
 
 import pytest
 from langchain_core.messages import HumanMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
-from graphtroupe.settings import load_settings
 from graphtroupe.storage import histories
 from graphtroupe.storage.adapters import Serializer
-from tests.storage.pipeline import ask, current_store, on, pipeline, stored_turn, texts, transcript
+from tests.storage.pipeline import ask, current_store, on, pipeline, texts, transcript
 
 
 @pytest.mark.parametrize(
@@ -66,17 +64,3 @@ def test_a_turn_decodes_no_more_as_the_conversation_grows(store_backend, monkeyp
         ask(graph, str(turn), on("t"))
         counts.append(len(decoded))
     assert 0 < counts[-1] <= counts[3]
-
-
-def test_300_turns_fit_in_10_megabytes():
-    store, sizes = current_store(), {}
-    graph = pipeline(store)
-    for turn in range(1, 301):
-        state = stored_turn(store, graph, "t", turn)
-        if turn in (30, 300):
-            store.delete("no such thread")  # Empties the log, whose fixed size would flatter the ratio.
-            sizes[turn] = sum(file.stat().st_size for file in Path(load_settings().home).iterdir())
-    print("Bytes by turn:", sizes)
-    assert len(state["messages"]) == 900
-    assert sizes[300] <= 8_000_000  # Leaves 2 MB for the log.
-    assert sizes[300] <= 12 * sizes[30]
