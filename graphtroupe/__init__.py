@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from graphtroupe.importing import collector_paused
+
 if TYPE_CHECKING:
     from graphtroupe.compile.build import build
     from graphtroupe.conversations.session import Session
@@ -47,9 +49,9 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         for module, names in _MODULES.items():
             if name in names:
-                return globals().setdefault(
-                    name, getattr(importlib.import_module(f"{__name__}.{module}"), name)
-                )
+                with collector_paused():
+                    found = importlib.import_module(f"{__name__}.{module}")
+                return globals().setdefault(name, getattr(found, name))
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:

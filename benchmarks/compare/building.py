@@ -44,8 +44,10 @@ def building(_: Bench, rounds: int) -> None:
             root = shape(size)
             gc.collect()  # Or this build would pay for the last one's garbage.
             began = time.process_time()
-            build(root)
+            graph = build(root)
+            gc.collect(0)  # `build` puts this off until it has returned.
             taken[size].append(time.process_time() - began)
+            del graph
         small, large = (taken[size] for size in _SIZES)
         rows.append([title, spread(small, 1000), spread(large, 1000), spread(ratios(large, small))])
     table("CPU of `build`, in ms", ["Shape", *(f"{size:,} agents" for size in _SIZES), "Ratio"], rows)

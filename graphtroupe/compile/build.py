@@ -18,6 +18,7 @@ from graphtroupe.compile.state import root_schemas
 from graphtroupe.declare.blocks import Block, Instruction
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.declare.options import Hooks
+from graphtroupe.importing import collector_paused
 from graphtroupe.langgraph_internals import read_channels, untraced
 from graphtroupe.nodes import log
 from graphtroupe.nodes.node import Level
@@ -31,6 +32,7 @@ TURN_START = "turn.start"
 _MAX_TASKS = 1024
 
 
+@collector_paused()
 def build(
     root: Block,
     *,

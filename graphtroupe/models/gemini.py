@@ -3,7 +3,7 @@
 import logging
 from typing import Any, ClassVar
 
-from google.genai.types import AutomaticFunctionCallingConfig, Content, HttpOptions, Part
+from google.genai.types import AutomaticFunctionCallingConfig, GenerateContentConfig, HttpOptions
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_google_genai import ChatGoogleGenerativeAI
 from langchain_google_genai.chat_models import (
@@ -14,13 +14,13 @@ from langchain_google_genai.chat_models import (
 from pydantic import SecretStr
 
 from graphtroupe.models import gemini_wire
+from graphtroupe.models.gemini_sdk import Body, Json, JsonClient
 from graphtroupe.models.hosted import Hosted, adopt
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.settings import Settings
 
-_STAND_IN = [Content(role="user", parts=[Part(text="")])]  # The SDK insists on contents of its own.
 _LEAST_DEADLINE_SECONDS = 600
-_NO_AUTOMATIC_CALLS = AutomaticFunctionCallingConfig(disable=True)
+_MOST_SETTINGS = 256
 
 # We report a blocked prompt ourselves. The library would print it as well.
 logging.getLogger("langchain_google_genai.chat_models").addFilter(
@@ -31,22 +31,32 @@ logging.getLogger("langchain_google_genai.chat_models").addFilter(
 class _Chat(ChatGoogleGenerativeAI):
     def _prepare_request(self, messages: list[BaseMessage], **kwargs: Any) -> dict[str, Any]:
         """Let the library build the settings, and put our own JSON in place of its contents and tools."""
-        if (self.client and self.client.vertexai) or self.cached_content:
+        if not isinstance(self.client, JsonClient) or self.cached_content:
             return super()._prepare_request(messages, **kwargs)
         tools = kwargs.pop("tools", None)
-        request = super()._prepare_request([], **kwargs)
-        body: dict[str, Any] = {"contents": gemini_wire.contents(messages, _is_recent(self.model))}
+        config, settings = self._settings(self.client, kwargs)
+        body = Body(settings, contents=gemini_wire.contents(messages, _is_recent(self.model)))
         if system := [{"text": str(message.text)} for message in messages if message.type == "system"]:
             body["systemInstruction"] = {"parts": system}
         if tools:
             body["tools"] = [{"functionDeclarations": [gemini_wire.declaration(tool) for tool in tools]}]
+        return {"model": self.model, "contents": body, "config": config}
+
+    def _settings(self, client: JsonClient, options: Json) -> tuple[GenerateContentConfig, Json]:
+        """Worked out once for each set of options."""
+        key = repr(options)
+        if known := client.known_settings.get(key):
+            return known
+        config = super()._prepare_request([], **options)["config"]
+        config.automatic_function_calling = AutomaticFunctionCallingConfig(disable=True)
         # The SDK would send our limit on silence as Google's limit on the whole reply.
         deadline = max(_LEAST_DEADLINE_SECONDS, round(self.timeout or 0))
-        extras = {"extra_body": body, "headers": {"X-Server-Timeout": str(deadline)}}
-        config = request["config"]
-        config.automatic_function_calling = _NO_AUTOMATIC_CALLS
-        config.http_options = (config.http_options or HttpOptions()).model_copy(update=extras)
-        return {**request, "contents": _STAND_IN}
+        ours = {"headers": {"X-Server-Timeout": str(deadline)}, "retry_options": None}
+        config.http_options = (config.http_options or HttpOptions()).model_copy(update=ours)
+        known = config, client.settings(self.model, config)
+        if len(client.known_settings) < _MOST_SETTINGS:
+            client.known_settings[key] = known
+        return known
 
 
 class Gemini(Hosted):
@@ -57,6 +67,8 @@ class Gemini(Hosted):
         # A subclass that edits the request must find the real contents in it.
         customised = type(chat)._prepare_request is not ChatGoogleGenerativeAI._prepare_request
         super().__init__(chat.model_copy() if customised else adopt(chat, _Chat), name)
+        if not customised and chat.client and not chat.client.vertexai:
+            self.chat.client = JsonClient(chat.client)
         self.chat.max_retries = 1  # The library counts attempts.
         self.chat.timeout = chat.timeout or timeout
         if _uses_fixed_sampling_and_disallows_prefill(_serving_model(chat.model, use_vertexai=False)):
@@ -80,7 +92,7 @@ class Gemini(Hosted):
 
 def connect_gemini(name: str, key: SecretStr | None, settings: Settings) -> Gemini:
     access: dict[str, Any] = {"api_key": key, "base_url": settings.google_base_url}
-    chat = _Chat(model=name, vertexai=False, use_interactions_api=False, **access)
+    chat = ChatGoogleGenerativeAI(model=name, vertexai=False, use_interactions_api=False, **access)
     return Gemini(chat, f"gemini:{name}", settings.model_timeout)
 
 

@@ -1,16 +1,15 @@
 """Turns a spec or a chat model object into a `Model`, importing only the provider that is needed."""
 
-import gc
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from pydantic import SecretStr
 
 from graphtroupe.errors import UsageError
+from graphtroupe.importing import collector_paused, unopened
 from graphtroupe.models.base import Model
 from graphtroupe.models.choice import choose, spec_of
 from graphtroupe.runtime.frame import Frame
@@ -81,8 +80,7 @@ def _cached(identity: Hashable, held: Any, settings: Settings, build: Callable[[
     with _build_lock:
         if model := _lookup(key):
             return model
-        with _collector_paused():
-            model = build()
+        model = build()
         model.context_tokens = settings.context_tokens or model.context_tokens
         if settings.vision is not None:
             model.vision = settings.vision
@@ -91,18 +89,6 @@ def _cached(identity: Hashable, held: Any, settings: Settings, build: Callable[[
             if len(_models) > _MAX_MODELS:
                 _models.popitem(last=False)
         return model
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Importing a provider makes thousands of classes, which the collector would scan again and again."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def _lookup(key: Hashable) -> Model | None:
@@ -118,11 +104,14 @@ def _connect(spec: str, settings: Settings, api_key: str | None) -> Model:
     provider, _, name = spec.partition(":")
     pasted = SecretStr(api_key) if api_key else None
     if provider == "gemini":
-        from graphtroupe.models.gemini import connect_gemini
+        # The library wants a few error classes from this package, which loads a whole second SDK.
+        with collector_paused(), unopened("google.genai._gaos"):
+            from graphtroupe.models.gemini import connect_gemini
 
         return connect_gemini(name, pasted or settings.google_api_key, settings)
     if provider == "openai":
-        from graphtroupe.models.openai import connect_openai
+        with collector_paused():
+            from graphtroupe.models.openai import connect_openai
 
         return connect_openai(name, pasted or settings.openai_api_key, settings)
     return _wrap(_other_provider(spec, settings, api_key), spec, settings)

@@ -1,0 +1,70 @@
+"""Our every use of the Gemini SDK's private parts. pyproject.toml bounds its version.
+
+The SDK validates and converts a request's hundred or so optional fields on every call, which costs
+as much as sending it. Here a request that is already JSON goes straight to the SDK's transport.
+"""
+
+import base64
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from google.genai import Client, _common
+from google.genai.models import Models, _GenerateContentParameters_to_mldev
+from google.genai.types import GenerateContentConfig, GenerateContentResponse
+
+Json = dict[str, Any]
+
+
+class Body(Json):
+    """A whole request, ready to send. It travels through the library in place of `contents`."""
+
+
+class JsonClient:
+    """The SDK's client, but its `models` also take a `Body`."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self.models = _Models(client._api_client)
+        self.known_settings: dict[str, tuple[GenerateContentConfig, Json]] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("_client"), name)
+
+    def settings(self, model: str, config: GenerateContentConfig) -> Json:
+        """The fields that the SDK would send for `config`."""
+        fields = _GenerateContentParameters_to_mldev(
+            self._client._api_client, {"model": model, "config": config}
+        )
+        return _common.encode_unserializable_types(_common.convert_to_dict(fields))
+
+
+class _Models(Models):
+    """Only the single exchange is replaced, so the SDK still follows a reply that comes in several."""
+
+    def _generate_content(self, *, model: str, contents: Any, config: Any = None) -> GenerateContentResponse:
+        if not isinstance(contents, Body):
+            return super()._generate_content(model=model, contents=contents, config=config)
+        return _parsed(self._api_client.request(*_post("generateContent", contents, config)).body)
+
+    def _generate_content_stream(
+        self, *, model: str, contents: Any, config: Any = None
+    ) -> Iterator[GenerateContentResponse]:
+        if not isinstance(contents, Body):
+            yield from super()._generate_content_stream(model=model, contents=contents, config=config)
+            return
+        for piece in self._api_client.request_streamed(
+            *_post("streamGenerateContent?alt=sse", contents, config)
+        ):
+            yield _parsed(piece.body)
+
+
+def _post(method: str, body: Body, config: GenerateContentConfig) -> tuple[str, str, Json, Any]:
+    fields = dict(body)
+    if config.continuation_token:
+        fields["continuationToken"] = base64.urlsafe_b64encode(config.continuation_token).decode()
+    return "post", f"{fields.pop('_url')['model']}:{method}", fields, config.http_options
+
+
+def _parsed(text: str | None) -> GenerateContentResponse:
+    return GenerateContentResponse.model_validate(json.loads(text or "{}"), extra="ignore")

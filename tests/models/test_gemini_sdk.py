@@ -1,0 +1,75 @@
+"""The short cuts through the Gemini SDK change nothing that is sent, read or imported later."""
+
+import gc
+import json
+import subprocess
+import sys
+
+import httpx2
+import pytest
+from langchain_core.messages import HumanMessage
+from langchain_google_genai import ChatGoogleGenerativeAI
+
+from graphtroupe.models.gemini import Gemini
+from graphtroupe.models.request import ModelRequest
+
+HELLO = [HumanMessage("Hello")]
+
+
+def chat_hearing(sent, *candidates, **options):
+    replies = iter(candidates)
+
+    def answer(request):
+        sent.append((str(request.url), json.loads(request.content)))
+        text = json.dumps({"candidates": [next(replies)], "fieldOfNextYear": 1})
+        return httpx2.Response(200, text=f"data: {text}\n\n" if "alt=sse" in str(request.url) else text)
+
+    return ChatGoogleGenerativeAI(
+        model="gemini-3.6-flash",
+        api_key="a-key",
+        base_url="http://127.0.0.1:9",
+        client_args={"transport": httpx2.MockTransport(answer)},
+        **options,
+    )
+
+
+def said(text, finish="STOP", **more):
+    return {"content": {"role": "model", "parts": [{"text": text}]}, "finishReason": finish, **more}
+
+
+def test_each_request_is_what_the_library_would_send():
+    sent, safety = [], {"HARM_CATEGORY_HARASSMENT": "BLOCK_NONE"}
+    chat = chat_hearing(sent, *[said("Hi")] * 6, thinking_level="low", safety_settings=safety)
+    model = Gemini(chat, "own", 10)
+    for length in (5, 9, 5):
+        chat.invoke(HELLO, max_output_tokens=length, stop=["END"])
+        model.attempt(ModelRequest(HELLO, max_output_tokens=length, stop=["END"]), None)
+    assert sent[1::2] == sent[0::2]
+    assert [body["generationConfig"]["maxOutputTokens"] for _, body in sent[1::2]] == [5, 9, 5]
+
+
+@pytest.mark.parametrize("on_text", [None, lambda text: None], ids=["whole", "streamed"])
+def test_a_reply_in_two_parts_is_followed_to_its_end(on_text):
+    sent, first = [], said("Roses ", "CONTINUATION", continuationToken="-_-_")
+    model = Gemini(chat_hearing(sent, first, said("are red.")), "own", 10)
+    gc.collect()  # The object that made the client is gone, and the client must stay open.
+    assert model.attempt(ModelRequest(HELLO), on_text).text == "Roses are red."
+    assert [body.get("continuationToken") for _, body in sent] == [None, "-_-_"]
+
+
+@pytest.mark.slow
+def test_the_second_sdk_is_not_loaded_until_it_is_used(serve):
+    serve("gemini", "A poem.")
+    program = """
+import sys
+from graphtroupe import Agent, build
+build(Agent("poet", "Write.")).invoke({"messages": "Roses"})
+assert "google.genai._gaos.resources" not in sys.modules
+
+from google.genai import Client
+from langchain_google_genai import chat_models
+assert callable(Client().interactions.create)
+from google.genai._gaos.lib.compat_errors import RateLimitError
+assert chat_models._InteractionsRateLimitError is RateLimitError
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
