@@ -201,11 +201,11 @@ def _message(reply: Any) -> AIMessage:
 def _chunks(message: AIMessage) -> Iterator[AIMessageChunk]:
     whole = isinstance(message.content, list)
     for word in () if whole else re.findall(r"\s*\S+|\s+", str(message.content)):
-        yield AIMessageChunk(word, id=message.id)
+        yield AIMessageChunk(content=word, id=message.id)
     calls = [(made["name"], json.dumps(made["args"]), made["id"]) for made in message.tool_calls]
     calls += [(made["name"] or "", made["args"] or "", made["id"]) for made in message.invalid_tool_calls]
     yield AIMessageChunk(
-        message.content if whole else "",
+        content=message.content if whole else "",
         id=message.id,
         tool_call_chunks=[
             tool_call_chunk(name=name, args=args, id=id, index=index)
