@@ -45,7 +45,7 @@ def _check_secret(key: SecretStr) -> SecretStr:
     return key
 
 
-def _check_url(url: str) -> str:
+def check_url(url: str) -> str:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in url:
         raise ValueError("it should be an address that starts with http:// or https://")
@@ -53,7 +53,7 @@ def _check_url(url: str) -> str:
 
 
 _Key = Annotated[SecretStr, AfterValidator(_check_secret)]
-_Url = Annotated[str, AfterValidator(_check_url)]
+_Url = Annotated[str, AfterValidator(check_url)]
 _Seconds = Annotated[float, Field(gt=0, le=86_400)]
 
 

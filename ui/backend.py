@@ -2,13 +2,26 @@
 
 from graphtroupe import Session
 from graphtroupe.conversations import archive
+from graphtroupe.errors import UsageError
 from graphtroupe.events import Event
+from graphtroupe.models.choice import Choice, choose
+from graphtroupe.settings import load_settings
 from graphtroupe.storage.store import Conversation
-from ui.targets import Target
+from ui.targets import Target, load_target
 
 
 class Backend:
     """Runs graphs in this process, and keeps conversations in the store that the settings name."""
+
+    server: str | None = None
+    """The address of the server that does the work instead."""
+
+    def load(self, spec: str) -> Target:
+        return load_target(spec)
+
+    def model(self, spec: str | None, api_key: str | None) -> Choice:
+        """The model that would answer. Raises `UsageError` for an unknown one or a missing key."""
+        return choose(spec, load_settings(), api_key)
 
     def open(
         self,
@@ -38,3 +51,15 @@ class Backend:
 
     def delete(self, thread: str) -> None:
         archive.delete(thread)
+
+
+def open_backend(server: str | None = None, token: str | None = None) -> Backend:
+    """A server, if one is named here or in the settings, and otherwise this process."""
+    settings = load_settings()
+    if not (server := server or settings.server_url):
+        if token:
+            raise UsageError("A token needs a server. Name one with --server or GRAPHTROUPE_SERVER_URL.")
+        return Backend()
+    from ui.remote.backend import backend_at
+
+    return backend_at(server, token or (settings.token.get_secret_value() if settings.token else None))

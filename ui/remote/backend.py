@@ -1,6 +1,7 @@
 """A server as the front ends' backend."""
 
 import functools
+import time
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,23 +12,31 @@ from graphtroupe.conversations import archive
 from graphtroupe.errors import UsageError
 from graphtroupe.events import Event
 from graphtroupe.models.choice import Choice
+from graphtroupe.settings import check_key, check_url
 from graphtroupe.storage.store import Conversation
 from ui.backend import Backend
 from ui.remote.connection import Connection
 from ui.remote.session import RemoteSession, no_conversation
 from ui.targets import Target, load_target
 
+_INFO_SECONDS = 5
+
 
 class RemoteBackend(Backend):
     def __init__(self, url: str, token: str | None) -> None:
         self.server = url
         self._connection = Connection(url, token)
+        self._known: dict[str, Any] = {}
+        self._asked_at = -float("inf")
 
-    @functools.cached_property
+    @property
     def _info(self) -> dict[str, Any]:
-        return dict(self._connection.call("info"))
+        """Asked again now and then, because a console outlives a server's restart."""
+        if time.monotonic() - self._asked_at > _INFO_SECONDS:
+            self._known, self._asked_at = self._connection.call("info"), time.monotonic()
+        return self._known
 
-    def served_model(self) -> Choice:
+    def model(self, spec: str | None, api_key: str | None) -> Choice:
         return Choice(self._info["model"])
 
     def load(self, spec: str) -> Target:
@@ -81,3 +90,15 @@ class RemoteBackend(Backend):
         return UsageError(
             f'{self.server} does not serve "{name}". It has: {", ".join(self._info["graphs"])}.'
         )
+
+
+@functools.lru_cache(maxsize=4)  # The console asks on every click, and should keep its connections.
+def backend_at(url: str, token: str | None) -> RemoteBackend:
+    try:
+        url = check_url(url.strip())
+    except ValueError as error:
+        raise UsageError(f"The server's address is wrong: {error}.") from None
+    try:
+        return RemoteBackend(url, check_key(token.strip()) if token else None)
+    except ValueError as error:
+        raise UsageError(f"The token is wrong: {error}.") from None
