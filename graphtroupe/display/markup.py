@@ -14,6 +14,7 @@ from pygments.lexers import get_lexer_by_name
 from pygments.util import ClassNotFound
 
 _LONGEST_COLOURED = 20_000  # Characters. Some lexers are slow on long input.
+_DEEPEST = 40
 _BARE_CODE = re.compile(r"^(?:async def|def|class) .{1,300}:\n[ \t]+\S", re.MULTILINE)
 _NEW_TAB = {"target": "_blank", "rel": "noopener noreferrer"}
 
@@ -59,7 +60,10 @@ def data(value: Any) -> Markup:
     if isinstance(value, str):
         parsed = _structure_in(value)
         return code(value) if parsed is None else data(parsed)
-    return code(json.dumps(value, indent=2, ensure_ascii=False, default=str), "json")
+    text = json.dumps(value, indent=2, ensure_ascii=False, default=str)
+    return code(
+        text.encode(errors="backslashreplace").decode(), "json"
+    )  # JSON may hold half a surrogate pair.
 
 
 @functools.lru_cache(maxsize=256)
@@ -75,8 +79,10 @@ def prose(text: str) -> Markup:
 
 
 def _structure_in(text: str) -> Any:
+    """None also for JSON that is too deep to indent."""
     try:
-        return json.loads(text) if text.startswith(("{", "[")) else None
+        parsed = json.loads(text) if text.startswith(("{", "[")) else None
+        return None if "\n" + " " * _DEEPEST in json.dumps(parsed, indent=1) else parsed
     except (ValueError, RecursionError):
         return None
 

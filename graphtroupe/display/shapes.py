@@ -132,7 +132,8 @@ def edge(points: Sequence[Point], taken: bool, *, dashed: bool = False, head: bo
 def column(figures: Sequence[Figure], taken: Sequence[bool]) -> Figure:
     """One under another. `taken` says for each whether the arrow into it was followed."""
     axis = max(figure.axis for figure in figures)
-    parts, y = [], 0.0
+    parts: list[Markup] = []
+    y = 0.0
     for figure, followed in zip(figures, taken, strict=True):
         if parts:
             parts.append(edge([(axis, y - GAP), (axis, y)], followed, head=not figure.is_frame))

@@ -113,8 +113,9 @@ def test_a_run_is_stopped_and_resumed_and_no_other_visitor_sees_it(provider):
     drawn(page)
     provider.wait_for()
     other = visit("science_teacher")
-    assert page.chat_input[0].disabled and not other.chat_input[0].disabled
-    assert "Why?" not in text_of(other)
+    assert "Why?" not in text_of(other) and "stop" not in [button.key for button in other.button]
+    page.chat_input[0].set_value("Hurry")
+    assert "still working" in text_of(drawn(page))
     assert "Stopped" in text_of(press(page, "Stop"))
     assert "Because." in text_of(press(page, "Resume"))
 
@@ -188,6 +189,20 @@ def test_a_pasted_key_serves_one_visitor_and_is_not_stored(provider, monkeypatch
     assert "The turn failed" in text_of(say(visit("science_teacher", thread=thread_of(page)), "And?"))
     assert [request.key for request in provider.requests] == [KEY, "another-key-0123456789"]
     assert not any(KEY.encode() in f.read_bytes() for f in (tmp_path / "home").rglob("*") if f.is_file())
+
+
+def test_a_wrong_setting_is_named_and_can_be_mended():
+    Path(".env").write_text("GRAPHTROUPE_MAX_MODEL_CALLS=many")
+    page = visit("science_teacher")
+    assert "GRAPHTROUPE_MAX_MODEL_CALLS" in text_of(page)
+    Path(".env").unlink()
+    assert press(page, "Try again").chat_input
+
+
+@pytest.mark.parametrize("reply", ['{"half": "\\ud800"}', "[" * 900 + "]" * 900], ids=["surrogate", "deep"])
+def test_odd_json_in_a_reply_does_not_break_the_page(provider, reply):
+    provider.script({"*": reply})
+    assert reply in text_of(say(visit("science_teacher"), "Why?")).replace("{\n  ", "{").replace("\n}", "}")
 
 
 def test_with_no_key_the_page_says_that_the_model_is_weak(monkeypatch):

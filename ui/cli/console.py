@@ -1,6 +1,7 @@
 """`graphtroupe ui`: the console, in a browser."""
 
 import argparse
+import contextlib
 import socket
 from pathlib import Path
 
@@ -36,13 +37,10 @@ def run(args: argparse.Namespace) -> int:
 
 def _check_target(spec: str) -> None:
     """A wrong name is refused here. A mistake in a file is shown on the page, until it is mended."""
-    try:
-        load_target(spec)
-    except WiringError:
-        pass
-    except UsageError:
-        if not any(Path(file).expanduser().is_file() for file in (spec, spec.rpartition(":")[0])):
-            raise
+    files = (Path(name).expanduser() for name in (spec, spec.rpartition(":")[0]))
+    if not any(file.suffix.lower() == ".py" and file.is_file() for file in files):
+        with contextlib.suppress(WiringError):
+            load_target(spec)
 
 
 def _check_port(port: int) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import streamlit as st
 from markupsafe import Markup
 
+from graphtroupe.conversations.archive import Format
 from graphtroupe.display.markup import tag
 from graphtroupe.errors import UsageError
 from graphtroupe.models.choice import DEFAULT_GEMINI, Choice, choose
@@ -20,6 +21,7 @@ from ui.console.widgets import html, plain
 
 _MOST_LISTED = 50
 _STATES = {"done": "done", "failed": "failed", "paused": "waiting"}
+_EXPORTS: list[tuple[str, Format, str]] = [("Markdown", "markdown", "md"), ("JSON", "json", "json")]
 
 Listed = Sequence[tuple[Offer, Conversation]]
 
@@ -82,7 +84,7 @@ def _manage(chat: Chat) -> None:
     with st.popover("Manage", icon=":material/tune:", type="tertiary", key="manage", on_change="rerun"):
         html(tag("p.gt-muted", "Thread ", tag("code", session.thread)))
         name = re.sub(r"[^\w-]+", "_", session.thread)
-        for title, kind, ending in (("Markdown", "markdown", "md"), ("JSON", "json", "json")):
+        for title, kind, ending in _EXPORTS:
             export = functools.partial(session.export, kind)
             st.download_button(
                 title, export, f"{name}.{ending}", icon=sign, width="stretch", on_click="ignore"

@@ -92,7 +92,11 @@ def _unfinished(chat: Chat, turn: Turn) -> None:
         )
     )
     label, sign = ("Retry", ":material/refresh:") if failed else ("Resume", ":material/play_arrow:")
-    st.button(label, "resume", icon=sign, type="primary", on_click=attempt, args=(chat.resume,))
+
+    def resume() -> None:
+        attempt(chat.resume)
+
+    st.button(label, "resume", icon=sign, type="primary", on_click=resume)
 
 
 def _approval(chat: Chat, waiting: ApprovalNeeded) -> None:

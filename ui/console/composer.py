@@ -35,8 +35,8 @@ def show(chat: Chat, running: bool) -> None:
                     for name, about in inputs.items():
                         st.text_input(plain(name), key=_key(chat, name), placeholder=about.hint)
         with st.container(horizontal=True, vertical_alignment="center", wrap=False, gap="xsmall"):
-            hint = "Working…" if running else "Send a message"
-            st.chat_input(hint, key="message", accept_file="multiple", disabled=running, on_submit=submit)
+            # Never disabled: it would lose the cursor after every message.
+            st.chat_input("Send a message", key="message", accept_file="multiple", on_submit=submit)
             if running:
                 st.button("Stop", icon=":material/stop_circle:", on_click=chat.stop, key="stop")
         html(tag("p.gt-footnote", _about_model()))

@@ -71,7 +71,9 @@ def _calls(chat: Chat, turn: Turn) -> Markup:
     if agent := state.pop("agent", None):
         state["call"] = next((c.asked.call for c in reversed(calls) if c.asked.agent == agent), None)
     chosen = next((call.asked for call in calls if call.asked.call == state.get("call")), None)
-    return panels.calls(turn, chosen and chosen.call, chat.request(chosen, turn) if chosen else [])
+    if chosen is None:
+        return panels.calls(turn, None, [])
+    return panels.calls(turn, chosen.call, chat.request(chosen, turn))
 
 
 def _keys(chat: Chat, turn: Turn) -> Markup:

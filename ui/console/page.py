@@ -11,7 +11,7 @@ from ui.backend import Backend
 from ui.console import bar, chat, forking, gallery, inspector
 from ui.console.shelf import Offer, offers
 from ui.console.visit import Chat, find_row, go
-from ui.console.widgets import add_styles, html, on_click, reporting
+from ui.console.widgets import add_styles, html, on_click
 
 _WATCH_SECONDS = 1.5
 
@@ -27,13 +27,21 @@ def show(specs: Sequence[str]) -> None:
         if own := [each for each in ([offer] if offer else shelf.values()) if each.pattern is None]:
             _watch(own, [each.stamp() for each in own])
     backend = Backend()
-    with reporting():
+    try:
         rows = backend.conversations()
         if offer:
             _show_graph(backend, offer, rows, has_gallery=len(shelf) > 1)
         else:
             bar.show(None, None, gallery.conversations(shelf, rows), has_gallery=True)
             gallery.show(shelf, backend)
+    except GraphtroupeError as error:  # The settings or the store.
+        _refuse(error, None)
+
+
+def _refuse(error: GraphtroupeError, offer: Offer | None) -> None:
+    with st.container(key="problem"):
+        html(gallery.problems(error))
+        st.button("Try again", icon=":material/refresh:", on_click=offer.forget if offer else None)
 
 
 def _show_graph(backend: Backend, offer: Offer, rows: list[Conversation], *, has_gallery: bool) -> None:
@@ -44,9 +52,7 @@ def _show_graph(backend: Backend, offer: Offer, rows: list[Conversation], *, has
         current = Chat(backend, offer, target, find_row(rows, target))
     except GraphtroupeError as error:
         bar.show(offer, None, own, has_gallery=has_gallery)
-        with st.container(key="problem"):
-            html(gallery.problems(error))
-            st.button("Try again", icon=":material/refresh:", on_click=offer.forget)
+        _refuse(error, offer)
         return
     if current.row:  # After a reload, go on with the conversation's model.
         st.session_state.setdefault("model", current.row.model)

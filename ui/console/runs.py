@@ -18,7 +18,7 @@ logger = logging.getLogger("graphtroupe")
 
 @dataclass
 class LiveRun:
-    stop: Callable[[], None]
+    stop: Callable[[], object]
     events: list[Event]
     """The turn so far, with the streamed text that the store does not keep."""
     accepted: threading.Event = field(default_factory=threading.Event)

@@ -1,5 +1,6 @@
 """The graphs that this console offers. A URL can name only these, never a file of its own."""
 
+import itertools
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -41,13 +42,13 @@ class Offer:
 
     def stamp(self) -> frozenset[tuple[Path, int]]:
         """Changes when a Python file beside a user's graph, or in a package there, is saved."""
-        where = self.spec if self.spec.lower().endswith(".py") else self.spec.rpartition(":")[0]
-        folder = _folders.get(self.spec) or Path(where).expanduser().parent
         if self.pattern is not None:
             return frozenset()
-        packages = [marker.parent for marker in folder.glob("*/__init__.py")]
-        files = [*folder.glob("*.py"), *(file for package in packages for file in package.rglob("*.py"))]
-        return frozenset((file, _saved(file)) for file in files[:_MOST_WATCHED])
+        where = self.spec if self.spec.lower().endswith(".py") else self.spec.rpartition(":")[0]
+        folder = _folders.get(self.spec) or Path(where).expanduser().parent
+        packaged = (file for marker in folder.glob("*/__init__.py") for file in marker.parent.rglob("*.py"))
+        files = itertools.islice(itertools.chain(folder.glob("*.py"), packaged), _MOST_WATCHED)
+        return frozenset((file, _saved(file)) for file in files)
 
     def forget(self) -> None:
         _loaded.pop(self.spec, None)

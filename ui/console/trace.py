@@ -109,8 +109,9 @@ def _work(outline: Outline, work: Work) -> Markup:
             body.append(prose(call.text))
     nests = any(outline.under(tool) for tool in tools)
     body.append(work.answer and not (is_reply and nests) and prose(work.answer))
-    if work.answer and (draft := outline.draft_before(work)):
-        body.append(_changes(draft, work.answer))
+    draft = outline.draft_before(work)
+    size, diff = _changes(draft, work.answer) if draft and work.answer else (None, None)
+    body.append(diff)
     if work.ended and work.answer is None:
         body += [data(value) for value in work.ended.keys.values()]
     body.append(work.error and callout("failed", "", work.error))
@@ -121,7 +122,7 @@ def _work(outline: Outline, work: Work) -> Markup:
         "summary",
         dot(work.state),
         tag("b", work.name),
-        _labels(work, tools, is_reply),
+        tag("span.labels", _labels(work, tools, is_reply), size),
         tag("span.meta", work.end != work.start and duration(turn.seconds(work))),
         asked and action("gt-link", ["call", turn.number, asked[-1].asked.call], "Request"),
         preview and tag("span.preview", preview),
@@ -141,7 +142,7 @@ def _labels(work: Work, tools: Sequence[ToolCall], is_reply: bool) -> Markup:
         labels += [tag("span.gt-chip.key", f"→ {key}") for key in work.ended.keys]
         labels += [tag("span.gt-chip.route", "exit_loop")] * work.ended.exited_loop
     labels += [tag("span.gt-chip", "skipped")] * work.skipped + [tag("span.gt-chip", "reply")] * is_reply
-    return tag("span.labels", labels)
+    return join(labels)
 
 
 def _tool(outline: Outline, call: ToolCall) -> Markup:
@@ -167,20 +168,23 @@ def _tool(outline: Outline, call: ToolCall) -> Markup:
 
 
 @functools.lru_cache(maxsize=64)
-def _changes(before: str, after: str) -> Markup:
+def _changes(before: str, after: str) -> tuple[Markup, Markup]:
+    """How many lines changed, and the diff."""
     old, new = before.splitlines(), after.splitlines()
     if old == new:
-        return tag("p.gt-muted", "The same as its last draft.")
+        return tag("span.gt-chip", "unchanged"), Markup()
     if max(len(old), len(new)) > _MOST_DIFF_LINES:
-        return tag("p.gt-muted", "Too long to compare with its last draft.")
-    lines = list(difflib.unified_diff(old, new, lineterm=""))[2:]
+        return Markup(), tag("p.gt-muted", "Too long to compare with its last draft.")
+    lines = list(difflib.unified_diff(old, new, lineterm=""))[3:]
     kinds = {"+": "added", "-": "removed", "@": "gap"}
-    rows = [tag(f"div.{kinds.get(line[0], '')}", "⋯" if line[0] == "@" else line) for line in lines[1:]]
+    rows = [tag(f"div.{kinds.get(line[0], '')}", "⋯" if line[0] == "@" else line) for line in lines]
     added, removed = (sum(line[0] == sign for line in lines) for sign in "+-")
-    summary = tag(
-        "summary", "Changes from its last draft", tag("ins", f"+{added}"), tag("del", f"−{removed}")
+    size = tag("span.gt-chip.size", tag("ins", f"+{added}"), tag("del", f"−{removed}"), title="Lines changed")
+    summary, is_revision = (
+        tag("summary", "Changes from its last draft"),
+        any(line[0] == " " for line in lines),
     )
-    return tag("details.gt-diff", summary, tag("pre", rows), open=any(line[0] == " " for line in lines))
+    return size, tag("details.gt-diff", summary, tag("pre", rows), open=is_revision)
 
 
 def _progress(turn: Turn) -> Markup | None:
