@@ -78,6 +78,10 @@ class Site:
     def has_tools_node(self) -> bool:
         return bool(self.toolsets) or len(self.tools) > len(self.tool_blocks)
 
+    @property
+    def is_in_call_or_item(self) -> bool:
+        return any(site.role in ("tool", "body") for site in (self, *self.enclosing()))
+
     def shared_writes(self) -> dict[str, "Site"]:
         """The keys written at or inside this block that can be seen from outside, with a writer."""
         found = dict.fromkeys(self.writes, self)

@@ -18,6 +18,7 @@ def connect(
     source: str,
     routes: Mapping[str, Targets],
     sends: Mapping[str, str],
+    block: str = "",
 ) -> None:
     """`sends` gives the node for each name in `Outcome.send`. That of "" takes all other names."""
     if not is_routed(routes, sends):
@@ -36,7 +37,8 @@ def connect(
 
     def choose(state: Mapping[str, Any]) -> list[str] | list[Send]:
         chosen = log.last(state[log.LOG], "route")
-        assert chosen is not None
+        if chosen is None or chosen.get("block", block) != block:
+            return labels[log.DONE]  # `update_state(..., as_node=source)` stood in for the node.
         if "send" in chosen:
             return [Send(sends.get(name) or sends[""], packet) for name, packet in chosen["send"]]
         return labels[chosen["to"]]

@@ -132,7 +132,7 @@ class Layout:
             final_routes=frozenset(route for route, targets in routes.items() if END in targets),
         )
         self._builder.add_node(name, node.runnable(name, subgraph))
-        connect(self._builder, name, routes, sends or {})
+        connect(self._builder, name, routes, sends or {}, site.name)
 
 
 def _ways_out(site: Site, then: Targets, on_exit: Targets) -> dict[str, Targets]:

@@ -78,4 +78,4 @@ def answer_entry(
 
 
 def value_of(entry: Entry) -> Any:
-    return entry.get("value", entry["text"])
+    return entry["value"] if "value" in entry else entry["text"]

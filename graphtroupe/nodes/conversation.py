@@ -25,7 +25,7 @@ def earlier_turns(messages: Iterable[BaseMessage], agent: str) -> list[Group]:
             if not turns or turns[-1][1]:
                 turns.append(([], []))
             turns[-1][0].append(_from_user(message))
-        elif turns and message.type == "ai" and _stands(message):
+        elif turns and is_standing_answer(message):
             turns[-1][1].append(message)
     return [joined([*asked, *_answers_seen(answers, agent)]) for asked, answers in turns]
 
@@ -80,9 +80,11 @@ def joined(messages: Iterable[BaseMessage]) -> list[BaseMessage]:
     return result
 
 
-def _stands(message: BaseMessage) -> bool:
-    calls = getattr(message, "tool_calls", None)  # Only in a history that another graph wrote.
-    return bool(message.content) and not calls and not message.response_metadata.get(WITHDRAWN)
+def is_standing_answer(message: BaseMessage) -> bool:
+    # Tool calls are found only in a history that another graph wrote.
+    if not isinstance(message, AIMessage) or message.tool_calls:
+        return False
+    return bool(message.text) and not message.response_metadata.get(WITHDRAWN)
 
 
 def _answers_seen(answers: Sequence[BaseMessage], agent: str) -> Iterable[BaseMessage]:

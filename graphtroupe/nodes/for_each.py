@@ -33,9 +33,12 @@ def hand_out(view: View) -> Outcome:
             entries.append({**entry, "key": None, "item_of": block.output_key})
         elif entry["kind"] == "transfer":
             entries.append({**entry, "tell": False})
-    keys = {} if block.output_key is None else {block.output_key: [item["value"] for item in done]}
+    values = [item["value"] for item in done]
+    keys = {} if block.output_key is None else {block.output_key: values}
     entries += [{"kind": "wrote", "key": key} for key in keys]
     entries.append({"kind": "items", "block": block.name, "span": None})
+    if view.site.is_in_call_or_item and (log.last_answer(entries) or not done):
+        entries.append({"kind": "collected", "value": values})
     if exits:
         entries.append({"kind": "exit"})
     return Outcome(entries, keys, log.EXIT if exits else log.DONE)

@@ -15,8 +15,9 @@ exit      exit_loop was called; the next `round` uses it up
 round     loop, round, outcome
 items     block, span: a ForEach began, or with no span, ended
 item      block, index, value, entries
+collected value: a ForEach's answers, as the result of the tool call or item that it is in
 spent     task, calls: model calls, for the budget after a resume
-route     to or send: which conditional edge to take
+route     block, and to or send: which conditional edge to take
 """
 
 from collections.abc import Iterable, Sequence

@@ -133,7 +133,7 @@ class Node:
             entries = []
         elif self.routed:
             way = {"send": [list(task) for task in outcome.send]} if outcome.send else {"to": outcome.route}
-            entries = [*entries, {"kind": "route", **way}]
+            entries = [*entries, {"kind": "route", "block": self.site.name, **way}]
         if entries:
             update[log.LOG] = entries
         if self.level.is_root:
@@ -154,4 +154,8 @@ def sparing_siblings(error: RunError, message: str) -> RunError:
 def _bubbling(kind: type[RunError]) -> type[RunError]:
     if issubclass(kind, GraphBubbleUp):
         return kind
-    return type(kind.__name__, (kind, GraphBubbleUp), {"__module__": kind.__module__})
+
+    def as_plain(error: RunError) -> tuple[Any, ...]:  # Pickle cannot find a class that is made here.
+        return kind, error.args, vars(error)
+
+    return type(kind.__name__, (kind, GraphBubbleUp), {"__module__": kind.__module__, "__reduce__": as_plain})

@@ -11,14 +11,14 @@ _SPOKEN = ("answer", "summary", "withdraw", "transfer", "active", "spent")
 
 
 def result_of(output: Mapping[str, Any]) -> Any:
-    """The last answer given in a subgraph. Failing that, the last value that a silent step wrote."""
-    if answer := log.last_answer(output[log.LOG]):
-        return value_of(answer)
+    """A subgraph's last answer, or all those of a `ForEach`. Failing that, what a silent step wrote."""
+    if entry := log.last(output[log.LOG], "answer", "summary", "collected"):
+        return value_of(entry)
     written = log.last(output[log.LOG], "wrote")
     return output.get(written["key"]) if written else None
 
 
 def handed_up(entries: Sequence[Entry], *, with_tool_calls: bool) -> list[Entry]:
     """The entries that matter outside the subgraph."""
-    kept = log.only(entries, *_SPOKEN, "wrote", *(("call", "result") if with_tool_calls else ()))
+    kept = log.only(entries, *_SPOKEN, "wrote", "collected", *(("call", "result") if with_tool_calls else ()))
     return [*kept, {"kind": "exit"}] if log.exit_pending(entries) else kept

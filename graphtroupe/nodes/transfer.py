@@ -1,8 +1,11 @@
 """Handing the conversation to another block, and who keeps it for the next turn."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from graphtroupe.check.wiring import Site
+from langchain_core.messages import BaseMessage
+
+from graphtroupe.check.wiring import Site, Wiring
 from graphtroupe.declare.blocks import Agent
 from graphtroupe.declare.tools import TRANSFER
 from graphtroupe.errors import LimitError
@@ -38,6 +41,18 @@ def hand_to_active(view: View) -> Outcome | None:
         return None
     view.frame.emit(Transferred, to=name, kept=True)
     return Outcome(route=log.transfer_label(str(name)))
+
+
+def active_after(wiring: Wiring, history: Iterable[BaseMessage]) -> dict[str, str]:
+    """Each supervisor's specialist, told from who answered, for a history that the caller keeps."""
+    active: dict[str, str] = {}
+    for message in history:
+        if message.type == "ai" and (speaker := wiring.sites.get(message.name or "")):
+            active.pop(speaker.name, None)
+            for site in (speaker, *speaker.enclosing()):
+                if site.role == "sub-agent" and site.parent:
+                    active[site.parent.name] = site.name  # `hand_to_active` asks whether it keeps the turn.
+    return active
 
 
 def transfer(view: View, name: str) -> Outcome:

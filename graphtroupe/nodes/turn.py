@@ -14,7 +14,11 @@ from graphtroupe.errors import UsageError
 from graphtroupe.events import Notice
 from graphtroupe.langgraph_internals import runtime_of
 from graphtroupe.nodes import log
+from graphtroupe.nodes.answers import answer_entry
+from graphtroupe.nodes.conversation import is_standing_answer
 from graphtroupe.nodes.memory import recall
+from graphtroupe.nodes.publish import PARTS
+from graphtroupe.nodes.transfer import active_after
 from graphtroupe.runtime.entry import frame_for, task_id
 from graphtroupe.runtime.outside import outside
 
@@ -29,8 +33,8 @@ def start_turn(
     turn = task_id(runtime)
     frame = frame_for(runtime, (), turn=turn)
     messages = state.get("messages", [])
-    start = _first_new(messages, state.get(log.TURN, {}).get("last"))
-    check_message(messages[start:], optional=bool(given))
+    start, end = _new_from_user(messages, state.get(log.TURN, {}).get("last"))
+    check_message(messages[start:end], optional=bool(given))
 
     update: dict[str, Any] = {
         name: None for name in wiring.keys if name in state and not wiring.outlasts_turn(name)
@@ -43,12 +47,14 @@ def start_turn(
             except ValueError as error:
                 frame.emit(Notice, text=f'The stored "{name}" was not used: {explain(error)}.')
     update.update(clean_inputs(wiring, {name: state.get(name) for name in given}, held=state))
-    update[log.LOG] = Overwrite([])
+    update[log.LOG] = Overwrite(_answered_already(messages[end:]))
+    if log.TURN not in state and (active := active_after(wiring, messages[:start])):
+        update[log.ACTIVE] = active
     update[log.TURN] = {
         "id": turn,
         "today": today(),
         "start": start,
-        "end": len(messages),
+        "end": end,
         "last": messages[-1].id if messages else None,
     }
     return update
@@ -86,14 +92,26 @@ def clean_inputs(wiring: Wiring, inputs: Mapping[str, Any], held: Collection[str
     return cleaned
 
 
-def _first_new(messages: Sequence[BaseMessage], last_seen: str | None) -> int:
-    """Where the user's new messages begin. One from a turn that was given up belongs to history."""
-    start = len(messages)
-    while start and isinstance(messages[start - 1], HumanMessage):
-        if last_seen is not None and messages[start - 1].id == last_seen:
+def _new_from_user(messages: Sequence[BaseMessage], last_seen: str | None) -> tuple[int, int]:
+    """The slice of the user's new messages. One from a turn that was given up belongs to history."""
+    found = []
+    for index in reversed(range(len(messages))):
+        if last_seen is not None and messages[index].id == last_seen:
             break
-        start -= 1
-    return start
+        if isinstance(messages[index], HumanMessage):
+            found.append(index)
+        elif found:
+            break
+    return (found[-1], found[0] + 1) if found else (len(messages), len(messages))
+
+
+def _answered_already(messages: Sequence[BaseMessage]) -> list[log.Entry]:
+    """When the graph is a node in another, earlier nodes may have answered the user's message."""
+    return [
+        answer_entry(message.name or "assistant", message.id or "", str(message.text))
+        for message in messages
+        if is_standing_answer(message) and PARTS not in message.response_metadata
+    ]
 
 
 def _has_content(message: BaseMessage) -> bool:

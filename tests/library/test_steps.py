@@ -25,7 +25,7 @@ from graphtroupe import (
 )
 from graphtroupe.errors import LimitError, StepError
 from graphtroupe.events import ModelStarted, ToolFinished
-from graphtroupe.testing import ScriptedModel
+from graphtroupe.testing import ScriptedModel, call
 from tests.support.teams import EXIT, PATIENCE, problem, run, said, shown
 
 
@@ -221,3 +221,16 @@ def test_a_session_runs_a_graph_that_only_awaits():
 
     assert Session(one_node(node), model=ScriptedModel({"a": ["x"]})).send("Go").reply == "x"
     assert run(Step("s", one_node(node)), {"a": ["y"]})[0]["messages"][-1].text == "y"
+
+
+@pytest.mark.parametrize("as_tool", [False, True])
+def test_a_for_each_in_an_item_or_a_tool_gives_all_its_answers(as_tool):
+    inner = ForEach("inner", Step("double", lambda n: n * 2), over="request", item="n")
+    if as_tool:
+        tool = Sequential("all", [inner], description="Doubles.", input_schema=list[int])
+        _, model = run(Agent("a", "", tools=[tool]), {"a": [call("all", request=[1, 2]), "Done."]})
+        assert model.requests[1].messages[-1].text == "[2, 4]"
+    else:
+        rows = Step("table", lambda: [[1, 2], [], [3]], output_key="rows")
+        outer = ForEach("outer", inner, over="rows", item="request", output_key="doubled")
+        assert run(Sequential("s", [rows, outer]), {})[0]["doubled"] == [[2, 4], [], [6]]
