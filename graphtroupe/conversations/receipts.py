@@ -57,16 +57,24 @@ class Receipts(Outside):
 
 def finished_tools(journal: Sequence[Record]) -> dict[str, Finished]:
     """By call id. A call that went wrong before the turn failed gets another try."""
-    asked = {r["call"]: r["name"] for r in journal if r["event"] == "ApprovalNeeded"}
-    args = {r["call"]: r["args"] for r in reversed(journal) if r["event"] == "ToolStarted"}
-    fresh, interrupted = _since_failure(journal), "interrupt" in asked.values()
-    return {
-        r["call"]: Finished(
-            r["name"], args.get(r["call"]), r["result"], r["error"], r["call"] in asked, interrupted
-        )
-        for index, r in enumerate(journal)
-        if r["event"] == "ToolFinished" and (index >= fresh or not r["error"])
-    }
+    fresh = _since_failure(journal)
+    started: dict[str, Record] = {}
+    asked, interrupted, finished = set(), set(), {}
+    for index, record in enumerate(journal):
+        call = record.get("call", "")
+        if record["event"] == "ToolStarted":
+            started.setdefault(call, record)
+        elif record["event"] == "ApprovalNeeded":
+            asked.add(call)
+            if record["name"] == "interrupt":
+                interrupted.update(started)  # It may have come from any call that was under way.
+        elif record["event"] == "ToolFinished" and call in started:
+            args, text, error = started.pop(call)["args"], record["result"], record["error"]
+            if index >= fresh or not error:
+                finished[call] = Finished(
+                    record["name"], args, text, error, call in asked, call in interrupted
+                )
+    return finished
 
 
 def _since_failure(journal: Sequence[Record]) -> int:

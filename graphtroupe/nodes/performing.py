@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from langgraph.errors import GraphDrained
+from langgraph.types import Command
 from pydantic_core import to_jsonable_python
 
 from graphtroupe.declare.schemas import explain
@@ -34,12 +35,12 @@ class Finished(NamedTuple):
     """A call whose result was stored before the turn was resumed, though its node may not have been."""
 
     name: str
-    args: dict[str, Any] | None
+    args: dict[str, Any]
     text: str
     error: str | None
     was_asked: bool
-    other_interrupts: bool
-    """Whether the turn has paused for anything but approvals."""
+    interrupted: bool
+    """Whether the tool may have called `interrupt` itself."""
 
 
 def perform(
@@ -109,7 +110,7 @@ def _finished_before(frame: Frame, call: Call, callee: Callee) -> Finished | Non
     if finished is None or "wire_id" in call:  # An agent's call has a task of its own.
         return finished
     # LangGraph gives a node its answers by position, so skipping a question would shift the rest.
-    if finished.other_interrupts or finished[:2] != (call["name"], _as_data(call["args"])):
+    if finished.interrupted or finished[:2] != (call["name"], _as_data(call["args"])):
         return None
     if finished.was_asked:
         ask_person(frame, callee, call["id"], call["args"])
@@ -147,6 +148,8 @@ def _attempt(frame: Frame, call: Call, callee: Callee, hooks: HookChain, execute
 
 
 def _as_data(result: Any) -> Any:
+    if isinstance(result, Command):
+        return {"error": "The tool ran, but returned a Command, which is not applied. Return a value."}
     if isinstance(result, str):
         try:  # A LangChain tool has turned its result into text already.
             return json.loads(result) if result.startswith('{"error"') else result

@@ -165,6 +165,27 @@ def test_a_hand_written_node_repeats_no_call_and_each_answer_goes_to_its_own():
     assert session.resume(approve=False).reply.startswith('Plan. paid {"error"') and paid == [1]
 
 
+def test_questions_in_and_after_a_hand_written_nodes_tools_keep_their_answers():
+    paid = []
+
+    def pay() -> str:
+        paid.append(1)
+        return "paid"
+
+    def pick() -> str:
+        return interrupt("Which card?")
+
+    def work(_):
+        results = [call_tool("clerk", tool, {}) for tool in (Tool(pay, approval=True), pick)]
+        return {"messages": [AIMessage(" ".join([*results, interrupt("Which day?")]))]}
+
+    session = Session(StateGraph(MessagesState).add_node(work).add_edge(START, "work"))
+    result = session.send("Go.")
+    for answer in (True, "Visa", "Monday"):
+        result = session.resume(answers={result.approvals[0].call: answer})
+    assert result.reply == "paid Visa Monday" and paid == [1]
+
+
 def test_a_hand_written_interrupt_takes_any_answer():
     def ask(state):
         return {"messages": [AIMessage(interrupt("Which colour?"))]}
