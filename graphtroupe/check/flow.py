@@ -147,6 +147,10 @@ class Flow:
                 fix = fix if known else "Give its writer an output_schema with that field."
                 self._report.add(site, f'{who} reads "{read}", but {schema} has no field "{name}".', fix)
                 return False
+            if depth and not read.optional and "null" in (schema.kinds(read.fields[:depth]) or ()):
+                message = f'{who} reads "{read}", but "{read.fields[depth - 1]}" may be None.'
+                self._report.add(site, message, f"Write {{{read}?}}, or make that field required.")
+                return False
         if read.expects is not Any and _cannot_fit(schema, wanted := schema_of(read.expects)):
             message = f'{who} takes "{read.key}" as {wanted}, but it is {schema}.'
             self._report.add(site, message, "Change one of the two types.")
@@ -169,6 +173,8 @@ def _cannot_fit(held: Schema, wanted: Schema) -> bool:
 
 def _unknown_fix(site: Site, read: Read) -> str:
     nearest = suggestion(read.key, [*site.space.keys, TODAY])
+    if not nearest and read.key in ("message", "messages", "state", "context"):
+        return "A function finds the user's message and all keys in a parameter of type Context."
     if any(inner.role == "tool" for inner in (site, *site.enclosing())):
         return f"{nearest}A block used as a tool sees only its own keys: pass the value in its input_schema."
     literal = f" For literal braces, write {{{{{read}}}}}." if isinstance(site.block, Agent) else ""

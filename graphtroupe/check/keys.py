@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import Any, Literal, get_args, get_origin
 
+from langchain_core.messages import AIMessage
 from typing_extensions import TypedDict
 
 from graphtroupe.check.report import Report
 from graphtroupe.check.wiring import Key, Site, fallback_key
 from graphtroupe.declare.blocks import Agent, ForEach, Loop, Sequential, Step
-from graphtroupe.declare.functions import EMPTY, KeyFunction, signature_of
+from graphtroupe.declare.functions import EMPTY, KeyFunction, resolved, signature_of
 from graphtroupe.declare.graphs import as_graph, input_names, output_types
 from graphtroupe.declare.schemas import Schema, explain, schema_of, without_constraints, without_none
 from graphtroupe.declare.template import TODAY, USER_PREFIX, Read, Template, is_key, parse_read
@@ -31,7 +32,8 @@ def declare_key(
     """Add a key to the site's space. `inside` is the `ForEach` that keeps it private."""
     if not is_key(name):
         fix = "Use letters, digits, - and _, and start with a letter."
-        report.add(site, f"{name!r} cannot be a key.", fix)
+        why = " A loop writes its outcome under its name." if isinstance(site.block, Loop) else ""
+        report.add(site, f"{name!r} cannot be a key.{why}", fix)
         return None
     if name in _RESERVED or name.startswith("_"):
         report.add(site, f'The key "{name}" is reserved.', "Choose another name.")
@@ -47,11 +49,14 @@ def declare_key(
         known.private_to = inside
         return known
     first = f'"{known.writers[0].name}"' if known.writers else "the input"
-    if known.private_to is not inside and _nested(known.private_to, inside):
+    if inside is site and known.private_to in site.enclosing():
+        fix = "Give it another name with item=..."
+        report.add(site, f'Its item is "{name}", which a ForEach around it has already.', fix)
+    elif known.private_to is not inside and _nested(known.private_to, inside):
         fix = "The body's copy would be lost after each item. Rename one."
         report.add(site, f'"{name}" is written both inside a ForEach and outside it, by {first} too.', fix)
     elif known.private_to is not inside:
-        known.schema = known.schema if _agree(known.schema, schema) else schema_of(Any)
+        known.schema = known.schema if known.schema.json == schema.json else schema_of(Any)
     elif not _agree(known.schema, schema):
         message = f'It writes "{name}" as {schema}, but {first} has it as {known.schema}.'
         report.add(site, message, "Give both the same type, or use two keys.")
@@ -151,10 +156,10 @@ def _step_type(site: Site, step: Step) -> Any:
         if step.output_key is not None and "messages" not in outputs:
             raise TypeError(f'its graph has neither "{step.output_key}" nor "messages" in its output')
         return str | None if step.output_key is None else str
-    returned = signature_of(step.run).return_annotation
-    if returned is None and step.output_key is not None:
+    returned = resolved(signature_of(step.run).return_annotation, step.run)
+    if returned is type(None) and step.output_key is not None:
         raise TypeError(f'it returns None, so it never writes "{step.output_key}"')
-    return Any if returned is EMPTY else returned
+    return Any if returned is EMPTY else str if returned is AIMessage else returned
 
 
 def _check_fallback(report: Report, site: Site, agent: Agent) -> None:

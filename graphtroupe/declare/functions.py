@@ -1,9 +1,13 @@
 """Users' functions whose parameters name what they read: instructions, steps and tests."""
 
 import copy
+import functools
 import inspect
+import traceback
 from collections.abc import Callable, Mapping
-from typing import Any
+from contextlib import suppress
+from types import SimpleNamespace
+from typing import Annotated, Any, Optional, get_origin, get_type_hints
 
 from graphtroupe.declare.context import Context
 from graphtroupe.declare.schemas import schema_of, without_none
@@ -13,17 +17,55 @@ EMPTY = inspect.Parameter.empty
 
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:
-    """Raises `TypeError`, with the reason, if the function cannot be called by parameter name."""
+    """Raises `TypeError`, with the reason, if the function cannot be called by parameter name.
+
+    A return type that cannot be found stays text: only a step needs it.
+    """
     try:
-        signature = inspect.signature(function, eval_str=True)
-    except NameError as error:
-        raise TypeError(f"a type in its signature cannot be found ({error})") from None
+        signature = inspect.signature(function)
     except ValueError:
         raise TypeError("its signature cannot be read") from None
+    parameters = []
     for parameter in signature.parameters.values():
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise TypeError(f'its parameter "{parameter}" is not an ordinary named one')
-    return signature
+        annotation = resolved(parameter.annotation, function)
+        if (
+            parameter.default is None
+            and annotation not in (EMPTY, Any)
+            and get_origin(annotation) is not Annotated
+        ):
+            annotation = Optional[annotation]  # noqa: UP045 - Not every annotation supports `|`.
+        parameters.append(parameter.replace(annotation=annotation))
+    returns = signature.return_annotation
+    with suppress(TypeError):
+        returns = resolved(returns, function)
+    return signature.replace(parameters=parameters, return_annotation=returns)
+
+
+def resolved(annotation: Any, function: Any) -> Any:
+    """The annotation with types for its quoted names, as under `from __future__ import annotations`."""
+    function = inspect.unwrap(function)
+    if isinstance(function, functools.partial):
+        return resolved(annotation, function.func)
+    if not inspect.isroutine(function):
+        function = function.__init__ if inspect.isclass(function) else function.__call__
+    holder, names = SimpleNamespace(__annotations__={"it": annotation}), getattr(function, "__globals__", {})
+    try:
+        return get_type_hints(holder, names, _local_names(function), include_extras=True)["it"]
+    except (NameError, AttributeError, SyntaxError) as error:
+        where = "it must be defined at the top level of the module"
+        raise TypeError(f"a type in its signature cannot be found ({error}); {where}") from None
+
+
+def _local_names(function: Any) -> dict[str, Any]:
+    """The variables of the function that defined this one, if it is still running."""
+    if "<locals>" in getattr(function, "__qualname__", ""):
+        for frame, _ in traceback.walk_stack(inspect.currentframe()):
+            defines = function.__qualname__.startswith(f"{frame.f_code.co_qualname}.<locals>.")
+            if defines and frame.f_globals is getattr(function, "__globals__", None):
+                return dict(frame.f_locals)
+    return {}
 
 
 def wants_context(parameter: inspect.Parameter) -> bool:

@@ -19,6 +19,8 @@ class Schema:
     """Raises one of Pydantic's errors if `annotation` is not a type that JSON can hold."""
 
     def __init__(self, annotation: Any) -> None:
+        if isinstance(annotation, dict | list | str):
+            raise TypeError(f"it is a {type(annotation).__name__}, not a type")
         self.annotation = annotation
         self._adapter: TypeAdapter[Any] = TypeAdapter(annotation)
         self.json = without_titles(self._adapter.json_schema())
@@ -30,8 +32,12 @@ class Schema:
         return str(annotation).replace("typing.", "").replace("__main__.", "")
 
     def load(self, data: Any) -> Any:
-        """The Python value for JSON-shaped data. Raises `ValidationError`."""
-        return self._adapter.validate_json(json.dumps(data))
+        """The Python value for JSON-shaped data. Raises `ValueError`."""
+        try:
+            # A value is stored under its field's name when only its validation has an alias.
+            return self._adapter.validate_json(json.dumps(data), by_name=True)
+        except (TypeError, LookupError, AttributeError) as error:  # A validator met data of another shape.
+            raise ValueError(f"a validator raised {type(error).__name__}: {error}") from error
 
     def dump(self, value: Any) -> Any:
         return self._adapter.dump_python(value, mode="json", by_alias=True)

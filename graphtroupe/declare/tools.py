@@ -4,12 +4,13 @@ import functools
 import inspect
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, NotRequired
+from contextlib import suppress
+from dataclasses import dataclass, field, is_dataclass, replace
+from typing import Annotated, Any, NotRequired, get_type_hints
 
 from langchain_core.messages import ToolMessage
-from langchain_core.runnables import Runnable
-from pydantic import ConfigDict, with_config
+from langchain_core.runnables import Runnable, RunnableConfig
+from pydantic import ConfigDict, Field, with_config
 from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict
 
@@ -17,7 +18,7 @@ from graphtroupe.declare.blocks import Block
 from graphtroupe.declare.context import Context
 from graphtroupe.declare.functions import EMPTY, KeyFunction, signature_of, wants_context
 from graphtroupe.declare.options import Tool
-from graphtroupe.declare.schemas import Schema, schema_of, without_titles
+from graphtroupe.declare.schemas import Schema, schema_of, without_none, without_titles
 
 TRANSFER = "transfer_to_agent"
 EXIT = "exit_loop"
@@ -85,6 +86,9 @@ def argument_types(input_schema: Any) -> dict[str, Any]:
         return {REQUEST: input_schema}
     declared = getattr(input_schema, "model_fields", {})
     types = {info.serialization_alias or name: info.annotation for name, info in declared.items()}
+    if is_dataclass(input_schema):
+        with suppress(NameError):
+            types = get_type_hints(input_schema)
     return {name: types.get(name, Any) for name in shapes[0]["properties"]}
 
 
@@ -108,25 +112,36 @@ def _from_function(function: Callable[..., Any]) -> Callee:
     given = function.keywords if isinstance(function, functools.partial) else {}
     signature = signature_of(function)
     for name, parameter in signature.parameters.items():
-        annotation = str if parameter.annotation is EMPTY else parameter.annotation
+        annotation = _parameter_type(parameter)
         if wants_context(parameter):
             takes_context.append(name)
         elif name in given:
             continue
+        elif without_none(annotation)[0] is RunnableConfig:
+            raise TypeError(f'the model would be asked for its "{name}"; take a Context, or use @tool')
         elif isinstance(parameter.default, FieldInfo):
             fields[name] = Annotated[annotation, parameter.default]
         elif parameter.default is EMPTY:
             fields[name] = annotation
         else:
             fields[name] = NotRequired[annotation]
-    schema = _arguments(fields)
+    schema, returns = _arguments(fields), signature.return_annotation
     named = function.func if isinstance(function, functools.partial) else function
     return Callee(
         _spec(getattr(named, "__name__", type(named).__name__), inspect.getdoc(named) or "", schema),
         schema.load,
         lambda args, context: function(**args, **{name: context() for name in takes_context}),
-        returns=Any if signature.return_annotation is EMPTY else signature.return_annotation,
+        returns=Any if returns is EMPTY or isinstance(returns, str) else returns,
     )
+
+
+def _parameter_type(parameter: inspect.Parameter) -> Any:
+    annotation, default = parameter.annotation, parameter.default
+    if annotation is EMPTY:
+        return type(default) if isinstance(default, bool | int | float) else str
+    # LangChain's way to describe a parameter. Pydantic would drop it.
+    notes = [note for note in getattr(annotation, "__metadata__", ()) if isinstance(note, str)]
+    return Annotated[annotation, Field(description=notes[0])] if notes else annotation
 
 
 def _from_block(block: Block) -> Callee:
@@ -145,7 +160,8 @@ def _from_langchain(tool: Any) -> Callee:
         raise TypeError("it is not a tool; to use a graph as one, put it in a Step")
     described = convert_to_openai_function(tool)
     parameters = without_titles(described.get("parameters") or {"type": "object", "properties": {}})
-    asynchronous = getattr(tool, "func", True) is None
+    if injected := _injected(tool):
+        raise TypeError(f'nothing here fills in its "{injected[0]}"; use a function that takes a Context')
 
     def validate(args: dict[str, Any]) -> dict[str, Any]:
         if check := getattr(tool.tool_call_schema, "model_validate", None):
@@ -157,6 +173,8 @@ def _from_langchain(tool: Any) -> Callee:
             return message
         if message.status == "error":
             raise ToolException(message.text)
+        if isinstance(message.content, list) and all(isinstance(part, str) for part in message.content):
+            return message.content  # A list that the tool returned. `text` would glue it together.
         return str(message.text) or message.content
 
     async def await_content(request: dict[str, Any]) -> Any:
@@ -164,7 +182,27 @@ def _from_langchain(tool: Any) -> Callee:
 
     def call(args: dict[str, Any], context: Callable[[], Context]) -> Any:
         request = {"type": "tool_call", "name": tool.name, "args": args, "id": context().call_id}
-        return await_content(request) if asynchronous else content(tool.invoke(request))
+        if getattr(tool, "func", True) is None:
+            return await_content(request)
+        try:
+            return content(tool.invoke(request))
+        except NotImplementedError:  # How a subclass says that it is async only.
+            if hasattr(tool, "func") or type(tool)._arun is BaseTool._arun:
+                raise
+            return await_content(request)
 
     spec = {"name": tool.name, "description": described.get("description", ""), "parameters": parameters}
     return Callee(spec, validate if tool.args_schema else dict, call)
+
+
+def _injected(tool: Any) -> list[str]:
+    """The required arguments that LangGraph's `ToolNode` would fill in, such as its state."""
+    from langchain_core.tools import InjectedToolCallId
+
+    offered = getattr(tool.tool_call_schema, "model_fields", None)
+    return [
+        name
+        for name, info in getattr(tool.args_schema, "model_fields", {}).items()
+        if offered is not None and name not in offered and info.is_required()
+        if not any(InjectedToolCallId in (note, type(note)) for note in info.metadata)
+    ]

@@ -3,6 +3,7 @@
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
+from langgraph.types import Command
 from pydantic_core import to_jsonable_python
 
 from graphtroupe.check.keys import gives_answer
@@ -45,16 +46,24 @@ def run_step(view: View) -> Outcome:
 def _checked(view: View, returned: Any) -> Any:
     site = view.site
     assert site.schema is not None and isinstance(site.block, Step)
+    if isinstance(returned, AIMessage):  # As from `ask_model`.
+        returned = str(returned.text)
     if returned is None and site.block.output_key is not None and not site.may_be_none:
         raise StepError(
             f'The step "{site.name}" returned None, so "{site.block.output_key}" is unset. '
             'Return a value, or add "| None" to its return type.'
         )
+    if isinstance(returned, Command):
+        raise StepError(f'The step "{site.name}" returned a Command. Return a value, or give it a graph.')
+    schema = site.schema
+    if schema.annotation is Any and site.writes:  # Another writer may have given the key a type.
+        schema = site.space.keys[site.writes[0]].schema
     try:
-        return to_jsonable_python(returned) if site.schema.annotation is Any else site.schema.clean(returned)
+        return to_jsonable_python(returned) if schema.annotation is Any else schema.clean(returned)
     except ValueError as error:
+        wanted = "data that JSON can hold" if schema.annotation is Any else schema
         problem = view.frame.run.redact(explain(error))
-        raise StepError(f'The step "{site.name}" must return {site.schema}: {problem}.') from error
+        raise StepError(f'The step "{site.name}" must return {wanted}: {problem}.') from error
 
 
 def _run_graph(view: View, step: Step) -> Any:
