@@ -35,15 +35,16 @@ planner = Agent(
     fallback=answer_directly,
 )
 
+# The instruction does not quote {step}, so it comes as the last message, where a small model heeds it.
 solver = Agent(
     "solver",
-    "You do one step of a plan for the user's task.\nThe plan: {plan}\nResults so far: {results}\n\n"
-    "Do only this step, briefly: {step}",
+    "The plan for the user's task: {plan}\nResults so far: {results}\n\n"
+    "The last message is one step of the plan. Do only that step, in at most three sentences.",
 )
 
 synthesizer = Agent(
     "synthesizer",
-    "Answer the user's task from these results. Add no facts of your own.\n\n{results}",
+    "Answer the user's task briefly from these results. Add no facts of your own.\n\n{results}",
     output_key="answer",
 )
 

@@ -30,6 +30,10 @@ Action Input: the value
 When an Observation has told you enough:
 Thought: I now know the answer.
 Final Answer: your answer, in the user's language"""
+CUE = (
+    'Reply with the lines "Thought:", "Action:" and "Action Input:". '
+    'If you need no tool, reply with "Final Answer:".'
+)
 
 
 class Chat(TypedDict):
@@ -66,6 +70,8 @@ def make_react(tools: Sequence[Any], max_rounds: int = 5) -> StateGraph[Any, Any
             )
         # Text only: a provider's client would fetch an image URL from this machine.
         chat = [m if isinstance(m.content, str) else (m.type, m.text or "…") for m in state["messages"]]
+        if not pad:  # A small model heeds only the last message, and would imitate earlier turns' answers.
+            chat[-1] = HumanMessage(f"{state['messages'][-1].text}\n\n{CUE}")
         notes = [(HumanMessage if index % 2 else AIMessage)(text) for index, text in enumerate(pad)]
         reply = ask_model(AGENT, instruction, [*chat, *notes], stop=["\nObservation:"])
         match parse(reply.text):
@@ -76,7 +82,7 @@ def make_react(tools: Sequence[Any], max_rounds: int = 5) -> StateGraph[Any, Any
             case Action(text=text):  # Without any observation or answer that the model made up.
                 return {"scratchpad": [*pad, text]}
             case malformed:
-                return {"scratchpad": [*pad, str(reply.text), f"{malformed.problem}\n\n{FORMAT}"]}
+                return {"scratchpad": [*pad, str(reply.text), f"{malformed.problem} {CUE}"]}
 
     def act(state: State) -> dict[str, Any]:
         action = parse(state["scratchpad"][-1])
