@@ -124,7 +124,7 @@ def test_only_the_route_taken_is_marked():
         "<script>alert(1)</script> <b>bold</b>",
         "From $120 to $135, or $$x^2$$",
         ":red[alarm] :smile: a -> b -- c",
-        "[click](javascript:alert(1)) main.py",
+        "[click](javascript:alert(1)) main.py __init__.py",
         "class A:\n    def __init__(self):\n        pass",
     ],
 )

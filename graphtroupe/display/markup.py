@@ -103,10 +103,15 @@ def _markdown() -> MarkdownIt:
         tokens[index].attrs |= {**_NEW_TAB, "title": tokens[index].attrs["href"]}
         return str(renderer.renderToken(tokens, index, *rest))
 
+    def strong(renderer: Any, tokens: Any, index: int, *rest: Any) -> str:
+        # `__init__` is a name far more often than it is emphasis.
+        return "__" if tokens[index].markup == "__" else str(renderer.renderToken(tokens, index, *rest))
+
     parser = MarkdownIt("js-default", {"html": False, "breaks": True, "linkify": True})
     assert parser.linkify is not None
     parser.linkify.set({"fuzzy_link": False, "fuzzy_email": False})  # "main.py" is no address.
     parser.validateLink = _is_web  # type: ignore[method-assign]
-    for name, rule in {"fence": fence, "code_block": fence, "image": image, "link_open": link_open}.items():
+    rules: dict[str, Any] = {"fence": fence, "code_block": fence, "image": image, "link_open": link_open}
+    for name, rule in (rules | {"strong_open": strong, "strong_close": strong}).items():
         parser.add_render_rule(name, rule)
     return parser

@@ -98,7 +98,7 @@ def _model() -> None:
         choice = model_choice()
         name, note = choice.name, choice.note and callout("note", "", choice.note)
     except UsageError as error:
-        name, note = "Choose a model", callout("failed", "", str(error))
+        name, note = "Model not ready", callout("failed", "", str(error))
     label = plain(brief(name.rpartition("/")[2], 30))
     with st.popover(label, icon=":material/neurology:", key="model-menu"), st.container(width=360):
         st.selectbox(
