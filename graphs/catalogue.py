@@ -1,23 +1,18 @@
-"""The scenarios, and the patterns that they show. Importing this loads none of them."""
+"""The scenarios, and the patterns that they show. Importing this loads none of them.
 
-import importlib
-import importlib.util
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+`graphtroupe list` waits for every import here, and `dataclasses` alone would take a third of its time.
+"""
 
-from graphtroupe.errors import UsageError
+from typing import Any, NamedTuple
 
 
-@dataclass(frozen=True)
-class Pattern:
+class Pattern(NamedTuple):
     title: str
     when: str
     """When to use it."""
 
 
-@dataclass(frozen=True)
-class Scenario:
+class Scenario(NamedTuple):
     name: str
     """Its module in this package, and its id in langgraph.json."""
     title: str
@@ -28,6 +23,11 @@ class Scenario:
 
     def load(self) -> Any:
         """The compiled graph."""
+        import importlib.util
+        from pathlib import Path
+
+        from graphtroupe.errors import UsageError
+
         try:
             return importlib.import_module(f"graphs.{self.name}").graph
         except ModuleNotFoundError as error:

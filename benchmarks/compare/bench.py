@@ -7,7 +7,7 @@ import sys
 import tempfile
 import urllib.request
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -51,11 +51,12 @@ class Bench:
             return dict(json.load(response))
 
     @contextmanager
-    def worker(self, side: str, workload: str) -> Iterator["Remote"]:
+    def worker(self, side: str, workload: str, kept: Path | None = None) -> Iterator["Remote"]:
+        """It stores its conversations in `kept`, or by default in a new folder."""
         python = self.adk / "python" if side.startswith("adk") else sys.executable
         command = [python, "-m", "benchmarks.compare.worker", side, workload]
         with (
-            tempfile.TemporaryDirectory(prefix="graphtroupe-bench-") as folder,
+            nullcontext(str(kept)) if kept else tempfile.TemporaryDirectory() as folder,
             _running(command, cwd=folder, env=self.environment(folder)) as process,
         ):
             yield Remote(self, side, workload, process, Path(folder))

@@ -68,12 +68,13 @@ def start(bench: Bench, rounds: int) -> None:
     table("Commands", ["", "ms", "Of ADK's", "Target"], rows)
 
     sides = ["adk", "by_hand", "graphtroupe"]
-    for number, side in alternating(sides, 1 + rounds):
-        began = time.time()
-        with bench.worker(side, "pipeline") as worker:
-            first = worker.order("stream")["first"]
-        if number:
-            taken[side].append(first - began)
+    with tempfile.TemporaryDirectory() as folder:
+        for number, side in alternating(sides, 1 + rounds):
+            began = time.time()
+            with bench.worker(side, "pipeline", Path(folder)) as worker:
+                first = worker.order("stream", thread=f"thread-{number}")["first"]
+            if number:  # The first round also creates the databases.
+                taken[side].append(first - began)
     row = [*(spread(taken[side]) for side in sides), spread(ratios(taken["graphtroupe"], taken["adk"]))]
     table("From a new process to the first token, in s", [*map(NAMES.__getitem__, sides), "Of ADK's"], [row])
 

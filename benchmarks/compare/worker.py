@@ -40,14 +40,14 @@ class Worker:
         errors = [repr(error) for error in self._loop.run(take_all()) if error]
         return {"wall": time.perf_counter() - wall, "errors": errors}
 
-    def stream(self) -> dict[str, float]:
+    def stream(self, thread: str) -> dict[str, float]:
         """When the first piece of text came, by the clock that all processes share."""
 
         async def listen() -> list[float]:
-            return [time.time() async for text in self._team.astream("streamed") if text]
+            return [time.time() async for text in self._team.astream(thread) if text]
 
         if hasattr(self._team, "stream"):
-            times = [time.time() for text in self._team.stream("streamed") if text]
+            times = [time.time() for text in self._team.stream(thread) if text]
         else:
             times = self._loop.run(listen())
         return {"first": times[0]}

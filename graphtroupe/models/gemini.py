@@ -1,6 +1,7 @@
 """Gemini, through langchain-google-genai."""
 
 import logging
+import ssl
 from typing import Any, ClassVar
 
 from google.genai.types import AutomaticFunctionCallingConfig, GenerateContentConfig, HttpOptions
@@ -92,6 +93,8 @@ class Gemini(Hosted):
 
 def connect_gemini(name: str, key: SecretStr | None, settings: Settings) -> Gemini:
     access: dict[str, Any] = {"api_key": key, "base_url": settings.google_base_url}
+    # The SDK would load the certificates twice more, for async clients that we never use. This trusts none.
+    access["client_args"] = {"ssl": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}
     chat = ChatGoogleGenerativeAI(model=name, vertexai=False, use_interactions_api=False, **access)
     return Gemini(chat, f"gemini:{name}", settings.model_timeout)
 

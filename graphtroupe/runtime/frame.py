@@ -6,8 +6,8 @@ import itertools
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from concurrent.futures import Future, wait
-from contextlib import contextmanager
+from concurrent.futures import CancelledError, Future, wait
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -76,7 +76,8 @@ class Frame:
             left = deadline - time.monotonic()
             if left <= 0:
                 return False
-            wait([future], min(left, _STOP_POLL_SECONDS))
+            with suppress(TimeoutError, CancelledError):  # Cheaper than `wait`, and it raises nothing else.
+                future.exception(min(left, _STOP_POLL_SECONDS))
         return True
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -8,8 +8,7 @@ from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.store.base import Op, PutOp, Result
-from langgraph.store.sqlite import SqliteStore as LangGraphStore
+from langgraph.store.base import Op, Result
 
 from graphtroupe.storage.adapters import Checkpointer, Memory, Serializer
 from graphtroupe.storage.sql import unreadable
@@ -21,7 +20,12 @@ def checkpointer(file: SqliteFile) -> BaseCheckpointSaver[Any]:
 
 
 def memory(file: SqliteFile) -> Memory:
-    return Memory(lambda ops: _memory_batch(file, ops))
+    def batch(ops: list[Op]) -> list[Result]:
+        from graphtroupe.storage import sqlite_memory  # It imports NumPy, and most graphs never need it.
+
+        return sqlite_memory.batch(file, ops)
+
+    return Memory(batch)
 
 
 class _Saver(SqliteSaver):
@@ -41,17 +45,3 @@ class _Saver(SqliteSaver):
         # The stock 50-character version keeps forks apart where values are stored by version. Here
         # each checkpoint holds its own values, and versions are compared along one line of descent.
         return (current or 0) + 1
-
-
-class _InOurTransaction(LangGraphStore):
-    """The stock store commits even after an error, and starts a write without waiting its turn."""
-
-    @contextmanager
-    def _cursor(self, *, transaction: bool = True) -> Iterator[sqlite3.Cursor]:
-        with closing(self.conn.cursor()) as cursor:
-            yield cursor
-
-
-def _memory_batch(file: SqliteFile, ops: list[Op]) -> list[Result]:
-    with file.transaction(write=any(isinstance(op, PutOp) for op in ops)) as connection:
-        return _InOurTransaction(connection).batch(ops)
