@@ -84,7 +84,7 @@ class Asker:
         if scope.arguments is None and scope.wiring.instruction:
             quoted |= _quoted(scope.wiring.instruction, keys, shared)
         self._opening = opening(replace(scope, arguments=arguments) if arguments else scope, quoted)
-        self._groups = this_turn(scope, site.name, quoted)
+        self._groups = this_turn(scope, site.name, quoted, system)
         history = site.block.history if scope.arguments is None else False
         self._turns = earlier_turns(scope.earlier, site.name) if history else []
         if history is not True:

@@ -13,6 +13,8 @@ from graphtroupe.nodes.view import Scope, request_text
 
 GO_ON = "Go on."
 
+_NO_COINCIDENCE = 30  # Characters. A shorter answer, such as "Yes", may be in an instruction by chance.
+
 Group = list[BaseMessage]
 """Messages that are kept or left out together."""
 
@@ -25,7 +27,7 @@ def earlier_turns(messages: Iterable[BaseMessage], agent: str) -> list[Group]:
             if not turns or turns[-1][1]:
                 turns.append(([], []))
             turns[-1][0].append(_from_user(message))
-        elif turns and is_standing_answer(message):
+        elif turns and is_answer(message):
             turns[-1][1].append(message)
     return [joined([*asked, *_answers_seen(answers, agent)]) for asked, answers in turns]
 
@@ -41,7 +43,7 @@ def opening(scope: Scope, quoted: Collection[str]) -> Group:
     return [_with_images(text, images) if images else HumanMessage(text)]
 
 
-def this_turn(scope: Scope, agent: str, quoted: Collection[str]) -> list[Group]:
+def this_turn(scope: Scope, agent: str, quoted: Collection[str], instruction: str = "") -> list[Group]:
     """Each agent's latest answer unless the instruction quotes it, and the agent's own tool calls."""
     latest: dict[str, Entry] = {}
     results: dict[str, Entry] = {}
@@ -53,7 +55,11 @@ def this_turn(scope: Scope, agent: str, quoted: Collection[str]) -> list[Group]:
     groups: list[Group] = []
     for entry in scope.log:
         kind, speaker = entry["kind"], entry.get("agent", "")
-        if kind == "answer" and latest[speaker] is entry and not _is_quoted(entry, scope, quoted):
+        if (
+            kind == "answer"
+            and latest[speaker] is entry
+            and not _is_quoted(entry, scope, quoted, instruction)
+        ):
             if _in_sibling_branches(scope, agent, speaker):  # From a loop's earlier round.
                 continue
             own = speaker == agent
@@ -80,16 +86,16 @@ def joined(messages: Iterable[BaseMessage]) -> list[BaseMessage]:
     return result
 
 
-def is_standing_answer(message: BaseMessage) -> bool:
+def is_answer(message: BaseMessage) -> bool:
     # Tool calls are found only in a history that another graph wrote.
-    if not isinstance(message, AIMessage) or message.tool_calls:
-        return False
-    return bool(message.text) and not message.response_metadata.get(WITHDRAWN)
+    return isinstance(message, AIMessage) and not message.tool_calls and bool(message.text)
 
 
 def _answers_seen(answers: Sequence[BaseMessage], agent: str) -> Iterable[BaseMessage]:
     inside_reply = answers[-1].response_metadata.get(PARTS, ()) if answers else ()
     for answer in answers:
+        if answer.response_metadata.get(WITHDRAWN) and answer is not answers[-1]:  # The user saw the last.
+            continue
         text = answer.content if isinstance(answer.content, str) else str(answer.text)
         if answer.name in (agent, None):
             if answer.id not in inside_reply:
@@ -98,7 +104,10 @@ def _answers_seen(answers: Sequence[BaseMessage], agent: str) -> Iterable[BaseMe
             yield _said(answer.name or "", text)
 
 
-def _is_quoted(entry: Entry, scope: Scope, quoted: Collection[str]) -> bool:
+def _is_quoted(entry: Entry, scope: Scope, quoted: Collection[str], instruction: str) -> bool:
+    # A step may have carried it there. An item has no id, and is told even if the whole list is quoted.
+    if entry["id"] and len(entry["text"]) >= _NO_COINCIDENCE and entry["text"] in instruction:
+        return True
     key = entry.get("key")
     # A later writer may have replaced the key, and then this answer is not in the instruction.
     return entry.get("item_of") in quoted or (

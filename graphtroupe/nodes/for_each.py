@@ -56,7 +56,8 @@ def run_item(view: View) -> Outcome:
     inner = replace(scope, keys=keys, log=[*scope.log, told], items={**scope.items, block.name: index})
 
     info = runtime_of(view.config).execution_info
-    places = view.frame.run.shared((view.site, info and info.checkpoint_id), lambda: _places(block))
+    this_pass = (view.site, info and info.checkpoint_id)
+    places = view.frame.run.shared(this_pass, lambda: threading.Semaphore(block.concurrency))
     while not places.acquire(timeout=_POLL_SECONDS):
         view.frame.check_stop()
     try:
@@ -74,10 +75,6 @@ def run_item(view: View) -> Outcome:
         "entries": rest,
     }
     return Outcome([*log.only(entries, "spent"), finished])
-
-
-def _places(block: ForEach) -> threading.Semaphore:
-    return threading.Semaphore(block.concurrency)
 
 
 def _block(view: View) -> ForEach:

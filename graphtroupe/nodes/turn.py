@@ -15,9 +15,9 @@ from graphtroupe.events import Notice
 from graphtroupe.langgraph_internals import runtime_of
 from graphtroupe.nodes import log
 from graphtroupe.nodes.answers import answer_entry
-from graphtroupe.nodes.conversation import is_standing_answer
+from graphtroupe.nodes.conversation import is_answer
 from graphtroupe.nodes.memory import recall
-from graphtroupe.nodes.publish import PARTS
+from graphtroupe.nodes.publish import PARTS, WITHDRAWN
 from graphtroupe.nodes.transfer import active_after
 from graphtroupe.runtime.entry import frame_for, task_id
 from graphtroupe.runtime.outside import outside
@@ -110,7 +110,7 @@ def _answered_already(messages: Sequence[BaseMessage]) -> list[log.Entry]:
     return [
         answer_entry(message.name or "assistant", message.id or "", str(message.text))
         for message in messages
-        if is_standing_answer(message) and PARTS not in message.response_metadata
+        if is_answer(message) and not message.response_metadata.keys() & {PARTS, WITHDRAWN}
     ]
 
 

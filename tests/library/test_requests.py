@@ -3,10 +3,10 @@
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
-from graphtroupe import Agent, Loop, Parallel, Sequential, Session, Step, build
+from graphtroupe import Agent, Loop, Parallel, Sequential, Session, Step, build, exit_loop
 from graphtroupe.testing import ScriptedModel, call
 from tests.support import providers
-from tests.support.teams import run, said, shown
+from tests.support.teams import EXIT, run, said, shown
 
 GO_ON = ("human", "Go on.")
 
@@ -168,3 +168,20 @@ def test_every_request_is_valid_for_its_provider(provider, monkeypatch):
         session = Session(build(root))
         assert [session.send(text).reply for text in ("One", "Two")] == ["Mine.", "Mine."]
     server.assert_done()
+
+
+@pytest.mark.parametrize(("answer", "times"), [("Rain falls on the roof all night long.", 1), ("Yes", 2)])
+def test_an_answer_that_a_step_carries_into_the_instruction_is_not_sent_again(answer, times):
+    wrap = Step("wrap", lambda poem: f"<poem>{poem}</poem>", output_key="wrapped")
+    root = Sequential("s", [Agent("a", "", output_key="poem"), wrap, Agent("b", "{wrapped}")])
+    _, model = run(root, {"a": [answer], "b": ["Done."]})
+    assert model.requests[1].text.count(answer) == times
+
+
+def test_a_turn_s_reply_stays_in_history_after_a_bare_exit():
+    graph = build(Loop("l", [Agent("a", "", tools=[exit_loop])], max_iterations=2))
+    model = ScriptedModel({"a": ["Draft.", EXIT, ["Short.", EXIT]]})
+    session = Session(graph, model=model)
+    assert session.send("Write").reply == "Draft."
+    session.send("Shorter")
+    assert shown(model.requests[2]) == [("human", "Write"), ("ai", "Draft."), ("human", "Shorter")]
