@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
 from graphtroupe.errors import UsageError
-from ui.cli.options import add_stored_options, add_turn_options, recorded
+from ui.cli.options import add_stored_options, add_turn_options, backend_of, recorded
 from ui.cli.output import one_line, print_json
 from ui.cli.values import key_values
 
@@ -31,13 +31,12 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     if not (args.set or args.at or args.steps):
         raise UsageError("Say what to change with --set KEY=VALUE, or where to go on from with --at STEP.")
-    from ui.backend import Backend
     from ui.cli.stored import reopen
     from ui.cli.turns import Turns
 
     session, target = reopen(args)
     if args.steps:
-        last = Backend().find(session.thread).turns
+        last = backend_of(args).find(session.thread).turns
         _list([step for turn in range(1, last + 1) for step in session.steps(turn)], args.json)
         return 0
     edits = key_values(args.set, "--set", target.graph)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from graphtroupe import events
 from graphtroupe.errors import UsageError
+from ui.cli.options import add_server_options, backend_of
 from ui.cli.output import BOLD, YELLOW, harmless, one_line, print_json, styled, tell
 
 if TYPE_CHECKING:
@@ -29,13 +30,12 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--thread", help=SUPPRESS)
     parser.add_argument("--user", metavar="NAME", help="list only this user's conversations")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_server_options(parser)
 
 
 def run(args: Namespace) -> int:
     _check(args)
-    from ui.backend import Backend
-
-    backend = Backend()
+    backend = backend_of(args)
     if args.action == "list":
         _list([row for row in backend.conversations() if args.user in (None, row.user)], args.json)
     elif args.action == "delete":

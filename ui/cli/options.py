@@ -2,6 +2,12 @@
 
 from argparse import ArgumentParser, Namespace
 from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING
+
+from graphtroupe.errors import UsageError
+
+if TYPE_CHECKING:
+    from ui.backend import Backend
 
 
 def add_turn_options(parser: ArgumentParser) -> None:
@@ -10,6 +16,21 @@ def add_turn_options(parser: ArgumentParser) -> None:
     tape = parser.add_mutually_exclusive_group()
     tape.add_argument("--record", metavar="FILE", help="save the replies of models and tools in a file")
     tape.add_argument("--replay", metavar="FILE", help="answer from such a file, calling neither")
+    add_server_options(parser)
+
+
+def add_server_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--server", metavar="URL", help="work on this server (or GRAPHTROUPE_SERVER_URL)")
+    parser.add_argument("--token", help="your token for it (or GRAPHTROUPE_TOKEN)")
+
+
+def backend_of(args: Namespace) -> "Backend":
+    from ui.backend import open_backend
+
+    backend = open_backend(args.server, args.token)
+    if backend.server and (vars(args).get("record") or vars(args).get("replay")):
+        raise UsageError("--record and --replay only work without a server. Leave them out, or the server.")
+    return backend
 
 
 def recorded(args: Namespace) -> AbstractContextManager[object]:

@@ -4,7 +4,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 
 from graphtroupe.errors import UsageError
-from ui.cli.options import add_turn_options, recorded
+from ui.cli.options import add_turn_options, backend_of, recorded
 from ui.cli.values import key_values, piped_lines
 
 
@@ -25,17 +25,15 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from ui.targets import load_target
-
     message = _message(args)
-    target = load_target(args.target)
+    backend = backend_of(args)
+    target = backend.load(args.target)
 
-    from ui.backend import Backend
     from ui.cli.chat import chat, send
     from ui.cli.turns import Turns
 
     inputs = key_values(args.input, "--input", target.graph)
-    turns = Turns(Backend().open(target, args.thread, model=args.model, user=args.user), args)
+    turns = Turns(backend.open(target, args.thread, model=args.model, user=args.user), args)
     with recorded(args):
         if message is None:
             return chat(turns, target.name, args.attach, inputs)

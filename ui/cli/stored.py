@@ -4,13 +4,13 @@ from argparse import Namespace
 
 from graphtroupe import Session
 from graphtroupe.errors import UsageError
-from ui.backend import Backend
-from ui.targets import Target, load_target
+from ui.cli.options import backend_of
+from ui.targets import Target
 
 
 def reopen(args: Namespace) -> tuple[Session, Target]:
     """Takes `--thread`, `--target` and `--model`."""
-    backend = Backend()
+    backend = backend_of(args)
     row = backend.find(args.thread)
     spec = args.target or row.target
     if not spec:
@@ -19,9 +19,9 @@ def reopen(args: Namespace) -> tuple[Session, Target]:
             f'Give the graph "{row.graph}" with --target file.py.'
         )
     try:
-        target = load_target(spec)
+        target = backend.load(spec)
     except UsageError as error:
-        if args.target:
+        if args.target or backend.server:
             raise
         raise UsageError(f"{error} If the graph has moved, give it with --target.") from error
     return backend.open(target, row.thread, model=args.model), target

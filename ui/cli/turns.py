@@ -62,6 +62,8 @@ class Turns:
 
     def _next_step(self, result: Result) -> str:
         resume = f"graphtroupe resume --thread {shlex.quote(self.session.thread)}"
+        if self._args.server:
+            resume += f" --server {shlex.quote(self._args.server)}"
         if result.status == "failed":
             return f"What finished is kept. To try the rest again: {resume}"
         if result.status == "stopped":

@@ -119,7 +119,7 @@ class Follower:
     def _listen(self, connection: Connection, run: str) -> None:
         while not self._over.is_set():
             with suppress(Exception), connection.sdk() as sdk:  # Polling finds, and reports, any real fault.
-                for part in sdk.runs.join_stream(self._thread, run):
+                for part in sdk.runs.join_stream(self._thread, run, last_event_id="0"):
                     if part.event == "custom" and isinstance(part.data, dict) and _is_ours(part.data):
                         self._streamed.put(part.data)
             self._streamed.put(None)
