@@ -28,10 +28,16 @@ class Scenario(NamedTuple):
 
         from graphtroupe.errors import UsageError
 
+        # Imported here, because they would double the time of `graphtroupe list`.
+        from importlib.util import find_spec
+        from pathlib import Path
+
+        from graphtroupe.errors import UsageError
+
         try:
             return importlib.import_module(f"graphs.{self.name}").graph
         except ModuleNotFoundError as error:
-            found = importlib.util.find_spec("tools") if (error.name or "").startswith("tools.") else None
+            found = find_spec("tools") if (error.name or "").startswith("tools.") else None
             if found and found.origin and Path(found.origin).parents[1] != Path(__file__).parents[1]:
                 raise UsageError(
                     f'{found.origin} hides the "tools" package that {self.name} needs. '
