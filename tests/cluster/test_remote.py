@@ -111,6 +111,7 @@ def test_a_failure_a_fork_and_a_deletion(cluster):
     assert remote(cluster.b, "teams:relay", fork.thread).resume().reply == "Other."
     assert "Finish Edited." in cluster.model.requests[-1].system
     assert [message.text for message in fork.history()] == ["Go", "Draft.", "Edited.", "Other."]
+    assert fork.result().state == {"draft": "Draft.", "better": "Edited."}
     assert session.result().state == {"draft": "Draft.", "better": "Better."}
     with pytest.raises(UsageError, match="exists already"):
         session.fork({"better": "Again."}, thread=fork.thread)

@@ -59,6 +59,20 @@ def test_events_and_tokens_stream_also_from_branches(cluster, subgraphs):
     assert "Right side." in "".join(part.data[0]["content"] for part in parts if part.event == "messages")
 
 
+def test_the_other_streaming_protocols_pass_the_same_checks(cluster):
+    cluster.model.script({"talker": "Hello."})
+    sdk = cluster.a.sdk()
+    thread = new_thread(sdk)
+    parts = list(sdk.runs.stream(thread, "teams:chat", input=ask("1"), stream_mode=["events", "values"]))
+    assert "events" in {part.event for part in parts}
+    for context, status in (({}, "success"), ({"model": "local"}, "error")):
+        params = {"assistant_id": "teams:chat", "input": ask("2"), "context": context}
+        ended(sdk, sdk.runs.list(thread)[0])
+        sdk.http.post(f"/threads/{thread}/commands", json={"id": 1, "method": "run.start", "params": params})
+        assert ended(sdk, sdk.runs.list(thread)[0])["status"] == status
+    assert texts(sdk, thread) == ["1", "Hello.", "2", "Hello."]
+
+
 def test_a_cancelled_run_resumes_on_the_other_server(cluster):
     with held(cluster, "second", "Better.", RELAY) as hold:
         a, b = cluster.a.sdk(), cluster.b.sdk()

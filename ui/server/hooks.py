@@ -21,7 +21,7 @@ from ui.server.attempt import off_loop
 from ui.server.policy import confine_config
 from ui.server.records import Records, busy
 from ui.server.routes import Routes, answer
-from ui.server.served import Caller, served
+from ui.server.served import Caller, Saver, served
 from ui.server.user_store import UserStore
 
 _POOL_CHECK_SECONDS = 2
@@ -84,7 +84,7 @@ class Hooks:
         return app
 
     async def _route(self, name: str, arguments: dict[str, Any], request: Request) -> Response:
-        storage = {"checkpointer": db_manager.get_checkpointer(), "store": db_manager.get_store()}
+        storage = {"checkpointer": Saver(db_manager.get_checkpointer()), "store": db_manager.get_store()}
         store = self._store(self.access.identify(request.headers))
         routes = Routes(store, lambda graph: graph.copy(storage), self.model)
         try:

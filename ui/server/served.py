@@ -35,8 +35,14 @@ def served(graph: Graph, caller: Caller) -> Graph:
     return _ServedGraph(caller, graph)
 
 
-class _Saver(AsyncPostgresSaver):
-    """Takes any text, and masks API keys. Aegra's one saver also makes all runs wait for one lock."""
+class Saver(AsyncPostgresSaver):
+    """Takes any text, and masks API keys. Aegra's one saver also makes all runs wait for one lock.
+
+    Every write must use it: it would lose an unchanged string that Aegra's had stored inline.
+    """
+
+    def __init__(self, aegras: AsyncPostgresSaver) -> None:
+        super().__init__(aegras.conn, serde=BlobSerializer())
 
     async def aput(self, config: RunnableConfig, checkpoint: Checkpoint, *rest: Any) -> RunnableConfig:
         return await super().aput(config, with_blobs(checkpoint), *rest)
@@ -49,7 +55,7 @@ class _ServedGraph(CompiledStateGraph[Any, Any, Any, Any]):
 
     def copy(self, update: dict[str, Any] | None = None) -> Any:
         if update and "checkpointer" in update:
-            update = {**update, "checkpointer": _Saver(update["checkpointer"].conn, serde=BlobSerializer())}
+            update = {**update, "checkpointer": Saver(update["checkpointer"])}
         return _ServedGraph(self._caller, self._plain.copy(update))
 
     async def astream(self, input: Any, config: Any = None, **options: Any) -> AsyncIterator[Any]:
