@@ -120,6 +120,37 @@ def test_a_run_is_stopped_and_resumed_and_no_other_visitor_sees_it(provider):
     assert "Because." in text_of(press(page, "Resume"))
 
 
+def test_a_run_that_started_elsewhere_is_followed(provider):
+    held = threading.Event()
+    provider.script({"*": Reply("Because.", pause=held)})
+    session = Session(SCENARIOS["science_teacher"].load())
+    elsewhere = threading.Thread(target=session.send, args=("Why?",))
+    elsewhere.start()
+    provider.wait_for()
+    page = press(visit("science_teacher", thread=session.thread), "Stop")
+    held.set()
+    elsewhere.join()
+    assert "Stop it there" in text_of(page)
+    assert "Because." in text_of(drawn(page))
+
+
+def test_two_approvals_are_answered_one_by_one(provider):
+    both = call("refund", order="A", amount=250) + call("refund", order="B", amount=300)
+    provider.script({"refund-clerk": [both, "One paid."], "*": "Dear you."})
+    page = press(say(visit(REFUND), "Refund both"), "Approve")
+    assert [button.label for button in page.button].count("Approve") == 1
+    assert "Dear you." in text_of(press(page, "Reject"))
+    assert sorted("rejected" in text for text in provider.asked("refund-clerk")[-1].results) == [False, True]
+
+
+def test_the_source_of_a_file_saved_on_windows_is_shown(tmp_path):
+    source = f'{IMPORTS}graph = build(Agent("poète", "Écris."))\n'
+    (tmp_path / "saved.py").write_text(source, encoding="utf-8-sig", newline="\r\n")
+    page = visit(str(tmp_path / "saved.py"))
+    page.session_state["view"] = "Source"
+    assert f"saved.py{source}" in text_of(drawn(page))
+
+
 def test_a_rejection_reaches_the_model_with_its_reason(provider):
     provider.script({"refund-clerk": [call("refund", order="A", amount=250), "No."], "*": "Sorry."})
     page = say(visit(REFUND), "Refund")
@@ -207,7 +238,7 @@ def test_odd_json_in_a_reply_does_not_break_the_page(provider, reply):
 
 def test_with_no_key_the_page_says_that_the_model_is_weak(monkeypatch):
     monkeypatch.delenv("GRAPHTROUPE_MODEL")
-    assert "Answers come from local. The embedded model is small" in text_of(visit("science_teacher"))
+    assert "Model: local. The embedded model is small" in text_of(visit("science_teacher"))
 
 
 def test_a_long_conversation_is_drawn_from_its_end_and_can_be_deleted(tmp_path):

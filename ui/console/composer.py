@@ -53,7 +53,7 @@ def _about_model() -> str:
         choice = model_choice()
     except UsageError as error:
         return str(error)
-    return f"Answers come from {choice.name}. {choice.note or ''}"
+    return f"Model: {choice.name}. {choice.note or ''}"
 
 
 def _inputs(chat: Chat) -> dict[str, Input]:

@@ -26,7 +26,13 @@ def trace(outline: Outline, *, unfolded: bool) -> Markup:
     if tokens := turn.usage["input_tokens"] + turn.usage["output_tokens"]:
         totals.insert(1, count(tokens, "token"))
     names = list(dict.fromkeys(work.name for work in turn.works.values()))
-    title = "Working" if turn.status == "running" else names[0] if len(names) == 1 else count(len(turn.works), "step")
+    title = (
+        "Working"
+        if turn.status == "running"
+        else names[0]
+        if len(names) == 1
+        else count(len(turn.works), "step")
+    )
     summary = tag(
         "summary",
         tag("span.title", title),

@@ -70,7 +70,8 @@ class Chat:
         runs.start(session, functools.partial(session.resume, answers=answers), session.events())
 
     def stop(self) -> None:
-        (runs.find(self.session.thread) or self.session).stop()
+        if not (runs.find(self.session.thread) or self.session).stop() and self.session.busy:
+            st.session_state["refusal"] = "Another process is running this turn. Stop it there."
 
     def fork(self, edits: Mapping[str, Any], at: str) -> None:
         thread = self.session.fork(edits, at=at).thread
