@@ -30,7 +30,7 @@ def test_from_new_to_the_guides_replay_test(cli, tmp_path, monkeypatch):
     ):
         server.use(patch, "openai")
         assert cli("eval", "agent.py", "cases.yaml").code == 0
-        assert cli("run", "agent.py", "Do you have tea?", "--record", "tea.json").code == 0
+        assert cli("run", "agent.py", "How much tea is in stock?", "--record", "tea.json").code == 0
     [test] = re.findall(
         r"```python\n(# test_replay\.py\n.*?)```", GUIDE.read_text(encoding="utf-8"), re.DOTALL
     )
@@ -38,9 +38,12 @@ def test_from_new_to_the_guides_replay_test(cli, tmp_path, monkeypatch):
     tested = subprocess.run([sys.executable, "-m", "pytest", "-q"], capture_output=True, text=True)
     assert "2 passed" in tested.stdout, tested.stdout
 
-    assert "12" in cli("run", "agent.py", "Do you have tea?", "--replay", "tea.json", "--json").json["reply"]
-    changed = cli("run", "agent.py", "Do you have milk?", "--replay", "tea.json")
-    assert changed.code == 1 and "-Do you have tea?\n+Do you have milk?" in changed.err
+    assert (
+        "12"
+        in cli("run", "agent.py", "How much tea is in stock?", "--replay", "tea.json", "--json").json["reply"]
+    )
+    changed = cli("run", "agent.py", "How much milk is in stock?", "--replay", "tea.json")
+    assert changed.code == 1 and "-How much tea is in stock?\n+How much milk is in stock?" in changed.err
 
 
 def test_the_project_is_wired_and_named_for_studio(cli, tmp_path):
