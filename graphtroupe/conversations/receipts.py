@@ -59,7 +59,9 @@ def finished_tools(journal: Sequence[Record]) -> dict[str, Finished]:
     """By call id. A call that went wrong before the turn failed gets another try."""
     fresh = _since_failure(journal)
     started: dict[str, Record] = {}
-    asked, interrupted, finished = set(), set(), {}
+    asked: set[str] = set()
+    interrupted: set[str] = set()
+    finished = {}
     for index, record in enumerate(journal):
         call = record.get("call", "")
         if record["event"] == "ToolStarted":
