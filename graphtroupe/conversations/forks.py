@@ -23,7 +23,7 @@ from graphtroupe.storage.store import Conversation
 
 def fork(source: Stored, row: Conversation, target: Stored, edits: Mapping[str, Any], at: str | None) -> None:
     values = editing.cleaned(source.graph, edits)
-    step = _find(source, row.turns, values, at)
+    step = find_step(source, row.turns, values, at)
     with target.store.lock(target.thread):
         if target.store.find(target.thread) or target.saver.get_tuple(target.config()):
             raise UsageError(f'The thread "{target.thread}" exists already. Give the fork another id.')
@@ -61,7 +61,7 @@ def _write(source: Stored, row: Conversation, target: Stored, values: dict[str, 
     target.store.save(copy, [event.to_json() for event in events])
 
 
-def _find(source: Stored, turns: int, edits: Mapping[str, Any], at: str | None) -> Step:
+def find_step(source: Stored, turns: int, edits: Mapping[str, Any], at: str | None) -> Step:
     wiring = wiring_of(source.graph)
     if at is None and not edits:
         raise UsageError("Say where to fork: name a step, or edit a key.")

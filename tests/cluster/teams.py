@@ -26,7 +26,8 @@ def pay(amount: int, context: Context) -> str:
     return "Paid."
 
 
-def choose_file() -> str:
+def choose_file(topic: str = "") -> str:
+    assert "/" not in topic
     return "allowed.txt"
 
 

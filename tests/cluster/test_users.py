@@ -156,8 +156,9 @@ def test_state_that_code_trusts_cannot_be_planted(cluster):
     assert "only `resume`" in error_of(sdk, thread, "teams:files", command={"goto": "reader"})
     with pytest.raises(httpx.HTTPStatusError, match="as_node"):
         sdk.threads.update_state(thread, {}, as_node="choose")
-    with pytest.raises(UsageError, match="only at the step that wrote it"):
-        session.fork({"topic": "unchecked"}, at="choose")
+    with pytest.raises(UsageError, match="only where it is written"):
+        session.fork({"topic": "un/checked"}, at="choose")
+    assert session.fork({"topic": "un/checked"}, at="turn.start").resume().status == "failed"
     assert "belongs to the graph" in error_of(sdk, thread, "teams:cashier", input=ask("Go"))
     assert sdk.threads.get_state(thread)["values"]["path"] == "allowed.txt"
     with pytest.raises(httpx.HTTPStatusError, match="no scheduled jobs"):

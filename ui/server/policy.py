@@ -7,7 +7,8 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import convert_to_messages
 from langgraph.types import Command, StateSnapshot
 
-from graphtroupe.check.wiring import wiring_of
+from graphtroupe.check.wiring import Site, wiring_of
+from graphtroupe.compile.build import TURN_START
 from graphtroupe.conversations import edits
 from graphtroupe.declare.blocks import Step
 from graphtroupe.declare.graphs import Graph, input_names
@@ -59,31 +60,40 @@ def check_command(command: Command[Any]) -> None:
         raise UsageError("On this server a command can only `resume`. Send anything else as input.")
 
 
-def check_edits(graph: Graph, names: Iterable[str], just_written: Collection[str]) -> None:
-    """A client may edit what a model has just written, but nothing that code wrote or has checked."""
+def check_edits(graph: Graph, names: Iterable[str], finished: Collection[str]) -> None:
+    """Nothing that a `Step` wrote, or may have checked. `finished` names what ran just before the edit."""
     wiring = wiring_of(graph)
     for name in names:
         if wiring is None:
             if name not in input_names(graph):
-                raise UsageError(f'On a server only the graph\'s input can be edited, and "{name}" is none.')
-        elif name not in wiring.keys:
+                raise UsageError(
+                    f'On a server only the graph\'s input can be edited, and "{name}" is not in it.'
+                )
+            continue
+        if (key := wiring.keys.get(name)) is None:
             raise UsageError(f'The graph has no key "{name}". It has: {", ".join(wiring.keys) or "none"}.')
-        elif any(
-            isinstance(site.block, Step) for writer in wiring.keys[name].writers for site in writer.walk()
-        ):
+        if _has_step(site for writer in key.writers for site in writer.walk()):
             raise UsageError(f'"{name}" is written by a Step, so on a server it cannot be edited.')
-        elif name not in just_written:
-            raise UsageError(f'On a server "{name}" can be edited only at the step that wrote it.')
+        writers = {site.name for site in key.writers} | ({TURN_START} if name in wiring.inputs else set())
+        if _has_step(key.readers) and writers.isdisjoint(finished):
+            raise UsageError(
+                f'A Step reads "{name}", so on a server it can be edited only where it is written.'
+            )
+
+
+def _has_step(sites: Iterable[Site]) -> bool:
+    return any(isinstance(site.block, Step) for site in sites)
 
 
 def clean_update(
     graph: Graph, values: Any, as_node: str | None, before: StateSnapshot, now: StateSnapshot
 ) -> dict[str, Any]:
     """The values for `update_state` at the checkpoint `now`."""
-    if as_node and as_node not in (task.name for task in before.tasks):
+    finished = [task.name for task in before.tasks]
+    if as_node and as_node not in finished:
         raise UsageError("On this server `as_node` can only name the node that had just finished.")
     keys = {name: value for name, value in (values or {}).items() if name != "messages"}
-    check_edits(graph, keys, [name for name in keys if now.values.get(name) != before.values.get(name)])
+    check_edits(graph, keys, finished)
     update = edits.cleaned(graph, keys)
     if keys and wiring_of(graph):
         update = edits.with_answers(now.values, update)

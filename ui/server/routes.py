@@ -12,7 +12,8 @@ from pydantic import NonNegativeInt, ValidationError, validate_call
 from pydantic_core import to_jsonable_python
 
 from graphtroupe.conversations import archive, forks, requests
-from graphtroupe.conversations.steps import steps_back, steps_of
+from graphtroupe.conversations.edits import cleaned
+from graphtroupe.conversations.steps import steps_of
 from graphtroupe.conversations.stored import Stored
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.declare.schemas import explain
@@ -69,10 +70,9 @@ class Routes:
     def fork(self, thread: str, into: str, edits: dict[str, Any], at: str | None) -> None:
         source = self._open(thread)
         row = archive.find(thread, source.store)
-        points = (step.point for step in steps_back(source, row.turns))
-        named = next((point for point in points if at in (point.id, point.name)), None) if at else None
-        check_edits(source.graph, edits, named.keys if named else edits)
-        forks.fork(source, row, self._store.stored(source.graph, into), edits, named.id if named else at)
+        point = forks.find_step(source, row.turns, cleaned(source.graph, edits), at).point
+        check_edits(source.graph, edits, [point.name])
+        forks.fork(source, row, self._store.stored(source.graph, into), edits, point.id)
 
     def _open(self, thread: str) -> Stored:
         row = self._store.find(thread)
