@@ -15,9 +15,8 @@ Plan = Annotated[list[Sentence], Field(min_length=1, max_length=MAX_STEPS)]
 
 def answer_directly(error: OutputError) -> list[str]:
     """Stands in for a plan that cannot be read. One that is too long fails: a part of it would mislead."""
-    given = (
-        error.value.values() if isinstance(error.value, dict) else [error.value]
-    )  # As in {"steps": [...]}.
+    wrapped = isinstance(error.value, dict)  # As in {"steps": [...]}.
+    given = error.value.values() if wrapped else [error.value]
     count = max((len(steps) for steps in given if isinstance(steps, list)), default=0)
     if count > MAX_STEPS:
         raise LimitError(
@@ -28,8 +27,8 @@ def answer_directly(error: OutputError) -> list[str]:
 
 planner = Agent(
     "planner",
-    "Split the user's task into a few steps, in order. Do not solve them. "
-    'Each is a short order, such as "Find the price." or "Describe the risks."',
+    "Split the user's task into two to five steps, in order. Do not do the steps. "
+    'Each is an order of under ten words, such as "Find the price." or "Describe the risks."',
     output_schema=Plan,
     output_key="plan",
     fallback=answer_directly,

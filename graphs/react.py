@@ -34,6 +34,9 @@ CUE = (
     'Reply with the lines "Thought:", "Action:" and "Action Input:". '
     'If you need no tool, reply with "Final Answer:".'
 )
+AFTER_OBSERVATION = (
+    'If this is enough, reply with "Final Answer:" and your answer. If not, take another action.'
+)
 
 
 class Chat(TypedDict):
@@ -72,8 +75,11 @@ def make_react(tools: Sequence[Any], max_rounds: int = 5) -> StateGraph[Any, Any
         chat = [m if isinstance(m.content, str) else (m.type, m.text or "…") for m in state["messages"]]
         if not pad:  # A small model heeds only the last message, and would imitate earlier turns' answers.
             chat[-1] = HumanMessage(f"{state['messages'][-1].text}\n\n{CUE}")
+        elif pad[-1].startswith("Observation:"):
+            pad = [*pad[:-1], f"{pad[-1]}\n\n{AFTER_OBSERVATION}"]
         notes = [(HumanMessage if index % 2 else AIMessage)(text) for index, text in enumerate(pad)]
         reply = ask_model(AGENT, instruction, [*chat, *notes], stop=["\nObservation:"])
+        pad = state["scratchpad"]
         match parse(reply.text):
             case Answer(text):
                 # Under the id that its tokens were streamed with, Studio shows the answer once.

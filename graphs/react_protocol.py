@@ -38,7 +38,7 @@ _LABEL = re.compile(
     (?: (?P<line>^[ \t>#-]{0,12}(?:\d{1,2}[.)][ ])?) | (?<=[\s。]) )
     (?P<mark>[*_`]{0,3})
     (?: (?P<input>action[ _]?input|(?:行动|动作)输入) | (?P<action>action|行动|动作)
-      | (?P<answer>final[ _]?answer|最终答案|最终回答) | (?P<other>thought|observation|思考|观察) )
+      | (?P<answer>final[ _]?answer|最终答案|最终回答) | (?P<other>thought|observation|response|思考|观察) )
     (?:[ ]?\d{1,2}+(?!:\d))?
     (?: (?P=mark)[ \t]{0,3}[:：] | [ \t]{0,3}[:：](?:[ ]?(?=[*_`])(?P=mark))? )
     """,

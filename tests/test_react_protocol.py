@@ -141,3 +141,8 @@ def test_long_runs_are_decoded_a_fixed_number_of_times(unit, monkeypatch):
     assert not isinstance(parse(run), Action)
     assert parse(f"Action: tool\nAction Input: {run}").tool == "tool"
     assert len(decodes) <= 4
+
+
+def test_an_invented_response_is_not_part_of_the_input():
+    action = parse("Action: get_weather\nAction Input: Beijing\nResponse: Yes, it is sunny.")
+    assert (action.input, action.text) == ("Beijing", "Action: get_weather\nAction Input: Beijing")

@@ -20,6 +20,13 @@ _JSON_STYLE = {
     "coerce_one_of": True,
     "lenient": True,  # A keyword that no grammar can express, such as uniqueItems, is left to validation.
 }
+# Denied the line break that it wants after "[", a model may open a list with a junk item such as ",".
+_LIST_STYLE = {
+    "whitespace_flexible": True,
+    "whitespace_pattern": r"[ \n]{0,9}",
+    "item_separator": ",",
+    "key_separator": ":",
+}
 
 
 class Exchange:
@@ -67,7 +74,7 @@ class Exchange:
             # A small model is set on opening with a brace. Made to open a list, it closes it at once.
             inner = {word: value for word, value in schema.items() if word != "$defs"}
             outer = {"type": "object", "properties": {"items": inner}, "required": ["items"]}
-            reply = self.json(chat, {**outer, "$defs": schema.get("$defs", {})})
+            reply = self.json(chat, {**outer, "$defs": schema.get("$defs", {})}, style=_LIST_STYLE)
             if reply.finish == "stop":
                 reply.text = json.dumps(json.loads(reply.text)["items"], ensure_ascii=False)
         else:
@@ -75,9 +82,11 @@ class Exchange:
         self._on_text(reply.text)
         return reply
 
-    def json(self, chat: Chat, schema: dict[str, Any], **options: Any) -> Completion:
+    def json(
+        self, chat: Chat, schema: dict[str, Any], style: dict[str, Any] | None = None, **options: Any
+    ) -> Completion:
         """JSON that fits `schema`."""
-        reply = self._complete(chat, False, grammar=_grammar(schema), **options)
+        reply = self._complete(chat, False, grammar=_grammar(schema, style), **options)
         tight = bounds.tightened(schema)
         if reply.finish == "length" and tight != schema:
             self.notice = "did not finish its JSON, so it was asked again with short texts and lists."
@@ -113,10 +122,11 @@ class Exchange:
         return completion
 
 
-def _grammar(schema: dict[str, Any]) -> str:
+def _grammar(schema: dict[str, Any], style: dict[str, Any] | None = None) -> str:
     from xllamacpp import json_schema_to_grammar
 
-    return str(json_schema_to_grammar(json.dumps({**bounds.enforceable(schema), "x-guidance": _JSON_STYLE})))
+    guided = {**bounds.enforceable(schema), "x-guidance": _JSON_STYLE | (style or {})}
+    return str(json_schema_to_grammar(json.dumps(guided)))
 
 
 def _is_json(text: str) -> bool:
