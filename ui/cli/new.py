@@ -31,9 +31,8 @@ def run(args: Namespace) -> int:
     except OSError as error:
         raise UsageError(f"Cannot create {folder}: {error.strerror}. Choose another name or place.") from None
     print(harmless(f"Created {folder} with {', '.join(contents)}. Next:\n\n  cd {shlex.quote(str(folder))}"))
-    print(
-        '  graphtroupe run agent.py "How much tea is in stock?"\n  pytest\n  graphtroupe eval agent.py cases.yaml'
-    )
+    print('  graphtroupe run agent.py "How much tea is in stock?"')
+    print("  pytest\n  graphtroupe eval agent.py cases.yaml")
     return 0
 
 
