@@ -2,10 +2,12 @@
 
 import argparse
 import contextlib
+import os
 import socket
 from pathlib import Path
 
 from graphtroupe.errors import UsageError, WiringError
+from ui.cli.options import add_server_options, backend_of
 from ui.targets import load_target
 
 _APP = Path(__file__).resolve().parent.parent / "app.py"
@@ -17,11 +19,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--port", type=int, metavar="N", help="default: 8501, or the next that is free")
     parser.add_argument("--no-browser", action="store_true", help="do not open a browser")
+    add_server_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     for spec in args.targets:
         _check_target(spec)
+    if args.server or args.token:
+        backend_of(args).conversations()  # A wrong address or token is refused here.
+        given = {"GRAPHTROUPE_SERVER_URL": args.server, "GRAPHTROUPE_TOKEN": args.token}
+        os.environ.update({name: value for name, value in given.items() if value})
     options = [f"--server.headless={args.no_browser}", "--server.address=127.0.0.1"]
     if args.port is not None:
         _check_port(args.port)

@@ -10,9 +10,9 @@ from markupsafe import Markup
 from graphtroupe.conversations.archive import Format
 from graphtroupe.display.markup import tag
 from graphtroupe.errors import UsageError
-from graphtroupe.models.choice import DEFAULT_GEMINI, Choice, choose
-from graphtroupe.settings import load_settings
+from graphtroupe.models.choice import DEFAULT_GEMINI, Choice
 from graphtroupe.storage.store import Conversation
+from ui.backend import open_backend
 from ui.console import runs
 from ui.console.bits import action, ago, brief, callout, count, dot, empty, icon
 from ui.console.shelf import Offer
@@ -42,7 +42,7 @@ def show(offer: Offer | None, chat: Chat | None, listed: Listed, *, has_gallery:
 def model_choice() -> Choice:
     """Raises `UsageError` for an unknown model or a missing key."""
     model, api_key = chosen_model()
-    return choose(model, load_settings(), api_key)
+    return open_backend().model(model, api_key)
 
 
 def _history(listed: Listed, chat: Chat | None) -> None:
@@ -101,6 +101,9 @@ def _model() -> None:
         name, note = "Model not ready", callout("failed", "", str(error))
     label = plain(brief(name.rpartition("/")[2], 30))
     with st.popover(label, icon=":material/neurology:", key="model-menu"), st.container(width=360):
+        if server := open_backend().server:
+            html(tag("p.gt-muted", f"The server at {server} chooses the model."))
+            return
         st.selectbox(
             "Model",
             list(dict.fromkeys(filter(None, [DEFAULT_GEMINI, "local", chosen_model()[0]]))),

@@ -7,7 +7,7 @@ import streamlit as st
 
 from graphtroupe.errors import GraphtroupeError
 from graphtroupe.storage.store import Conversation
-from ui.backend import Backend
+from ui.backend import Backend, open_backend
 from ui.console import bar, chat, forking, gallery, inspector
 from ui.console.shelf import Offer, offers
 from ui.console.visit import Chat, find_row, go
@@ -26,15 +26,15 @@ def show(specs: Sequence[str]) -> None:
         on_click(_clicked)
         if own := [each for each in ([offer] if offer else shelf.values()) if each.pattern is None]:
             _watch(own, [each.stamp() for each in own])
-    backend = Backend()
     try:
+        backend = open_backend()
         rows = backend.conversations()
         if offer:
             _show_graph(backend, offer, rows, has_gallery=len(shelf) > 1)
         else:
             bar.show(None, None, gallery.conversations(shelf, rows), has_gallery=True)
             gallery.show(shelf, backend)
-    except GraphtroupeError as error:  # The settings or the store.
+    except GraphtroupeError as error:  # The settings, the store or the server.
         _refuse(error, None)
 
 
