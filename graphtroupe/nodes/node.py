@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -19,6 +18,7 @@ from graphtroupe.nodes.publish import publish
 from graphtroupe.nodes.view import Outcome, Scope, View, enclosing_scope
 from graphtroupe.runtime.entry import frame_for
 from graphtroupe.runtime.frame import current_frame, entered
+from graphtroupe.runtime.stopping import Signal
 from graphtroupe.runtime.workers import submit
 
 State = Mapping[str, Any]
@@ -56,7 +56,7 @@ class Node:
             return self._run(state, config, subgraph)
 
         async def arun(state: State, config: RunnableConfig) -> dict[str, Any]:
-            cancelled = threading.Event()
+            cancelled = Signal()
             try:
                 job = submit(self._run, state, config, subgraph, asyncio.get_running_loop(), cancelled)
                 return await asyncio.wrap_future(job)
@@ -71,7 +71,7 @@ class Node:
         config: RunnableConfig,
         subgraph: Graph | None,
         loop: asyncio.AbstractEventLoop | None = None,
-        cancelled: threading.Event | None = None,
+        cancelled: Signal | None = None,
     ) -> dict[str, Any]:
         sent = self.started_by == "send"
         state = read_channels(config, self.level.channels) if sent else given

@@ -10,6 +10,7 @@ from langgraph.runtime import Runtime
 
 from graphtroupe.runtime.frame import Frame, current_frame
 from graphtroupe.runtime.run import Run, RunOptions
+from graphtroupe.runtime.stopping import Signal
 
 # LangGraph makes a stream writer for each invocation, so a run is released together with it.
 _runs: WeakKeyDictionary[Any, dict[str, Run]] = WeakKeyDictionary()
@@ -28,7 +29,7 @@ def frame_for(
     *,
     turn: str = "",
     loop: asyncio.AbstractEventLoop | None = None,
-    cancelled: threading.Event | None = None,
+    cancelled: Signal | None = None,
 ) -> Frame:
     """The frame of a task. Inside a `Session`, a subgraph or a step, it shares the run around it."""
     task = task_id(runtime)

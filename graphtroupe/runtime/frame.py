@@ -3,11 +3,10 @@
 import asyncio
 import inspect
 import itertools
-import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from concurrent.futures import CancelledError, Future, wait
-from contextlib import contextmanager, suppress
+from concurrent.futures import Future
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -16,11 +15,10 @@ from langgraph.errors import GraphDrained
 
 from graphtroupe.events import Event
 from graphtroupe.runtime.run import Run
+from graphtroupe.runtime.stopping import Signal, Waiter
 from graphtroupe.runtime.workers import submit_awaitable
 
 T = TypeVar("T")
-
-_STOP_POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class Frame:
     """LangGraph's `custom` stream."""
     loop: asyncio.AbstractEventLoop | None = None
     """The caller's event loop under `ainvoke`. Async tools and hooks run there."""
-    cancelled: threading.Event | None = None
+    cancelled: Signal | None = None
     """Set when the awaiting task was cancelled."""
     counter: Iterator[int] = field(default_factory=itertools.count)
     place: tuple[int, ...] = ()
@@ -70,14 +68,16 @@ class Frame:
 
     def finishes(self, future: Future[Any], timeout: float | None) -> bool:
         """Wait for `future`, unless the run is stopped meanwhile. False if the time ran out."""
+        if future.done():
+            return True
+        waiter = Waiter(future, [self.run.stopping, self.cancelled])
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         while not future.done():
             self.check_stop()
             left = deadline - time.monotonic()
             if left <= 0:
                 return False
-            with suppress(TimeoutError, CancelledError):  # Cheaper than `wait`, and it raises nothing else.
-                future.exception(min(left, _STOP_POLL_SECONDS))
+            waiter.wait(left)
         return True
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -88,10 +88,12 @@ class Frame:
     def wait_for(self, awaitable: Awaitable[T]) -> T:
         """Await on the caller's event loop. If the caller is cancelled, so is this."""
         future = submit_awaitable(awaitable, self.loop)
-        while not wait([future], _STOP_POLL_SECONDS).done:
+        waiter = Waiter(future, [self.cancelled])
+        while not future.done():
             if self.cancelled is not None and self.cancelled.is_set():
                 future.cancel()
                 raise GraphDrained("cancelled")
+            waiter.wait()
         return future.result()
 
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, WithJsonSchema
 
 from graphtroupe.errors import LimitError
 from graphtroupe.events import Event
+from graphtroupe.runtime.stopping import Signal
 from graphtroupe.settings import Settings, load_settings
 
 _SHORTEST_SECRET = 8  # Shorter ones are dummies such as "ollama", and would garble ordinary text.
@@ -45,7 +46,7 @@ class Run:
     """Model calls made so far in the turn."""
     counted: set[str] | None = None
     """When `spent` is being rebuilt from a resumed turn's log: the tasks already in it."""
-    stopping: threading.Event = field(default_factory=threading.Event)
+    stopping: Signal = field(default_factory=Signal)
     _shared: dict[Any, Any] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
