@@ -2,13 +2,14 @@
 
 import subprocess
 import sys
+import threading
 
 import pytest
 
 from graphs.catalogue import SCENARIOS
 from graphtroupe import Agent, Parallel, Session, Tool, build
 from graphtroupe import events as ev
-from tests.support.providers import bad_request, call
+from tests.support.providers import Reply, bad_request, call
 from tests.support.scenarios import CALLS, FIRST_CODE, MESSAGES, PLAN, attachments, script
 from tests.support.services import services  # noqa: F401
 from ui.console.outline import Branches, Items, Outline, Rounds
@@ -138,6 +139,13 @@ def test_an_approval_inside_an_agent_tool_waits_at_every_level(provider):
     session.resume(approve=True)
     turn = fold(1, session.events())
     assert [asked.state for _, asked in turn.calls()] == ["done"] * 6 and not turn.approvals
+
+
+def test_a_call_that_was_stopped_did_not_fail(provider):
+    provider.script({"a": Reply("Never finished.", pause=threading.Event())})
+    session = Session(build(Agent("a", "A.")))
+    session.send("Go", on_event=lambda event: isinstance(event, ev.Text) and session.stop())
+    assert [asked.state for asked in fold(1, session.events()).model_calls()] == ["stopped"]
 
 
 def test_a_skipped_branch_stays_failed(provider):

@@ -142,7 +142,7 @@ def _end(turn: Turn, event: ev.TurnEnded) -> None:
     turn.status, turn.reply, turn.error = event.status, event.reply, event.error
     left = {"done": "done", "paused": "waiting"}.get(event.status, "stopped")
     for part in (*turn.works.values(), *(call for _, call in turn.calls())):
-        if part.state in _UNFINISHED:
+        if part.state in _UNFINISHED and not part.error:
             part.state = left
 
 
@@ -211,6 +211,8 @@ def _answer(call: ModelCall | ToolCall | None, event: ev.Event) -> None:
         case ModelCall() as call, ev.ModelFinished() as reply:
             call.reply, call.text = reply, reply.text
             call.finish(reply.time, reply.error)
+            if reply.error == "Stopped.":  # As `call_model` words it. Nothing went wrong.
+                call.state = "stopped"
         case ToolCall() as call, ev.ToolFinished() as result:
             call.result = result
             call.finish(result.time, result.error)
