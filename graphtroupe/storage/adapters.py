@@ -19,11 +19,14 @@ from langgraph.store.base import BaseStore, Item, ListNamespacesOp, MatchConditi
 
 from graphtroupe.runtime.workers import submit
 from graphtroupe.storage.histories import Histories
+from graphtroupe.storage.integers import marked, unmarked
 from graphtroupe.storage.secrets import masked, redacted
 from graphtroupe.storage.sql import unreadable
 from graphtroupe.storage.text import escape, key, unescape
 
 T = TypeVar("T")
+
+_WITH_INTEGERS = "+integers"  # Ends the type of a value that holds marked integers.
 
 
 async def _in_thread(function: Callable[[], T]) -> T:
@@ -32,14 +35,20 @@ async def _in_thread(function: Callable[[], T]) -> T:
 
 class Serializer(JsonPlusSerializer):
     def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
-        kind, data = super().dumps_typed(obj)
+        try:
+            kind, data = super().dumps_typed(obj)
+        except TypeError:
+            kind, data = super().dumps_typed(marked(obj))
+            kind += _WITH_INTEGERS
         return kind, masked(data)
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        kind, payload = data
         try:
-            return super().loads_typed(data)
+            value = super().loads_typed((kind.removesuffix(_WITH_INTEGERS), payload))
         except (ValueError, NotImplementedError) as error:
             raise unreadable() from error
+        return unmarked(value) if kind.endswith(_WITH_INTEGERS) else value
 
 
 class Checkpointer(BaseCheckpointSaver[Any]):
@@ -157,7 +166,7 @@ def _escaped(op: Op) -> Op:
     if isinstance(op, ListNamespacesOp):
         conditions = (MatchCondition(kind, escape(path)) for kind, path in op.match_conditions or ())
         return op._replace(match_conditions=tuple(conditions))
-    return type(op)(*(escape(redacted(part)) for part in op))
+    return type(op)(*(marked(escape(redacted(part))) for part in op))
 
 
 def _unescaped(result: Any) -> Any:
@@ -166,5 +175,5 @@ def _unescaped(result: Any) -> Any:
     if not isinstance(result, Item):
         return unescape(result)
     item = copy.copy(result)
-    item.namespace, item.key, item.value = unescape((item.namespace, item.key, item.value))
+    item.namespace, item.key, item.value = unescape((item.namespace, item.key, unmarked(item.value)))
     return item
