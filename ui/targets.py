@@ -85,7 +85,7 @@ def _from_module(where: Path, attribute: str, reload: bool) -> Target:
     if not all(part.isidentifier() for part in name.split(".")):
         raise UsageError(f"{str(where)!r} is not a module's name. Give file.py or module:attribute.")
     modules = UserModules([folder])
-    if not modules.find(name):
+    if not (found := modules.find(name)):
         if where.is_absolute():
             raise UsageError(f"There is no module {name} in {folder}. Check the path.")
         module = _imported(lambda: _installed(name, reload), name, None)
@@ -93,7 +93,7 @@ def _from_module(where: Path, attribute: str, reload: bool) -> Target:
     if reload:
         modules.forget()
     module = _imported(lambda: modules.import_module(name), name, modules)
-    return _target(module, attribute, f"{folder / name}:{attribute}", name.rpartition(".")[2])
+    return _target(module, attribute, f"{found.parent / name}:{attribute}", name.rpartition(".")[2])
 
 
 def _installed(name: str, reload: bool) -> ModuleType:

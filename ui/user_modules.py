@@ -8,6 +8,7 @@ import builtins
 import hashlib
 import importlib
 import linecache
+import os
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -24,7 +25,7 @@ class UserModules:
     """The modules of some folders, searched in order."""
 
     def __init__(self, folders: Sequence[Path]) -> None:
-        self.folders = folders
+        self.folders = list(dict.fromkeys([*folders, *_passed_over()]))
         # The same in every process, because stored objects name their class's module.
         self.package = "_user_" + hashlib.sha256(b"\0".join(map(bytes, folders))).hexdigest()[:8]
 
@@ -98,6 +99,13 @@ class UserModules:
             return builtins.__import__(name, globals, locals, fromlist, level)
         module = builtins.__import__(f"{self.package}.{name}", globals, locals, fromlist)
         return module if fromlist else sys.modules[f"{self.package}.{name.partition('.')[0]}"]
+
+
+def _passed_over() -> list[Path]:
+    """The folders on PYTHONPATH whose `ui` or `graphs` plain imports miss, since ours were loaded first."""
+    folders = [Path(entry).resolve() for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    names = ("ui.py", "ui/__init__.py", "graphs.py", "graphs/__init__.py")
+    return [it for it in folders if it != OUR_FOLDER and any((it / name).is_file() for name in names)]
 
 
 def _is_installed(package: str) -> bool:

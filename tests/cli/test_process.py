@@ -13,7 +13,7 @@ import pytest
 from tests.support.providers import HANG, Reply
 
 # As the installed script does, -P leaves the working folder off the path.
-COMMAND = [sys.executable, "-P", "-m", "ui.cli"]
+COMMAND = [sys.executable, "-P", "-m", "graphtroupe_command"]
 
 STUCK = """
 import sys, threading
@@ -115,3 +115,15 @@ def test_a_tools_module_that_hides_ours_from_a_scenario_is_named(write):
     with started("run", "latest_news", "Hi", PYTHONPATH=str(theirs.parent)) as process:
         _, err = process.communicate()
     assert (process.returncode, f"{theirs} hides graphtroupe's `tools`" in err) == (2, True)
+
+
+@pytest.mark.parametrize("target", ["elsewhere/team.py", "crew:graph"])
+def test_the_users_modules_on_the_path_break_neither_the_command_nor_their_graph(write, target):
+    for name in ("elsewhere/team.py", "lib/crew.py"):
+        write(name, NOISY)
+    write("lib/tools.py", 'WORD = "theirs"')
+    write("lib/graphs.py", 'MARK = "!"')
+    theirs = write("lib/ui.py", "from graphs import MARK")
+    with started("run", target, "Go", "--json", PYTHONPATH=str(theirs.parent)) as process:
+        out, err = process.communicate()
+    assert json.loads(out)["state"] == {"word": "theirs!"}, err
