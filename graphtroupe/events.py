@@ -131,7 +131,7 @@ class ApprovalNeeded(Event):
     """The tool, or "interrupt" for a hand-written one, whose value is in `args`."""
     args: dict[str, Any] = field(default_factory=dict)
     problem: str | None = None
-    """Why the last edit of the arguments was refused."""
+    """Why it is asked about again: an edit was refused, or an approved run of it left no result."""
 
 
 @dataclass(frozen=True, kw_only=True)

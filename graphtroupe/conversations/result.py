@@ -48,6 +48,7 @@ class Result:
         if self.approvals:
             data["approvals"] = [
                 {"id": waiting.call, "agent": waiting.agent, "name": waiting.name, "args": waiting.args}
+                | ({"problem": waiting.problem} if waiting.problem else {})
                 for waiting in self.approvals
             ]
         return data

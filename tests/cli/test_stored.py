@@ -182,3 +182,11 @@ def test_a_fork_goes_on_from_a_listed_step(cli):
 def test_a_refused_fork_leaves_nothing_behind(words, cli):
     assert cli("fork", "--thread", "t", *words).code == 2
     assert [row["thread"] for row in cli("history", "--json").json["conversations"]] == ["t"]
+
+
+def test_json_says_why_a_call_is_asked_about_again(cli, server, refunds):
+    server.script({"clerk": [call("refund", order="A", amount=5)]})
+    cli("run", "shop.py", "Refund", "--thread", "t")
+    again = cli("resume", "--thread", "t", "--approve", "--args", '{"amount": "lots"}', "--json")
+    assert again.code == 3 and "amount" in again.json["approvals"][0]["problem"]
+    assert refunds() == []
