@@ -18,7 +18,7 @@ from graphtroupe.langgraph_internals import runtime_of
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.nodes.asking import ask_through_hooks, greeting
 from graphtroupe.nodes.performing import perform
-from graphtroupe.nodes.shown import shown
+from graphtroupe.nodes.shown import shown, stored_among
 from graphtroupe.nodes.user_code import HookChain, reported
 from graphtroupe.nodes.view import enclosing_scope
 from graphtroupe.runtime.entry import frame_for
@@ -50,11 +50,9 @@ def ask_model(
         max_output_tokens=settings.max_output_tokens,
         stop=stop,
     )
-    stored = list(itertools.takewhile(lambda message: message.id, given))
-    marker = {"role": "stored", "first": stored[0].id, "count": len(stored)} if stored else {}
 
     def show(sent: Sequence[BaseMessage]) -> list[dict[str, Any]]:
-        return shown(sent, stored, marker)
+        return shown(sent, *stored_among(given))
 
     if is_new:
         frame.emit(AgentStarted)
@@ -69,7 +67,11 @@ def call_tool(agent: str, tool: Any, args: Mapping[str, Any]) -> str:
     """What an agent's model would be told of this call. A failure is `{"error": ...}`. It blocks."""
     frame, _ = _frame(agent)
     callee = _callee(tool)
-    call: dict[str, Any] = {"id": f"{frame.task}-t{next(frame.counter)}", "name": callee.name, "args": dict(args)}
+    call: dict[str, Any] = {
+        "id": f"{frame.task}-t{next(frame.counter)}",
+        "name": callee.name,
+        "args": dict(args),
+    }
     return perform(frame, call, callee, _hooks(frame, call["id"]))[0]
 
 

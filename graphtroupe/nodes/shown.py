@@ -30,23 +30,24 @@ def shown(
     results = {
         entry["call"]: entry["text"] for entry in log.only(entries, "result") if not entry.get("unseen")
     }
-    if marker.get("role") == "stored":
-        known = _in_state(known)
-        marker = {**marker, "count": len(known)}
     end = 1 + len(known)
     if known and list(messages[1:end]) == list(known):
         return [item(messages[0]), marker, *(item(message, results) for message in messages[end:])]
     return [item(message, results) for message in messages]
 
 
-def _in_state(messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
-    """Those at the start that are a run of the graph's `messages`. An id proves nothing: all have one."""
+def stored_among(messages: Sequence[BaseMessage]) -> tuple[Sequence[BaseMessage], dict[str, Any]]:
+    """Those at the start that are a run of the graph's `messages`, and the marker that stands for them."""
     try:
         held = read_channels(get_config(), "messages") or ()
     except (RuntimeError, KeyError):  # Outside any graph, or in one without messages.
-        return ()
-    run = dropwhile(lambda message: getattr(message, "id", None) != messages[0].id, held)
-    return [mine for mine, _ in takewhile(lambda pair: pair[0] == pair[1], zip(messages, run, strict=False))]
+        held = ()
+    first = messages[0].id if messages else None
+    if first is None:
+        return (), {}
+    run = dropwhile(lambda message: getattr(message, "id", None) != first, held)
+    same = [mine for mine, _ in takewhile(lambda pair: pair[0] == pair[1], zip(messages, run, strict=False))]
+    return same, {"role": "stored", "first": first, "count": len(same)}
 
 
 def item(message: BaseMessage, results: dict[str, str] | None = None) -> dict[str, Any]:
