@@ -105,7 +105,9 @@ class McpServer:
         try:
             import mcp  # noqa: F401  (Slow, so it is loaded here and not on the event loop.)
         except ImportError:
-            raise RunError('MCP support is not installed. Run: pip install "graphtroupe[mcp]"') from None
+            raise RunError(
+                'MCP support is not installed. In a clone of graphtroupe, run: pip install ".[mcp]"'
+            ) from None
         if self._command and not shutil.which(self._command[0], path=self._env.get("PATH")):
             raise RunError(f"{self!r} could not be used: there is no such program. Check the command.")
 

@@ -89,7 +89,7 @@ def _ocr_engine() -> Any:
         return RapidOCR(params={"Global.log_level": "error"})
     except ImportError as error:
         raise ToolException(
-            f'OCR is not installed ({describe(error)}). Run: pip install "graphtroupe[ocr]"'
+            f'OCR is not installed ({describe(error)}). In a clone of graphtroupe, run: pip install ".[ocr]"'
         ) from None
 
 

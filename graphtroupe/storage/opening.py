@@ -61,6 +61,6 @@ def _create(location: str | Path) -> Store:
     except ImportError as error:
         raise StorageError(
             "GRAPHTROUPE_DATABASE_URL is set, but the Postgres driver is missing. "
-            "In graphtroupe's folder, run: pip install '.[postgres]'"
+            'In a clone of graphtroupe, run: pip install ".[postgres]"'
         ) from error
     return PostgresStore(location)

@@ -132,6 +132,17 @@ def test_a_failed_download_is_one_line_and_is_tried_again(hub):
         assert hub.asked
 
 
+def test_the_cause_of_a_failed_download_is_a_whole_sentence(hub, monkeypatch):
+    cause = f"The connection to {'a-long-name.' * 12}invalid was closed"
+
+    def fail(*_, **__):
+        raise ConnectionError(f"{cause}.\nPlease try again.")
+
+    monkeypatch.setattr(huggingface_hub, "model_info", fail)
+    with pytest.raises(ModelError, match=f"o/m: {cause}. Check the network"):
+        load("o/m", listening([]))
+
+
 def test_weights_that_cannot_be_converted_are_not_downloaded(hub):
     hub.repositories["o/m"] = {**LLAMA, "config.json": b'{"model_type": "bert"}'}
     with pytest.raises(UsageError, match=r"only Llama-architecture.*GGUF"):

@@ -161,7 +161,8 @@ def _download_failure(repository: str, error: BaseException) -> ModelError:
     elif (isinstance(error, OSError) and error.filename) or getattr(error, "errno", None) == 28:
         cause, fix = str(error), "Check that Hugging Face's cache (HF_HOME) is writable and has room"
     else:
-        cause = " ".join(str(error).split())[:120].rstrip(".") or type(error).__name__
+        first_sentence = " ".join(str(error).split()).partition(". ")[0]  # The rest is the library's advice.
+        cause = first_sentence.rstrip(".") or type(error).__name__
         fix = "Check the network, or set HF_ENDPOINT to a mirror"
     return ModelError(
         f"Cannot download {repository}: {cause}. {fix}; "
