@@ -32,6 +32,8 @@ _PLACEHOLDER = re.compile(
 )
 _QUOTES = {'""', "''", "“”", "‘’"}
 
+_exported: dict[str, str] = {}
+
 
 def check_key(key: str) -> str:
     """Refuse a key that cannot go in an HTTP header, whose errors would quote it."""
@@ -131,6 +133,16 @@ def load_settings() -> Settings:
     except FileNotFoundError:
         raise UsageError("The working folder no longer exists. Change to one that does.") from None
     return _load((folder, read_env_bytes(_ENV_FILE), *os.environ.items()))
+
+
+def export_foreign(settings: Settings) -> None:
+    """Put the other variables of `.env` in the environment, where one that the user set wins."""
+    for name, value in _exported.copy().items():
+        if value != settings.foreign.get(name) and _exported.pop(name, None) == os.environ.get(name):
+            os.environ.pop(name, None)
+    for name, value in settings.foreign.items():
+        if value and not os.environ.get(name):
+            os.environ[name] = _exported[name] = value
 
 
 @functools.lru_cache(maxsize=1)

@@ -1,5 +1,7 @@
 """Where the front ends get their conversations from."""
 
+from langgraph.checkpoint.memory import InMemorySaver
+
 from graphtroupe import Session
 from graphtroupe.conversations import archive
 from graphtroupe.errors import UsageError
@@ -32,7 +34,10 @@ class Backend:
         api_key: str | None = None,
         user: str | None = None,
     ) -> Session:
-        session = Session(target.graph, thread, model=model, api_key=api_key, user=user)
+        graph = target.graph
+        if isinstance(graph.checkpointer, InMemorySaver):  # It would forget the conversation at exit.
+            graph = graph.copy({"checkpointer": None})
+        session = Session(graph, thread, model=model, api_key=api_key, user=user)
         session._target = target.spec
         return session
 

@@ -38,6 +38,9 @@ def load_target(spec: str, *, reload: bool = False) -> Target:
     Args:
         reload: Read the file again, and a user's modules beside it, to pick up edits.
     """
+    from graphtroupe.settings import export_foreign, load_settings
+
+    export_foreign(load_settings())  # For the user's own code, and for libraries such as Hugging Face's.
     where, colon, attribute = spec.strip().rpartition(":")
     if not (colon and where and attribute.isidentifier()):  # Also the colon of a Windows drive.
         where, attribute = spec.strip(), ""

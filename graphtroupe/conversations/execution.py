@@ -114,7 +114,7 @@ class Execution:
                     output = frame.wait_for(graph.ainvoke(given, config, version="v2", **options))
                 else:
                     output = graph.invoke(given, config, version="v2", **options)
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # A step's `sys.exit` must not pass for a finished turn.
             state = {}
             with contextlib.suppress(GraphtroupeError):  # The store may be what failed.
                 state = keys_in(self.stored.snapshot().values)

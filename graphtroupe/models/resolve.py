@@ -1,6 +1,5 @@
 """Turns a spec or a chat model object into a `Model`, importing only the provider that is needed."""
 
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -15,14 +14,13 @@ from graphtroupe.models.choice import choose, spec_of
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.runtime.outside import outside
 from graphtroupe.runtime.run import Run
-from graphtroupe.settings import Settings, check_key
+from graphtroupe.settings import Settings, check_key, export_foreign
 
 _MAX_MODELS = 64
 
 _models: OrderedDict[Hashable, tuple[Model, Any]] = OrderedDict()
 _cache_lock = threading.Lock()
 _build_lock = threading.Lock()  # Fifty branches that start together build one client, not fifty.
-_exported: dict[str, str] = {}
 
 
 def resolve(model: Any, frame: Frame) -> Model:
@@ -133,7 +131,7 @@ def _wrap(chat: Any, name: str, settings: Settings) -> Model:
 def _other_provider(spec: str, settings: Settings, api_key: str | None) -> Any:
     from langchain.chat_models import init_chat_model
 
-    _export(settings.foreign)
+    export_foreign(settings)  # Other providers read their keys from the environment alone.
     options: dict[str, Any] = {"api_key": api_key} if api_key else {}
     try:
         chat = init_chat_model(spec, **options)
@@ -146,13 +144,3 @@ def _other_provider(spec: str, settings: Settings, api_key: str | None) -> Any:
         # Pydantic quotes a shortened copy of its input, which no search for the key would find.
         raise UsageError(f"Cannot set up {spec}: {reason.partition(' [type=')[0]}") from None
     return chat
-
-
-def _export(variables: dict[str, str]) -> None:
-    """Other providers read their keys from the environment alone. What the user set there wins."""
-    for name, value in _exported.items():
-        if os.environ.get(name) == value:
-            del os.environ[name]
-    _exported.clear()
-    _exported.update({name: value for name, value in variables.items() if value and not os.environ.get(name)})
-    os.environ.update(_exported)

@@ -22,7 +22,9 @@ def passes_up(error: BaseException) -> bool:
     return isinstance(error, GraphBubbleUp | RunError | StorageError) or is_invalid_resume(error)
 
 
-def describe(frame: Frame, error: Exception) -> str:
+def describe(frame: Frame, error: Exception | SystemExit) -> str:
+    if isinstance(error, SystemExit):
+        return frame.run.redact(f"sys.exit({error.code!r}) was called. Return or raise instead.")
     plain = isinstance(error, GraphtroupeError) or type(error).__name__ == "ToolException"
     text = explain(error) if plain else f"{type(error).__name__}: {explain(error)}".removesuffix(": ")
     return frame.run.redact(text)
@@ -32,7 +34,7 @@ def describe(frame: Frame, error: Exception) -> str:
 def blamed(frame: Frame, what: str, kind: type[RunError] = StepError) -> Iterator[None]:
     try:
         yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if passes_up(error):
             raise
         raise kind(f"{what} failed: {describe(frame, error)}") from error

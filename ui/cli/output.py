@@ -50,7 +50,8 @@ def print_json(data: Any) -> None:
     """Print the one object of `--json`. It is ASCII, so that no encoding can spoil it."""
     import json
 
-    print(json.dumps(data, default=str), file=_reserved[-1] if _reserved else sys.stdout, flush=True)
+    strict = json.loads(json.dumps(data, default=str), parse_constant=lambda _: None)  # JSON has no NaN.
+    print(json.dumps(strict), file=_reserved[-1] if _reserved else sys.stdout, flush=True)
 
 
 @contextmanager
