@@ -1,6 +1,7 @@
 """Threads for blocking work, and an event loop for coroutines that blocking code must await."""
 
 import asyncio
+import contextlib
 import contextvars
 import functools
 import queue
@@ -54,7 +55,13 @@ _loop_lock = threading.Lock()
 @functools.cache
 def _start_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="graphtroupe-loop", daemon=True).start()
+
+    def serve() -> None:
+        while True:
+            with contextlib.suppress(SystemExit):  # A task's `sys.exit` is for its caller alone.
+                loop.run_forever()
+
+    threading.Thread(target=serve, name="graphtroupe-loop", daemon=True).start()
     return loop
 
 

@@ -22,7 +22,9 @@ graph = StateGraph(MessagesState).add_node(work).add_edge(START, "work").compile
 """
 
 
-@pytest.mark.parametrize("source", [STEP, BY_HAND], ids=["step", "by hand"])
+@pytest.mark.parametrize(
+    "source", [STEP, STEP.replace("def ", "async def "), BY_HAND], ids=["step", "async step", "by hand"]
+)
 def test_code_that_exits_fails_the_turn(cli, write, source):
     write("team.py", source.format("sys.exit(0)"))
     run = cli("run", "team.py", "Go", "--json")
