@@ -34,7 +34,8 @@ async def converse(clients: list[Any], number: int) -> list[float]:
     for turn in range(TURNS):
         client, message = clients[(number + turn) % len(clients)], f"Topic {number}.{turn}"
         began = time.monotonic()
-        await client.runs.wait(thread, GRAPH, input={"messages": message})
+        parts = [part async for part in client.runs.stream(thread, GRAPH, input={"messages": message})]
+        assert all(part.event != "error" for part in parts), f"Conversation {number} got {parts[-2:]}"
         seconds.append(time.monotonic() - began)
         expected += [message, f"Poem on {message}", f"French for Poem on {message}"]
     stored = [each["content"] for each in (await client.threads.get_state(thread))["values"]["messages"]]

@@ -16,7 +16,9 @@ from ui.remote.sequence import EventSequence
 
 logger = logging.getLogger("graphtroupe")
 
-_POLL_SECONDS = 0.5
+_FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.5, 5  # Slower in a long silence, to spare a busy server.
+_END_POLL_SECONDS = 0.1
+_REJOIN_SECONDS = 1
 _CANCEL_AGAIN_SECONDS = 5  # The request travels through Redis, and may be lost.
 _OUTAGE_SECONDS = 120
 
@@ -29,7 +31,7 @@ class Follower:
         self._stopping = False
         self._cancelled_at = -float("inf")
         self._over = threading.Event()
-        self._ending = False
+        self._patience = _FIRST_POLL_SECONDS
 
     @property
     def began(self) -> bool:
@@ -37,7 +39,7 @@ class Follower:
         return self._sequence.count > 0
 
     def stop(self) -> None:
-        self._stopping = True
+        self._stopping, self._patience = True, _END_POLL_SECONDS
         self._streamed.put(None)
 
     def tell(self, event: Event) -> None:
@@ -98,7 +100,8 @@ class Follower:
         """Take one streamed event. After silence or a gap, ask for what is stored."""
         data = None
         with suppress(queue.Empty):
-            data = self._streamed.get(timeout=_POLL_SECONDS / 10 if self._ending else _POLL_SECONDS)
+            data = self._streamed.get(timeout=self._patience)
+        self._patience = _FIRST_POLL_SECONDS if data else min(2 * self._patience, _LAST_POLL_SECONDS)
         if data is None or self._sequence.is_behind(data):
             now = self._connection.call("progress", thread=self._thread, run=run, skip=self._sequence.count)
             if now is None:
@@ -112,8 +115,9 @@ class Follower:
 
     def _take(self, event: Event) -> None:
         # These wait until the thread is free, so that whoever hears them can start the next run.
-        self._ending = isinstance(event, TurnEnded | ApprovalNeeded)
-        if not self._ending:
+        if isinstance(event, TurnEnded | ApprovalNeeded):
+            self._patience = _END_POLL_SECONDS
+        else:
             self.tell(event)
 
     def _listen(self, connection: Connection, run: str) -> None:
@@ -123,7 +127,7 @@ class Follower:
                     if part.event == "custom" and isinstance(part.data, dict) and _is_ours(part.data):
                         self._streamed.put(part.data)
             self._streamed.put(None)
-            self._over.wait(2 * _POLL_SECONDS)
+            self._over.wait(_REJOIN_SECONDS)
 
 
 def _is_ours(data: dict[str, Any]) -> bool:

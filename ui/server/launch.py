@@ -33,6 +33,7 @@ _DEFAULTS = {
     "SQLALCHEMY_MAX_OVERFLOW": "0",
     "LANGGRAPH_MIN_POOL_SIZE": "2",
     "LANGGRAPH_MAX_POOL_SIZE": "10",
+    "REDIS_MAX_CONNECTIONS": "2000",  # Each open stream holds one.
     "STUCK_PENDING_THRESHOLD_SECONDS": "15",  # How soon a run is queued again after Redis forgot it.
 }
 
