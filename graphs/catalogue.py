@@ -20,6 +20,8 @@ class Scenario(NamedTuple):
     """A key of `PATTERNS`."""
     summary: str
     samples: tuple[str, ...]
+    image: str | None = None
+    """A file in this package, which the console attaches to each sample."""
 
     def load(self) -> Any:
         """The compiled graph."""
@@ -116,8 +118,9 @@ SCENARIOS = {
             "content_moderation",
             "Content moderation",
             "delegation",
-            "A manager has an image's text read and judged, and gives a typed report. Needs an image.",
+            "A manager has an image's text read and judged, and gives a typed report.",
             ("Check the attached image.", "Is the text in this image harmful?"),
+            "notice.png",
         ),
         Scenario(
             "react",

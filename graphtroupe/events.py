@@ -102,6 +102,8 @@ class ModelFinished(Event):
     """Why the attempt was thrown away. Text streamed under `call` is then void."""
     answered: bool = True
     """False when the provider gave no reply at all, which costs no budget."""
+    stopped: bool = False
+    """The run ended under the call. Nothing was wrong with the call itself."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -128,7 +128,7 @@ def _try_once(
     except BaseException as error:
         frame.run.refund()
         if not isinstance(error, Exception) or isinstance(error, GraphBubbleUp):
-            frame.emit(ModelFinished, call=call, error="Stopped.", answered=False)
+            frame.emit(ModelFinished, call=call, error="Stopped.", answered=False, stopped=True)
             raise
         if isinstance(error, GraphtroupeError):  # One of our own models has said what is wrong.
             frame.emit(ModelFinished, call=call, error=str(error), answered=False)

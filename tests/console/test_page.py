@@ -84,6 +84,13 @@ def test_the_gallery_offers_every_scenario_and_a_sample_runs():
     assert FRENCH_POEM in text_of(settled(page))
 
 
+@pytest.mark.parametrize("specs", [(), ("content_moderation",)], ids=["gallery", "chat"])
+def test_a_sample_brings_its_image(provider, specs):
+    page = press(visit(*specs), SCENARIOS["content_moderation"].samples[0])
+    assert len(provider.asked("ocr-worker")[0].images) == 1
+    assert SIGN_TEXT in text_of(page) and "The turn failed" not in text_of(page)
+
+
 def test_a_reopened_conversation_can_be_inspected(provider):
     session = Session(SCENARIOS["poet_and_translator"].load())
     session.send("The sea")

@@ -51,8 +51,8 @@ def _welcome(chat: Chat) -> None:
             )
         )
         for index, text in enumerate(offer.samples):
-            key = f"sample-{index}"
-            st.button(plain(text), key, on_click=composer.send, args=(chat, text), width="stretch")
+            sample = (chat, text, offer.sample_files())
+            st.button(plain(text), f"sample-{index}", on_click=composer.send, args=sample, width="stretch")
 
 
 def _turn(chat: Chat, turn: Turn, running: bool) -> None:

@@ -72,7 +72,7 @@ def _problem(problem: Problem) -> Markup:
 def _card(offer: Offer, backend: Backend) -> None:
     def try_sample(text: str) -> None:
         go(offer.name)
-        composer.send(Chat(backend, offer, offer.load(), None), text)
+        composer.send(Chat(backend, offer, offer.load(), None), text, offer.sample_files())
 
     def read_source() -> None:
         go(offer.name)

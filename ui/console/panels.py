@@ -77,7 +77,7 @@ def _exchange(call: ModelCall, request: Sequence[Mapping[str, Any]]) -> Markup:
         asked.options and tag("details.gt-fold", tag("summary", "Schema and settings"), data(asked.options)),
         heading("Reply"),
         any(answer.values()) and _message({"role": "assistant", **answer}),
-        call.error and callout("failed", "", call.error),
+        call.error and callout(call.state, "", call.error),
     )
 
 

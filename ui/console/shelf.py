@@ -4,6 +4,7 @@ import itertools
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import resources
 from pathlib import Path
 
 from graphs.catalogue import SCENARIOS
@@ -23,6 +24,10 @@ class Offer:
     samples: tuple[str, ...] = ()
     pattern: str | None = None
     """None for a user's own graph."""
+    image: str | None = None
+
+    def sample_files(self) -> list[tuple[str, bytes]]:
+        return [(self.image, (resources.files("graphs") / self.image).read_bytes())] if self.image else []
 
     def load(self) -> Target:
         """The graph, read again if a user's files have changed. Raises what `load_target` does."""
@@ -63,7 +68,9 @@ def offers(specs: Sequence[str]) -> dict[str, Offer]:
     found: dict[str, Offer] = {}
     for spec in dict.fromkeys(specs or SCENARIOS):
         if known := SCENARIOS.get(spec.strip().lower().replace("-", "_")):
-            offer = Offer(known.name, known.name, known.title, known.summary, known.samples, known.pattern)
+            offer = Offer(
+                known.name, known.name, known.title, known.summary, known.samples, known.pattern, known.image
+            )
         else:
             name = Path(spec).name.replace(".py:", ":").removesuffix(".py")
             name = spec if name in found or name in SCENARIOS else name

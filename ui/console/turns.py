@@ -211,7 +211,7 @@ def _answer(call: ModelCall | ToolCall | None, event: ev.Event) -> None:
         case ModelCall() as call, ev.ModelFinished() as reply:
             call.reply, call.text = reply, reply.text
             call.finish(reply.time, reply.error)
-            if reply.error == "Stopped.":  # As `call_model` words it. Nothing went wrong.
+            if reply.stopped:
                 call.state = "stopped"
         case ToolCall() as call, ev.ToolFinished() as result:
             call.result = result

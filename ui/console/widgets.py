@@ -59,7 +59,7 @@ def reporting() -> Iterator[None]:
 
 def plain(text: str) -> str:
     """For a widget's label, which Streamlit reads as Markdown."""
-    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", text)
+    return re.sub(r"(?![?',]|(?<=[a-z])\.$)([!-/:-@\[-`{-~])", r"\\\1", text)
 
 
 def value_field(label: str, value: Any, key: str, *, tall: bool = False) -> Callable[[], Any]:
