@@ -224,6 +224,16 @@ def test_a_transfer_follows_the_descriptions(model, message, agent):
     assert [call["args"] for call in reply.tool_calls] == [{"agent_name": agent}]
 
 
+@pytest.mark.parametrize(
+    ("message", "called"),
+    [("How do I bake a chocolate cake? 🎂", ["transfer_to_agent"]), ("耳机坏掉 🎧", [])],
+)
+def test_characters_that_take_several_tokens_do_not_break_a_transfer(model, monkeypatch, message, called):
+    monkeypatch.setattr(decide, "SMALL_TALK", "Repairs engines.")
+    request = asking(message, tools=[transfer(chef="Explains how to bake cakes.")], max_output_tokens=4)
+    assert names(model.attempt(request, None)) == called
+
+
 def test_a_specialist_never_bounces_what_it_was_just_handed(model, monkeypatch):
     monkeypatch.setattr(decide, "likeliest", lambda *arguments: 0)  # Always the first target.
 

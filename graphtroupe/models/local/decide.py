@@ -29,10 +29,11 @@ def likeliest(exchange: Exchange, message: str, jobs: Sequence[tuple[str, float]
     """The index of the job that `message` is likeliest to be sent to. Each has a head start, in nats.
 
     A small model is poor at naming the right job, but good at telling what is typical of each.
+    A message that cannot be scored goes to the last job.
     """
     prompts = [_TYPICAL.format(_brief(job)) for job, _ in jobs]
     scores = exchange.likelihoods(prompts, _brief(message))
-    return max(range(len(jobs)), key=lambda index: scores[index] + jobs[index][1])
+    return max(range(len(scores)), key=lambda index: scores[index] + jobs[index][1], default=len(jobs) - 1)
 
 
 def _menu(job: str, tools: Mapping[str, str]) -> str:

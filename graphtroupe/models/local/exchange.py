@@ -43,8 +43,11 @@ class Exchange:
         return self._complete(chat, False, max_tokens=1, temperature=0, logprobs=True, top_logprobs=40).odds
 
     def likelihoods(self, prompts: Sequence[str], text: str) -> list[float]:
-        """The log-probability that `text` follows each prompt."""
-        tokens = self._client.tokenize(text)[:_SCORED_TOKENS]
+        """The log-probability that `text` follows each prompt. Empty if too little of it can be scored."""
+        every = self._client.tokenize(text)[:_SCORED_TOKENS]
+        tokens = [token for token in every if token is not None]
+        if len(tokens) * 2 <= len(every):
+            return []
         scores = []
         for prompt in prompts:
             score, completion = self._client.likelihood(prompt, tokens, self._on_text)

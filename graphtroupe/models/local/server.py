@@ -78,8 +78,11 @@ class Client:
     def properties(self) -> Any:
         return self._json("GET", "/props")
 
-    def tokenize(self, text: str) -> list[int]:
-        return list(self._json("POST", "/tokenize", {"content": text, "parse_special": False})["tokens"])
+    def tokenize(self, text: str) -> list[int | None]:
+        """None stands for a token that holds a part of a character, which no grammar can force."""
+        asked = {"content": text, "parse_special": False, "with_pieces": True}
+        tokens = self._json("POST", "/tokenize", asked)["tokens"]
+        return [token["id"] if isinstance(token["piece"], str) else None for token in tokens]
 
     def likelihood(self, prompt: str, tokens: list[int], watch: Watch) -> tuple[float, Completion]:
         """The log-probability of `tokens` after `prompt`. A grammar makes the model write just those."""
