@@ -62,7 +62,7 @@ class _Playback(Model):
     """Gives the replies of one exchange, so that they are judged and counted as they were before."""
 
     def __init__(self, model: Model, exchange: Exchange) -> None:
-        super().__init__(None, model.name)
+        super().__init__(None, f"replay of {model.name}")
         self.vision, self.context_tokens = model.vision, model.context_tokens
         self._replies, self._failure = iter(exchange.replies), exchange.failure
 
