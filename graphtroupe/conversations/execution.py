@@ -76,7 +76,13 @@ class Execution:
         receipts = Receipts(earlier)
         self.run.shared(Finished, lambda: finished_tools(earlier))
         record = journal.Journal(
-            store, thread, row.turns, self.on_event, journal.parsed(earlier), receipts.latest
+            store,
+            thread,
+            row.turns,
+            self.on_event,
+            journal.parsed(earlier),
+            receipts.latest,
+            beside_checkpoints=self.stored.saver is store.checkpointer,
         )
         self.run.listener, self.run.spent = record.record, record.usage["model_calls"]
         store.save(

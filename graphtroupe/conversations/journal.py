@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from graphtroupe import events
@@ -35,12 +36,14 @@ class Journal:
         on_event: Callable[[Event], Any] | None,
         earlier: Iterable[Event],
         receipt: Callable[[], dict[str, Any]],
+        *,
+        beside_checkpoints: bool,
     ) -> None:
         self._store, self._thread, self._turn, self._on_event = store, thread, turn, on_event
         self._unsaved: list[dict[str, Any]] = []
         self._lock = threading.RLock()
         self._closed = False
-        self._receipt = receipt
+        self._receipt, self._beside_checkpoints = receipt, beside_checkpoints
         self._holds_reply = False
         self.usage = usage_of(earlier)
 
@@ -54,7 +57,14 @@ class Journal:
                 self._unsaved.append(event.to_json() | (self._receipt() if usable else {}))
             self._holds_reply |= usable
             if _ends_node(event) or (self._holds_reply and isinstance(event, _MAY_TAKE_LONG)):
-                self._store.append(self._thread, self._turn, self._unsaved)
+                # An answer is the last thing that a node does before its writes are stored.
+                answered = isinstance(event, events.AgentFinished) and event.answer is not None
+                with (
+                    self._store.flushed_by_the_next()
+                    if answered and self._beside_checkpoints
+                    else nullcontext()
+                ):
+                    self._store.append(self._thread, self._turn, self._unsaved)
                 self._unsaved, self._holds_reply = [], False
             self.tell(event)
 

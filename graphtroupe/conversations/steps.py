@@ -9,11 +9,11 @@ from langgraph.constants import START
 from langgraph.types import PregelTask, StateSnapshot
 
 from graphtroupe.check.wiring import Wiring, wiring_of
-from graphtroupe.compile.build import TURN_START
 from graphtroupe.compile.layout import join_name
 from graphtroupe.conversations.stored import Stored
 from graphtroupe.declare.blocks import Parallel
 from graphtroupe.nodes import log
+from graphtroupe.nodes.log import TURN_START
 
 
 @dataclass(frozen=True)

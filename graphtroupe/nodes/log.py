@@ -25,6 +25,8 @@ from typing import Any
 
 Entry = dict[str, Any]
 
+TURN_START = "turn.start"  # The first node of every turn.
+
 # The names of our own channels.
 LOG = "_log"
 TURN = "_turn"

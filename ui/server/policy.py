@@ -8,12 +8,12 @@ from langchain_core.messages import convert_to_messages
 from langgraph.types import Command, StateSnapshot
 
 from graphtroupe.check.wiring import Site, wiring_of
-from graphtroupe.compile.build import TURN_START
 from graphtroupe.conversations import edits
 from graphtroupe.declare.blocks import Step
 from graphtroupe.declare.graphs import Graph, input_names
 from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
+from graphtroupe.nodes.log import TURN_START
 from graphtroupe.nodes.turn import check_message, clean_inputs
 from graphtroupe.runtime.run import RunOptions
 from graphtroupe.settings import Settings
