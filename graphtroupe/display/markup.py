@@ -16,6 +16,7 @@ from pygments.util import ClassNotFound
 _LONGEST_COLOURED = 20_000  # Characters. Some lexers are slow on long input.
 _DEEPEST = 40
 _BARE_CODE = re.compile(r"^(?:async def|def|class) .{1,300}:\n[ \t]+\S", re.MULTILINE)
+_OPERATOR = re.compile(r"(?<=[A-Za-z0-9)])\*\*?(?=[A-Za-z0-9(])")
 _NEW_TAB = {"target": "_blank", "rel": "noopener noreferrer"}
 
 
@@ -107,7 +108,15 @@ def _markdown() -> MarkdownIt:
         # `__init__` is a name far more often than it is emphasis.
         return "__" if tokens[index].markup == "__" else str(renderer.renderToken(tokens, index, *rest))
 
+    def operator(state: Any, silent: bool) -> bool:
+        # As emphasis, 2*3*4 would read 234.
+        if found := _OPERATOR.match(state.src, state.pos, state.posMax):
+            state.pending += "" if silent else found[0]
+            state.pos = found.end()
+        return found is not None
+
     parser = MarkdownIt("js-default", {"html": False, "breaks": True, "linkify": True})
+    parser.inline.ruler.before("emphasis", "operator", operator)
     assert parser.linkify is not None
     parser.linkify.set({"fuzzy_link": False, "fuzzy_email": False})  # "main.py" is no address.
     parser.validateLink = _is_web  # type: ignore[method-assign]

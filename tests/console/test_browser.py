@@ -151,6 +151,17 @@ def test_a_key_is_edited_and_only_what_follows_reruns(console, page):
     assert POEM in Path(download.value.path()).read_text(encoding="utf-8")
 
 
+def test_an_opened_call_is_scrolled_into_view(page):
+    page.set_viewport_size({"width": 1280, "height": 400})
+    page.goto("/?graph=poet_and_translator")
+    say(page, "The sea")
+    expect(page.locator(".gt-reply")).to_be_visible()
+    page.get_by_role("button", name="Request").last.click()
+    expect(page.locator(".gt-exchange")).to_contain_text(POEM)
+    expect(page.get_by_text("1. poet-agent")).not_to_be_in_viewport()
+    expect(page.get_by_text("2. translator-agent")).to_be_in_viewport()
+
+
 def test_text_stays_text_and_nothing_is_fetched(console, page):
     own, fetched = f"http://127.0.0.1:{console.port}/", []
     page.on("request", lambda request: fetched.append(request.url))

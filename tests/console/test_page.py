@@ -91,6 +91,30 @@ def test_a_sample_brings_its_image(provider, specs):
     assert SIGN_TEXT in text_of(page) and "The turn failed" not in text_of(page)
 
 
+def test_a_scenario_is_chosen_from_the_bar():
+    page = visit()
+    page.selectbox[0].select("science_teacher")
+    assert "Air scatters" in text_of(say(drawn(page), "Why?"))
+    page.selectbox[0].select("poet_and_translator")
+    assert not drawn(page).chat_message and not thread_of(page)
+    assert FRENCH_POEM in text_of(press(page, "Write a poem about the sea."))
+    assert visit(graph="react").selectbox[0].value == "react"
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        ("code_refiner", ["1. code-generator · round 1", "4. code-reviewer · round 2"]),
+        ("plan_and_solve", ["4. solver · item 3", "plan_fallback: false"]),
+    ],
+)
+def test_repeated_calls_are_told_apart(name, shown):
+    page = visit(name)
+    page.session_state["view"] = "Calls"
+    text = text_of(say(page, "Go"))
+    assert [part for part in shown if part not in text] == []
+
+
 def test_a_reopened_conversation_can_be_inspected(provider):
     session = Session(SCENARIOS["poet_and_translator"].load())
     session.send("The sea")
@@ -108,7 +132,7 @@ def test_a_reopened_conversation_can_be_inspected(provider):
 def test_a_failure_offers_a_retry_that_repeats_nothing(provider):
     provider.script({"translator-agent": [bad_request("Out of ink"), "Voilà."], "*": script})
     page = say(visit("poet_and_translator"), "The sea")
-    assert "Out of ink" in text_of(page)
+    assert text_of(page).count("Out of ink") == 1
     assert "Voilà." in text_of(press(page, "Retry"))
     assert provider.agents.count("poet-agent") == 1
 

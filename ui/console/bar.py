@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import streamlit as st
 from markupsafe import Markup
@@ -26,11 +26,16 @@ _EXPORTS: list[tuple[str, Format, str]] = [("Markdown", "markdown", "md"), ("JSO
 Listed = Sequence[tuple[Offer, Conversation]]
 
 
-def show(offer: Offer | None, chat: Chat | None, listed: Listed, *, has_gallery: bool) -> None:
+def show(shelf: Mapping[str, Offer], offer: Offer | None, chat: Chat | None, listed: Listed) -> None:
+    has_gallery = len(shelf) > 1
     with st.container(key="bar", horizontal=True, vertical_alignment="center", wrap=False, gap="xsmall"):
         logo = [tag("span.gt-logo", icon("theater_comedy")), tag("span.word", "graphtroupe")]
         home = action("home", ["go"], logo, title="All graphs") if has_gallery else tag("span.home", logo)
-        html(tag("nav.gt-crumbs", home, offer and [tag("span.slash", "/"), tag("h1", offer.title)]))
+        title = offer and not has_gallery and tag("h1", offer.title)
+        with st.container(horizontal=True, vertical_alignment="center", wrap=False, gap=None, key="crumbs"):
+            html(tag("nav.gt-crumbs", home, tag("span.slash", "/"), title))
+            if has_gallery:
+                _switcher(shelf, offer)
         if offer:
             st.button("New chat", icon=":material/add:", type="tertiary", on_click=go, args=(offer.name,))
         _history(listed, chat)
@@ -43,6 +48,20 @@ def model_choice() -> Choice:
     """Raises `UsageError` for an unknown model or a missing key."""
     model, api_key = chosen_model()
     return open_backend().model(model, api_key)
+
+
+def _switcher(shelf: Mapping[str, Offer], offer: Offer | None) -> None:
+    st.session_state["scenario"] = offer and offer.name  # The URL decides.
+    st.selectbox(
+        "Scenario",
+        list(shelf),
+        format_func=lambda name: shelf[name].title,
+        key="scenario",
+        on_change=lambda: go(st.session_state["scenario"]),
+        placeholder="All graphs",
+        label_visibility="collapsed",
+        width=210,
+    )
 
 
 def _history(listed: Listed, chat: Chat | None) -> None:

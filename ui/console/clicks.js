@@ -1,5 +1,21 @@
 // Sends clicks on the console's own HTML to Python, and copies code.
 
+// The opened call may lie far down its list, and it is drawn only after Python has answered.
+function revealCall(before) {
+  window.graphtroupeReveal?.disconnect();
+  const watcher = (window.graphtroupeReveal = new MutationObserver(() => {
+    const row = openCall();
+    if (!row || row.textContent === before) return;
+    watcher.disconnect();
+    row.scrollIntoView({ block: "start" });
+  }));
+  watcher.observe(document.body, { subtree: true, childList: true });
+}
+
+function openCall() {
+  return document.querySelector('.gt-row[aria-expanded="true"] b');
+}
+
 export default function ({ setTriggerValue }) {
   function onClick(event) {
     const target = event.target.closest("[data-act], [data-copy], .gt-live-diagram [data-agent]");
@@ -7,7 +23,9 @@ export default function ({ setTriggerValue }) {
     event.preventDefault();
     const { act, agent } = target.dataset;
     if (act || agent) {
-      setTriggerValue("click", act ? JSON.parse(act) : ["agent", agent]);
+      const click = act ? JSON.parse(act) : ["agent", agent];
+      if (["call", "agent"].includes(click[0])) revealCall(openCall()?.textContent);
+      setTriggerValue("click", click);
       return;
     }
     navigator.clipboard.writeText(target.parentElement.querySelector("code").textContent).then(() => {

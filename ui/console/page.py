@@ -30,9 +30,9 @@ def show(specs: Sequence[str]) -> None:
         backend = open_backend()
         rows = backend.conversations()
         if offer:
-            _show_graph(backend, offer, rows, has_gallery=len(shelf) > 1)
+            _show_graph(backend, shelf, offer, rows)
         else:
-            bar.show(None, None, gallery.conversations(shelf, rows), has_gallery=True)
+            bar.show(shelf, None, None, gallery.conversations(shelf, rows))
             gallery.show(shelf, backend)
     except GraphtroupeError as error:  # The settings, the store or the server.
         _refuse(error, None)
@@ -44,20 +44,20 @@ def _refuse(error: GraphtroupeError, offer: Offer | None) -> None:
         st.button("Try again", icon=":material/refresh:", on_click=offer.forget if offer else None)
 
 
-def _show_graph(backend: Backend, offer: Offer, rows: list[Conversation], *, has_gallery: bool) -> None:
+def _show_graph(backend: Backend, shelf: dict[str, Offer], offer: Offer, rows: list[Conversation]) -> None:
     own: list[tuple[Offer, Conversation]] = []
     try:
         target = offer.load()
         own = [(offer, row) for row in rows if row.graph == target.graph.name]
         current = Chat(backend, offer, target, find_row(rows, target))
     except GraphtroupeError as error:
-        bar.show(offer, None, own, has_gallery=has_gallery)
+        bar.show(shelf, offer, None, own)
         _refuse(error, offer)
         return
     if current.row:  # After a reload, go on with the conversation's model.
         st.session_state.setdefault("model", current.row.model)
     running = current.is_running()
-    bar.show(offer, current, own, has_gallery=has_gallery)
+    bar.show(shelf, offer, current, own)
     with st.container(key="workspace", horizontal=True, wrap=False, gap=None):
         with st.container(key="chat", gap=None):
             chat.show(current, running)

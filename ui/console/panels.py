@@ -8,7 +8,7 @@ from markupsafe import Markup
 from graphtroupe.check.wiring import Site, Wiring
 from graphtroupe.display.markup import code, data, join, tag
 from ui.console.bits import action, callout, count, dot, duration, empty, heading
-from ui.console.turns import ModelCall, Timed, ToolCall, Turn
+from ui.console.turns import ModelCall, Timed, ToolCall, Turn, Work
 
 
 def totals(turn: Turn) -> Markup:
@@ -38,15 +38,22 @@ def timeline(turn: Turn) -> Markup:
             else:
                 name = part.asked.name if isinstance(part, ToolCall) else work.name
                 bars.append(tag(f"span.tool.{part.state}", style=place, title=f"{name}, {duration(seconds)}"))
-        name = tag(f"span.name.{'nested' if work.began.parent_call else ''}", work.name, title=work.name)
+        label = f"{work.name}{_repeat(work)}"
+        name = tag(f"span.name.{'nested' if work.began.parent_call else ''}", label, title=label)
         rows.append(tag("div", name, tag("div.track", bars), tag("span.meta", duration(turn.seconds(work)))))
     legend = tag("span.gt-legend", tag("i.model"), "model", tag("i.tool"), "tool or code")
     return join([heading("Timeline", legend), tag("div.gt-timeline", rows)])
 
 
+def _repeat(work: Work) -> str:
+    """What tells one activation of an agent from its others."""
+    rounds = [f" · round {number}" for number in work.began.rounds.values()]
+    return "".join([*rounds, *(f" · item {index + 1}" for index in work.began.items.values())])
+
+
 def calls(turn: Turn, chosen: str | None, request: Sequence[Mapping[str, Any]]) -> Markup:
     """The turn's model calls, with the chosen one opened."""
-    rows = []
+    rows, repeats = [], {call: _repeat(work) for work, call in turn.calls()}
     for number, call in enumerate(turn.model_calls(), 1):
         is_chosen = call.asked.call == chosen
         tokens = f"{call.reply.input_tokens:,} in · {call.reply.output_tokens:,} out · " if call.reply else ""
@@ -54,7 +61,7 @@ def calls(turn: Turn, chosen: str | None, request: Sequence[Mapping[str, Any]]) 
             "gt-row",
             ["call", turn.number, None if is_chosen else call.asked.call],
             dot(call.state),
-            tag("b", f"{number}. {call.asked.agent}"),
+            tag("b", f"{number}. {call.asked.agent}{repeats[call]}"),
             tag("span.meta", tokens, duration(turn.seconds(call))),
             aria_expanded=str(is_chosen).lower(),
         )

@@ -120,9 +120,10 @@ def _work(outline: Outline, work: Work) -> Markup:
     body.append(diff)
     if work.ended and work.answer is None:
         body += [data(value) for value in work.ended.keys.values()]
-    body.append(work.error and callout("failed", "", work.error))
+    own_error = work.error if work.error != turn.error else None  # The turn's is shown once, below.
+    body.append(own_error and callout("failed", "", own_error))
 
-    said = work.error or work.answer or (asked[-1].text if asked and not asked[-1].error else "")
+    said = own_error or work.answer or (asked[-1].text if asked and not asked[-1].error else "")
     preview = "" if is_reply else brief(re.sub(r"```\w*|\*\*|^#+ ", "", said[:1000], flags=re.MULTILINE), 240)
     summary = tag(
         "summary",
@@ -145,7 +146,10 @@ def _labels(work: Work, tools: Sequence[ToolCall], is_reply: bool) -> Markup:
         verb = "stays with" if work.transfer.kept else "transfers to"
         labels.append(tag("span.gt-chip.route", icon("forward"), f"{verb} {work.transfer.to}"))
     if work.ended:
-        labels += [tag("span.gt-chip.key", f"→ {key}") for key in work.ended.keys]
+        for key, value in work.ended.keys.items():  # A flag's bare name would read as if it were true.
+            labels.append(
+                tag("span.gt-chip.key", f"→ {key}", isinstance(value, bool) and f": {brief(value)}")
+            )
         labels += [tag("span.gt-chip.route", "exit_loop")] * work.ended.exited_loop
     labels += [tag("span.gt-chip", "skipped")] * work.skipped + [tag("span.gt-chip", "reply")] * is_reply
     return join(labels)
