@@ -13,6 +13,7 @@ from typing_extensions import TypedDict
 
 from graphs.react_protocol import Action, Answer, parse
 from graphtroupe import ask_model, call_tool
+from graphtroupe.compile.build import draw_offline
 from graphtroupe.declare.tools import callee_of
 from graphtroupe.errors import LimitError
 from graphtroupe.langgraph_internals import messages_channel
@@ -123,3 +124,4 @@ def make_react(tools: Sequence[Any], max_rounds: int = 5) -> StateGraph[Any, Any
 root = make_react([get_weather])
 
 graph = root.compile(name="react")
+draw_offline(graph)

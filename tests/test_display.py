@@ -123,6 +123,7 @@ def test_only_the_route_taken_is_marked():
     [
         "<script>alert(1)</script> <b>bold</b>",
         "From $120 to $135, or $$x^2$$",
+        "2*3*4 is 24, and 2**10 is more than (a+b)*(c+d)*x**2",
         ":red[alarm] :smile: a -> b -- c",
         "[click](javascript:alert(1)) main.py __init__.py",
         "class A:\n    def __init__(self):\n        pass",
@@ -148,12 +149,25 @@ def test_a_code_block_is_intact(language):
     assert Page(prose(f"```{language}\n{source}```")).text == source
 
 
+@pytest.mark.parametrize(
+    "text", ["**Up** and *down*", "**1.** (*a*)", "这是**重点**和*细节*。", "**2*3** *x*"]
+)
+def test_emphasis_is_still_shown(text):
+    assert {"strong", "em"} <= Page(prose(text)).tags
+
+
 def test_a_notebook_shows_a_graph_that_is_still_plain():
     graph = build(Step("greet", lambda: "Hello"))
     shown, _ = DisplayFormatter().format(graph)
     assert "greet" in boxes(shown["text/html"])[0] and "image/png" not in shown
     assert type(graph) is CompiledStateGraph
     assert graph.copy({}).invoke({"messages": "Hi"})["messages"][-1].text == "Hello"
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_a_notebook_shows_every_scenario_with_no_web_service(name):
+    shown = vars(SCENARIOS[name].load())["_repr_mimebundle_"]()  # Never the class's, which goes online.
+    assert set(CALLS[name]) <= set(boxes(shown["text/html"])[0])
 
 
 def test_a_notebook_shows_a_result():

@@ -65,15 +65,19 @@ def build(
     connect(builder, TURN_START, {log.DONE: entry(wiring.root)}, {})
     graph = builder.compile(checkpointer, store=store, name=root.name)
     graph.config = {**(graph.config or {}), "max_concurrency": _MAX_TASKS}
-    # For notebooks. LangGraph's own picture comes from a web service.
-    vars(graph)["_repr_mimebundle_"] = functools.partial(_picture, wiring)
+    draw_offline(graph)
     return graph
 
 
-def _picture(wiring: Wiring, **_: Any) -> dict[str, Any]:
+def draw_offline(graph: Any) -> None:
+    """For notebooks. LangGraph's own picture comes from a web service."""
+    vars(graph)["_repr_mimebundle_"] = functools.partial(_picture, graph)
+
+
+def _picture(graph: Any, **_: Any) -> dict[str, Any]:
     from graphtroupe.display.notebook import graph_bundle
 
-    return graph_bundle(wiring)
+    return graph_bundle(graph)
 
 
 def _add_turn_start(builder: StateGraph[Any, Any, Any, Any], wiring: Wiring, level: Level) -> None:

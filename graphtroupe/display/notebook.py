@@ -2,20 +2,18 @@
 
 from typing import Any
 
-from graphtroupe.check.wiring import Wiring
 from graphtroupe.conversations.result import Result
+from graphtroupe.display.diagram import diagram
 from graphtroupe.display.markup import data, prose, tag
-from graphtroupe.display.shapes import Marks, picture
-from graphtroupe.display.tree import draw_tree
 
 _QUIET = "opacity:.7;font-size:.9em"
 _CELL = "text-align:left;vertical-align:top"
 
 
-def graph_bundle(wiring: Wiring) -> dict[str, Any]:
-    svg = str(picture(draw_tree(wiring.root, Marks()), wiring.root.name))
+def graph_bundle(graph: Any) -> dict[str, Any]:
+    svg = str(diagram(graph))
     # As HTML it takes the notebook's text colour. Viewers that strip SVG from HTML use the image.
-    return {"text/html": svg, "image/svg+xml": svg, "text/plain": f"<graph {wiring.root.name}>"}
+    return {"text/html": svg, "image/svg+xml": svg, "text/plain": f"<graph {graph.name}>"}
 
 
 def result_html(result: Result) -> str:
