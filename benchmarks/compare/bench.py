@@ -71,18 +71,25 @@ class Remote:
     folder: Path
 
     def order(self, name: str, latency: float = 0, **arguments: Any) -> dict[str, Any]:
-        """The worker's answer and the server's counts. A wrong number of model calls ends the benchmark."""
-        assert self.process.stdin and self.process.stdout
-        self.bench.reset(latency)
-        print(json.dumps([name, arguments]), file=self.process.stdin, flush=True)
-        line = self.process.stdout.readline()
-        if not line:
-            sys.exit(f"{self.side} failed on {self.workload}; its error is above.")
-        answer = {**json.loads(line), **self.bench.reset()}
-        expected = MODEL_CALLS[self.workload] * len(arguments.get("threads", ["one"]))
-        if answer["calls"] != expected and not answer.get("errors"):
-            sys.exit(f"{self.side} made {answer['calls']} model calls on {self.workload}, not {expected}.")
-        return answer
+        return order_all([self], name, latency, **arguments)
+
+
+def order_all(workers: Sequence[Remote], name: str, latency: float = 0, **arguments: Any) -> dict[str, Any]:
+    """The last worker's answer and the server's counts. A wrong number of model calls ends the benchmark."""
+    bench, workload = workers[0].bench, workers[0].workload
+    bench.reset(latency)
+    for worker in workers:
+        print(json.dumps([name, arguments]), file=worker.process.stdin, flush=True)
+    for worker in workers:
+        assert worker.process.stdout
+        if not (line := worker.process.stdout.readline()):
+            sys.exit(f"{worker.side} failed on {workload}; its error is above.")
+    answer = {**json.loads(line), **bench.reset()}
+    expected = MODEL_CALLS[workload] * len(arguments.get("threads", ["one"])) * len(workers)
+    if answer["calls"] != expected and not answer.get("errors"):
+        sides = " and ".join(worker.side for worker in workers)
+        sys.exit(f"{sides} made {answer['calls']} model calls on {workload}, not {expected}.")
+    return answer
 
 
 @contextmanager

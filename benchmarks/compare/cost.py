@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
-from benchmarks.compare.bench import Bench, Remote, alternating
+from benchmarks.compare.bench import Bench, Remote, alternating, order_all
 from benchmarks.compare.report import NAMES, ratios, spread, table, verdict
 
 # Each workload's title, its turns in a round, and its targets for CPU and bytes as shares of ADK's.
@@ -57,8 +57,7 @@ def late_turns(bench: Bench, rounds: int) -> None:
         for turn in _LATE_TURNS:
             rows.append(row := Row(f"the pipeline at turn {turn}", *_LATE_TARGETS))
             before = max(0, turn - 1 - rounds // 2 - taken)
-            for worker in workers:
-                worker.order("in_order", threads=["long"] * before)
+            order_all(workers, "in_order", threads=["long"] * before)  # At once, since it is not measured.
             for _, worker in alternating(workers, rounds):
                 row.measure(worker, ["long"])
             taken += before + rounds
