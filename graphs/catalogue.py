@@ -25,13 +25,8 @@ class Scenario(NamedTuple):
 
     def load(self) -> Any:
         """The compiled graph."""
-        import importlib.util
-        from pathlib import Path
-
-        from graphtroupe.errors import UsageError
-
         # Imported here, because they would double the time of `graphtroupe list`.
-        from importlib.util import find_spec
+        import importlib.util
         from pathlib import Path
 
         from graphtroupe.errors import UsageError
@@ -39,7 +34,7 @@ class Scenario(NamedTuple):
         try:
             return importlib.import_module(f"graphs.{self.name}").graph
         except ModuleNotFoundError as error:
-            found = find_spec("tools") if (error.name or "").startswith("tools.") else None
+            found = importlib.util.find_spec("tools") if (error.name or "").startswith("tools.") else None
             if found and found.origin and Path(found.origin).parents[1] != Path(__file__).parents[1]:
                 raise UsageError(
                     f'{found.origin} hides the "tools" package that {self.name} needs. '
