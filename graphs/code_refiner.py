@@ -23,10 +23,11 @@ reviewer = Agent(
 def presentation(generated_code: str, code_refiner_loop: dict[str, Any]) -> str:
     """An instruction may be a function. Its parameters name the keys that it reads."""
     if code_refiner_loop["outcome"] == "exited":
-        verdict = "Say that the reviewer approved this code"
+        verdict = "say that the reviewer approved it"
     else:
-        verdict = "The rounds are exhausted. Say that the reviewer did not approve this code, and why"
-    return f"{verdict}. Then show the code unchanged. Answer in the user's language.\n\n{generated_code}"
+        verdict = "say that the rounds are exhausted and the reviewer did not approve it, and why"
+    order = f"Show the final code unchanged, in a code block. Then {verdict}, in the user's language."
+    return f"{order}\n\n{generated_code}"
 
 
 root = Sequential(

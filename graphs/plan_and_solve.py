@@ -27,8 +27,8 @@ def answer_directly(error: OutputError) -> list[str]:
 
 planner = Agent(
     "planner",
-    "Split the user's task into two to five steps, in order. Do not do the steps. "
-    'Each is an order of under ten words, such as "Find the price." or "Describe the risks."',
+    "Write a to-do list for the user's task, in two to five steps. Do not do the task. "
+    'Each step starts with a verb, as in ["Find the price.", "Describe the risks."].',
     output_schema=Plan,
     output_key="plan",
     fallback=answer_directly,
@@ -37,8 +37,8 @@ planner = Agent(
 # The instruction does not quote {step}, so it comes as the last message, where a small model heeds it.
 solver = Agent(
     "solver",
-    "The plan for the user's task: {plan}\nResults so far: {results}\n\n"
-    "The last message is one step of the plan. Do only that step, in at most three sentences.",
+    "Do only the step that you were just given, in at most three sentences.\n\n"
+    "The plan for the user's task: {plan}\nResults so far: {results}",
 )
 
 synthesizer = Agent(

@@ -35,9 +35,7 @@ CUE = (
     'Reply with the lines "Thought:", "Action:" and "Action Input:". '
     'If you need no tool, reply with "Final Answer:".'
 )
-AFTER_OBSERVATION = (
-    'If this is enough, reply with "Final Answer:" and your answer. If not, take another action.'
-)
+AFTER_OBSERVATION = 'Unless you need another tool, reply now with "Final Answer:" and your answer to me.'
 
 
 class Chat(TypedDict):

@@ -12,6 +12,8 @@ from graphtroupe.models.local.server import Chat
 
 _INTRODUCTION = re.compile(r'\AYou are the agent "[^\n]*?"\.\s*')
 _NOT_THE_USER = re.compile(r"\[[^\n]+ said\]\n|\[[^\n]+ handed the conversation to you\]\Z|Go on\.\Z")
+_ANOTHER_AGENT = re.compile(r"\[[^\n]+ said\]\n")
+_LONGEST_REMINDER = 300
 _LONGEST_RESULT = 4000  # Characters. A processor reads only some dozens of tokens a second.
 _USE_RESULTS = "Now reply to my message above. Use these results, and add no facts of your own."
 _ADMIT_FAILURE = "You have no result. Tell me in one sentence that this failed, and why."
@@ -60,7 +62,7 @@ def _function(call: Any) -> dict[str, str]:
 def plain_chat(messages: Sequence[BaseMessage], closing: str | None = None) -> Chat:
     """For a template that does not. Results become user text, since a small model would imitate calls.
 
-    `closing` ends the last message. By default it says what to do with the results, if there are any.
+    `closing` ends the last message. By default it says what to do with results, or with others' words.
     """
     chat: Chat = []
     calls: dict[str | None, str] = {}
@@ -76,6 +78,9 @@ def plain_chat(messages: Sequence[BaseMessage], closing: str | None = None) -> C
             _append(chat, _role(message), str(message.text))
     if closing is None and isinstance(messages[-1], ToolMessage):
         closing = _USE_RESULTS if _error_in(messages[-1]) is None else _ADMIT_FAILURE
+    elif closing is None and _ANOTHER_AGENT.match(str(messages[-1].text)):
+        # A small model heeds the last message, and would repeat the other agent's words.
+        closing = "Now do your own job. " + situation(messages).job.partition("\n")[0][:_LONGEST_REMINDER]
     if closing:
         _append(chat, "user", closing)
     return chat
