@@ -61,12 +61,13 @@ def running_cluster(postgres_server, tmp_path_factory):
     if not shutil.which("redis-server"):
         pytest.skip("Redis is not installed: redis-server is not on PATH.")
     folder, url = tmp_path_factory.mktemp("cluster"), postgres_server.new_database()
-    redis = Redis().start()
+    redis = Redis()
     with FakeProvider() as model, Services() as services:
         env = {**server_env(url, redis), **model.env("openai"), **services.env, **TIMING}
         env["GRAPHTROUPE_MAX_MODEL_CALLS"] = str(BUDGET)
         targets = [*SCENARIOS, *(f"{TEAMS}:{name}" for name in NAMES)]
         a, b = (Server(name, folder, targets, env) for name in "ab")
+        redis.start()
         try:
             yield Cluster(a, b, model, redis, postgres_server, url)
         finally:
