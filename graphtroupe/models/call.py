@@ -22,8 +22,6 @@ from graphtroupe.runtime.frame import Frame
 from graphtroupe.runtime.outside import outside
 from graphtroupe.runtime.workers import submit
 
-__all__ = ["ContextOverflow", "NoVision", "call_model"]
-
 FIRST_DELAY = 1.0  # Seconds before the first retry. It doubles each time.
 
 _LONGEST_DETAIL = 300
@@ -209,8 +207,7 @@ def _sentence(frame: Frame, model: Model, fault: Fault) -> str:
 
 
 def _tell_once(frame: Frame, text: str) -> None:
-    mine = object()
-    if frame.run.shared(("notice", text), lambda: mine) is mine:
+    if frame.run.first_time(text):
         frame.emit(Notice, text=text)
 
 

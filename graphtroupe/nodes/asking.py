@@ -17,7 +17,8 @@ from graphtroupe.declare.template import Template
 from graphtroupe.errors import StepError
 from graphtroupe.events import Notice
 from graphtroupe.models.base import Model
-from graphtroupe.models.call import ContextOverflow, NoVision, call_model
+from graphtroupe.models.call import call_model
+from graphtroupe.models.faults import ContextOverflow, NoVision
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.models.resolve import resolve
 from graphtroupe.nodes import window

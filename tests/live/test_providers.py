@@ -12,8 +12,8 @@ from PIL import Image
 
 from graphtroupe.errors import ModelError
 from graphtroupe.events import ModelFinished, Text
-from graphtroupe.models.call import NoVision
 from graphtroupe.models.choice import DEFAULT_GEMINI, spec_of
+from graphtroupe.models.faults import NoVision
 from graphtroupe.models.json_text import json_candidates
 from graphtroupe.settings import load_settings
 from tests.support.calls import PRICE, VERDICT, Caller, results, stored

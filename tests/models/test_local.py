@@ -14,7 +14,8 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from graphtroupe.errors import ModelError
 from graphtroupe.events import Notice
-from graphtroupe.models.call import ContextOverflow, call_model
+from graphtroupe.models.call import call_model
+from graphtroupe.models.faults import ContextOverflow
 from graphtroupe.models.local import decide, exchange, load
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.runtime.frame import Frame, entered

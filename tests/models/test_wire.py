@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
 from graphtroupe.errors import ModelError
 from graphtroupe.events import ModelFinished, ModelStarted, Text
-from graphtroupe.models.call import ContextOverflow, NoVision
+from graphtroupe.models.faults import ContextOverflow, NoVision
 from tests.support.calls import PRICE, VERDICT, Caller, results, stored
 from tests.support.providers import KEY, MODELS, Call, Reply, bad_request, call
 from tests.support.wire import signature

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphtroupe.errors import WiringError
-from ui.cli.output import counted, harmless, tell
+from ui.cli.output import harmless, tell
+from ui.words import counted
 
 if TYPE_CHECKING:
     from graphtroupe.check.wiring import Key, Site, Wiring

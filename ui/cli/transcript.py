@@ -10,8 +10,9 @@ from graphtroupe import events
 from graphtroupe.events import Event
 from graphtroupe.models.choice import choose
 from graphtroupe.settings import load_settings
-from ui.cli.output import DIM, RED, YELLOW, counted, is_terminal, one_line
+from ui.cli.output import DIM, RED, YELLOW, is_terminal, one_line
 from ui.cli.screen import Screen
+from ui.words import counted
 
 _ARGUMENT_CHARS, _RESULT_CHARS, _BAR_CHARS = 200, 160, 20
 _STOPPED = "Stopped."  # The terminal has echoed "^C" by then, so the reply cannot be erased cleanly.

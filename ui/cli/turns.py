@@ -15,8 +15,9 @@ from graphtroupe.conversations.result import Result
 from graphtroupe.errors import UsageError
 from graphtroupe.events import Event
 from ui.cli import approvals
-from ui.cli.output import DIM, RED, counted, print_json, tell
+from ui.cli.output import DIM, RED, print_json, tell
 from ui.cli.transcript import Transcript
+from ui.words import counted
 
 Start = Callable[..., Result]
 """`Session.send` or `Session.resume`, lacking only `on_event`."""

@@ -14,10 +14,11 @@ from graphtroupe.models.choice import DEFAULT_GEMINI, Choice
 from graphtroupe.storage.store import Conversation
 from ui.backend import open_backend
 from ui.console import runs
-from ui.console.bits import action, ago, brief, callout, count, dot, empty, icon
+from ui.console.bits import action, ago, brief, callout, dot, empty, icon
 from ui.console.shelf import Offer
 from ui.console.visit import Chat, attempt, chosen_model, go
 from ui.console.widgets import html, plain
+from ui.words import counted
 
 _MOST_LISTED = 50
 _STATES = {"done": "done", "failed": "failed", "paused": "waiting"}
@@ -84,7 +85,7 @@ def _history(listed: Listed, chat: Chat | None) -> None:
 
 def _row(offer: Offer, row: Conversation, is_current: bool, with_graph: bool) -> Markup:
     state = "running" if runs.find(row.thread) else _STATES.get(row.status, "stopped")
-    about = [offer.title] * with_graph + [count(row.turns, "turn"), ago(row.updated)]
+    about = [offer.title] * with_graph + [counted(row.turns, "turn"), ago(row.updated)]
     text = tag("span", tag("b", row.title), tag("small", " · ".join(about)))
     return action(
         "gt-row", ["go", offer.name, row.thread], dot(state), text, aria_current=str(is_current).lower()

@@ -7,6 +7,7 @@ from typing import Any
 from markupsafe import Markup
 
 from graphtroupe.display.markup import tag
+from ui.words import counted
 
 
 def icon(name: str) -> Markup:
@@ -37,10 +38,6 @@ def empty(sign: str, text: str) -> Markup:
     return tag("div.gt-empty", icon(sign), tag("p", text))
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def duration(seconds: float) -> str:
     if seconds < 1:
         return f"{seconds * 1000:.0f} ms"
@@ -51,7 +48,7 @@ def ago(moment: float) -> str:
     seconds = time.time() - moment
     for size, unit in ((86_400, "day"), (3600, "hour"), (60, "minute")):
         if seconds >= size:
-            return f"{count(int(seconds // size), unit)} ago"
+            return f"{counted(int(seconds // size), unit)} ago"
     return "just now"
 
 

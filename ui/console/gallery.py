@@ -14,10 +14,11 @@ from graphtroupe.errors import GraphtroupeError, Problem, WiringError
 from graphtroupe.storage.store import Conversation
 from ui.backend import Backend
 from ui.console import composer
-from ui.console.bits import action, callout, count, empty
+from ui.console.bits import action, callout, empty
 from ui.console.shelf import Offer
 from ui.console.visit import Chat, go
 from ui.console.widgets import html, plain, surface
+from ui.words import counted
 
 _OWN = Pattern("Your graphs", "Those that you named on the command line.")
 
@@ -51,7 +52,7 @@ def conversations(
 def problems(error: GraphtroupeError) -> Markup:
     if not isinstance(error, WiringError):
         return callout("failed", "This cannot be opened", str(error))
-    title = count(len(error.problems), "wiring problem")
+    title = counted(len(error.problems), "wiring problem")
     lead = callout("failed", title, "No model was called. Mend the file and save it, and this page reloads.")
     return tag("div.gt-stack", lead, map(_problem, error.problems))
 

@@ -7,8 +7,9 @@ from markupsafe import Markup
 
 from graphtroupe.check.wiring import Site, Wiring
 from graphtroupe.display.markup import code, data, join, tag
-from ui.console.bits import action, callout, count, dot, duration, empty, heading
+from ui.console.bits import action, callout, dot, duration, empty, heading
 from ui.console.turns import ModelCall, Timed, ToolCall, Turn, Work
+from ui.words import counted
 
 
 def totals(turn: Turn) -> Markup:
@@ -74,7 +75,7 @@ def _exchange(call: ModelCall, request: Sequence[Mapping[str, Any]]) -> Markup:
     names = ", ".join(str(tool.get("name", "")) for tool in asked.tools)
     messages = [_message(message) for message in request]
     if len(messages) > 8:
-        earlier = tag("summary", count(len(messages) - 5, "earlier message"))
+        earlier = tag("summary", counted(len(messages) - 5, "earlier message"))
         messages[1:-4] = [tag("details.gt-fold", earlier, messages[1:-4])]
     return tag(
         "div.gt-exchange",

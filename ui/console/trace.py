@@ -9,9 +9,10 @@ from urllib.parse import urlsplit
 from markupsafe import Markup
 
 from graphtroupe.display.markup import data, join, link, prose, tag
-from ui.console.bits import action, brief, callout, count, dot, duration, heading, icon
+from ui.console.bits import action, brief, callout, dot, duration, heading, icon
 from ui.console.outline import Branches, Items, Outline, Part, Rounds
 from ui.console.turns import ModelCall, ToolCall, Turn, Work
+from ui.words import counted
 
 _MOST_DIFF_LINES = 1000  # Comparing takes quadratic time.
 _MOST_CHARS = 20_000  # Of a tool's result. The next model call's request has all of it.
@@ -22,16 +23,16 @@ def trace(outline: Outline, *, unfolded: bool) -> Markup:
     notices = [callout("note", "", text) for text in turn.notices]
     if not turn.works and turn.status != "running":
         return join(notices)
-    totals = [count(turn.usage["model_calls"], "model call"), duration(turn.clock())]
+    totals = [counted(turn.usage["model_calls"], "model call"), duration(turn.clock())]
     if tokens := turn.usage["input_tokens"] + turn.usage["output_tokens"]:
-        totals.insert(1, count(tokens, "token"))
+        totals.insert(1, counted(tokens, "token"))
     names = list(dict.fromkeys(work.name for work in turn.works.values()))
     title = (
         "Working"
         if turn.status == "running"
         else names[0]
         if len(names) == 1
-        else count(len(turn.works), "step")
+        else counted(len(turn.works), "step")
     )
     summary = tag(
         "summary",
@@ -85,7 +86,7 @@ def _rounds(outline: Outline, loop: Rounds) -> Markup:
             "div.gt-outcome.waiting", icon("warning"), f"Ran out of rounds: {loop.cap} gave no exit"
         ),
     }.get(loop.outcome or "")
-    return _group("repeat", loop.name, f"at most {count(loop.cap, 'round')}", rounds, ending)
+    return _group("repeat", loop.name, f"at most {counted(loop.cap, 'round')}", rounds, ending)
 
 
 def _items(outline: Outline, block: Items) -> Markup:
