@@ -1,4 +1,4 @@
-"""Our every use of LangGraph's private and beta APIs, outside storage. pyproject.toml bounds its version."""
+"""Our every import of LangGraph's private and beta APIs. pyproject.toml bounds its version."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Our every use of the Gemini SDK's private parts. pyproject.toml bounds its version.
+"""Our every call to the Gemini SDK's private parts. pyproject.toml bounds its version.
 
 The SDK validates and converts a request's hundred or so optional fields on every call, which costs
 as much as sending it. Here a request that is already JSON goes straight to the SDK's transport.
