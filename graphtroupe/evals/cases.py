@@ -30,6 +30,8 @@ class Turn:
     other_tools: bool = False
     """Whether calls beyond `tools` are allowed."""
     keys: Mapping[str, Matcher] = field(default_factory=dict)
+    paths: Sequence[str] = ()
+    """The keys and fields that `keys` looks at, as `report.reason`."""
     reply: Matcher | None = None
     judge: Sequence[str] = ()
 

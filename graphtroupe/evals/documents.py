@@ -99,7 +99,7 @@ def plain(node: Node) -> Any:
     """JSON-shaped data."""
     if isinstance(node, Text):
         value = node.value
-        keeps_spelling = isinstance(value, int | float) and str(value) != node.lower()
+        keeps_spelling = isinstance(value, int | float) and str(value).lower() != node.lower()
         return str(node) if keeps_spelling else value  # A typed input converts it.
     if isinstance(node, Items):
         return [plain(item) for item in node]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from graphtroupe.check.report import suggestion
-from graphtroupe.check.wiring import wiring_of
+from graphtroupe.check.wiring import Key, wiring_of
 from graphtroupe.declare.blocks import Step
 from graphtroupe.errors import UsageError
 from graphtroupe.evals import adk_format, own_format
@@ -55,6 +55,22 @@ def check_names(cases: Sequence[Case], graph: Any) -> None:
             if wrong := next((name for name in used if name not in known), None):
                 fix = suggestion(wrong, known).strip() or f"It has: {', '.join(known) or 'none'}."
                 raise UsageError(f'{turn.where}: the graph has no {kind} "{wrong}". {fix}')
+        for key, *fields in (path.split(".") for path in turn.paths):
+            _check_fields(wiring.keys[key], fields, turn.where)
+
+
+def _check_fields(key: Key, fields: Sequence[str], where: str) -> None:
+    for depth, name in enumerate(fields):
+        if name.isdecimal():  # The shapes do not go into lists.
+            return
+        if not key.schema.shapes(fields[: depth + 1]):
+            known = [f for shape in key.schema.shapes(fields[:depth]) for f in shape.get("properties", ())]
+            fix = (
+                suggestion(name, [*known, *own_format.TESTS]).strip()
+                or f"It has: {', '.join(known) or 'none'}."
+            )
+            holder = ".".join([key.name, *fields[:depth]])
+            raise UsageError(f'{where}: "{holder}" has no field "{name}". {fix}')
 
 
 def _json(text: str, path: Path) -> Any:

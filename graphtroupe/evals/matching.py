@@ -64,6 +64,15 @@ def with_fields(fields: Mapping[str, Matcher]) -> Matcher:
     return check
 
 
+def with_only(fields: Mapping[str, Matcher]) -> Matcher:
+    def check(value: Any) -> str | None:
+        if not isinstance(value, dict) or value.keys() != fields.keys():
+            return is_set(value) or f"does not have just the fields {shown(list(fields))}: {shown(value)}"
+        return with_fields(fields)(value)
+
+    return check
+
+
 def with_items(items: Sequence[Matcher]) -> Matcher:
     def check(value: Any) -> str | None:
         if not isinstance(value, list) or len(value) != len(items):

@@ -1,7 +1,7 @@
 """Our own case files. docs/evals.md describes them."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, get_args
 
@@ -15,7 +15,7 @@ from graphtroupe.evals.matching import Matcher
 from graphtroupe.events import Status
 
 _TURN = ("message", "attach", "inputs", "approve", "status", "route", "tools", "keys", "reply", "judge")
-_TESTS = ("equals", "contains", "excludes", "matches")
+TESTS = ("equals", "contains", "excludes", "matches")
 _MORE = ("...", "…")
 
 
@@ -75,7 +75,7 @@ def _turn(fields: dict[str, Node], line: int, path: Path) -> Turn:
                 turn[name] = [_call(call) for call in calls if call not in _MORE]
                 turn["other_tools"] = len(turn[name]) < len(calls)
             case "keys":
-                turn[name] = _keys(node)
+                turn[name], turn["paths"] = _keys(node), list(_paths(node))
             case "reply":
                 turn[name] = _reply(node)
             case "judge":
@@ -110,14 +110,27 @@ def _keys(node: Node) -> dict[str, Matcher]:
     return keys
 
 
+def _paths(node: Node) -> Iterator[str]:
+    for one in _listed(node):
+        if isinstance(one, Text):
+            yield one.strip()
+        elif isinstance(one, Items):
+            yield from _paths(one)
+        else:
+            for name, wanted in one.items():
+                yield str(name)
+                if isinstance(wanted, Fields) and not wanted.keys() <= set(TESTS):
+                    yield from (f"{name}.{path}" for path in _paths(wanted) if path not in TESTS)
+
+
 def _reply(node: Node) -> Matcher:
     if isinstance(node, Fields) and node:
-        return _tests(_fields(node, _TESTS, '"reply"'))
+        return _tests(_fields(node, TESTS, '"reply"'))
     return matching.every([matching.containing(part) for part in _texts(node, "reply")])
 
 
 def _value(node: Node) -> Matcher:
-    if isinstance(node, Fields) and node and node.keys() <= set(_TESTS):
+    if isinstance(node, Fields) and node and node.keys() <= set(TESTS):
         return _tests({str(name): wanted for name, wanted in node.items()})
     if isinstance(node, Fields):
         return matching.with_fields({str(name): _value(wanted) for name, wanted in node.items()})
@@ -128,11 +141,20 @@ def _value(node: Node) -> Matcher:
     return matching.equal(node.value, None if node.value is None else str(node))
 
 
+def _exactly(node: Node) -> Matcher:
+    """Unlike `_value`, it allows no other fields, and reads none of them as a test."""
+    if isinstance(node, Fields):
+        return matching.with_only({str(name): _exactly(wanted) for name, wanted in node.items()})
+    if isinstance(node, Items):
+        return matching.with_items([_exactly(item) for item in node])
+    return _value(node)
+
+
 def _tests(fields: dict[str, Node]) -> Matcher:
     tests = []
     for name, node in fields.items():
         if name == "equals":
-            tests.append(_value(node) if isinstance(node, Text) else matching.equal(plain(node)))
+            tests.append(_exactly(node))
         elif name == "matches":
             tests += [matching.matching(_pattern(text, node.line)) for text in _texts(node, name)]
         else:

@@ -3,7 +3,8 @@ import threading
 import pytest
 from pydantic import BaseModel
 
-from graphtroupe import Agent, Parallel, Sequential, Session, Tool, build
+from graphtroupe import Agent, Parallel, Sequential, Session, Step, Tool, build
+from graphtroupe.errors import UsageError
 from graphtroupe.testing import call
 
 
@@ -50,12 +51,12 @@ def test_keys(evaluate):
     table = {
         "keys: [report]": None,
         "keys: {report.harmful: no, report.score: 1, report.code: 007, report.tags.1: b}": None,
-        "keys: {report: {tags: [a, b], code: {contains: '7'}}, report.other: null}": None,
+        "keys: {report: {tags: [a, b], code: {contains: '7'}}, report.tags.2: null}": None,
         "keys: {report.harmful: true}": "report.harmful is false, not true",
         "keys: {report.harmful: 0}": "is false, not 0",
         "keys: {report.code: 7}": 'is "007", not 7',
         "keys: {report: {tags: [a]}}": "not a list of 1",
-        "keys: {report.other: {excludes: x}}": "is unset",
+        "keys: {report.tags.2: {excludes: x}}": "is unset",
         "keys: {report: null}": "not null",
     }
     graph = build(Agent("a", "Go.", output_schema=Report, output_key="report"))
@@ -174,3 +175,54 @@ def test_just_so_many_cases_run_at_once(evaluate, jobs):
         problems(evaluate(build(Agent("a", "Go.")), {"a": reply}, "- message: Hi\n" * 6, jobs=jobs))
         == [""] * 6
     )
+
+
+def echoing(annotation):
+    def echo(given):
+        return given
+
+    echo.__annotations__["return"] = annotation
+    return build(Step("echo", echo, output_key="out"), inputs={"given": annotation})
+
+
+@pytest.mark.parametrize(
+    ("wanted", "passes"),
+    [
+        ("{gift: false, sizes: [2.50], code: 007}", True),
+        ("{gift: true, sizes: [2.50], code: 007}", False),
+        ("{gift: 'false', sizes: [2.50], code: 007}", False),
+        ("{gift: false, sizes: [2.50]}", False),
+    ],
+)
+def test_truth_values_and_numbers_inside_an_object_keep_their_meaning(evaluate, wanted, passes):
+    text = f"""
+    - inputs: {{given: {{gift: false, sizes: [2.5], code: 007}}}}
+      keys: {{out: {{equals: {wanted}}}}}"""
+    [trial] = evaluate(echoing(dict), {}, text)
+    assert [check.kind for check in trial.problems] == ([] if passes else ["keys"])
+
+
+class Finding(BaseModel):
+    reason: str | None = None
+    tags: list[dict] = []
+    extra: dict = {}
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ("{out.resaon: null}", '"out" has no field "resaon". Did you mean "reason"?'),
+        ("{out: {resaon: null}}", '"out" has no field "resaon"'),
+        ("[out.resaon]", '"out" has no field "resaon"'),
+        ("{out.reason: {contains: a, exclude: b}}", 'no field "exclude". Did you mean "excludes"?'),
+    ],
+)
+def test_a_misspelt_field_is_refused_and_does_not_pass_as_unset(evaluate, keys, words):
+    with pytest.raises(UsageError) as raised:
+        evaluate(echoing(Finding), {}, f"- {{inputs: {{given: {{reason: a}}}}, keys: {keys}}}")
+    assert words in str(raised.value)
+
+
+def test_fields_that_a_type_leaves_open_may_be_checked(evaluate):
+    text = "- {inputs: {given: {tags: [a: 1]}}, keys: {out: {tags.0.a: 1, extra.any.deep: null}}}"
+    assert problems(evaluate(echoing(Finding), {}, text)) == [""]
