@@ -33,7 +33,7 @@ def test_problems_have_file_and_line(cli, write):
         ("code_refiner", "at most 63 model calls"),
         ("code_refiner", "run to the end: 7."),
         ("plan_and_solve", "plan (list[str])\n"),
-        ("plan_and_solve", "step (str, inside each-step)\n  written by each-step\n"),
+        ("plan_and_solve", "step (str, inside each-step)\n  written by each-step\n  read by solver\n"),
         ("content_moderation", "at most 100 model calls: its budget"),
         ("react", "hand-written"),
     ],

@@ -63,13 +63,24 @@ def _key(wiring: "Wiring", top: "Site", key: "Key") -> str:
         writers.insert(0, "the turn's input")
     elif not writers:
         writers = [key.private_to.name if key.private_to else "its caller" if inside else "another graph"]
-    readers = _names(site for site in key.readers if any(read.key == key.name for read in site.reads))
+    quoting = (site for site in key.readers if any(read.key == key.name for read in site.reads))
+    readers = _names([*quoting, *_told(key)])
     if top is wiring.root and wiring.instruction and any(r.key == key.name for r in wiring.instruction.reads):
         readers.append("the global instruction")
     return (
         f"{key.name} ({', '.join(notes)})\n"
         f"  written by {', '.join(writers)}\n  read by {', '.join(readers) or 'nobody'}"
     )
+
+
+def _told(key: "Key") -> list["Site"]:
+    """The agents in a `ForEach` are told its item, even if they do not quote it."""
+    from graphtroupe.declare.blocks import Agent, ForEach
+
+    each = key.private_to
+    if each and isinstance(each.block, ForEach) and each.block.item == key.name:
+        return [site for site in each.walk() if isinstance(site.block, Agent)]
+    return []
 
 
 def _names(sites: Iterable["Site"]) -> list[str]:
