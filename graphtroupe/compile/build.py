@@ -21,12 +21,11 @@ from graphtroupe.declare.options import Hooks
 from graphtroupe.importing import collector_paused
 from graphtroupe.langgraph_internals import read_channels, untraced
 from graphtroupe.nodes import log
+from graphtroupe.nodes.log import TURN_START
 from graphtroupe.nodes.node import Level
 from graphtroupe.nodes.turn import start_turn
 from graphtroupe.runtime.run import RunOptions
 from graphtroupe.runtime.workers import submit
-
-TURN_START = "turn.start"
 
 # `invoke` would run only cores + 4 branches at once. Model calls have a limit of their own.
 _MAX_TASKS = 1024
