@@ -49,7 +49,7 @@ def declare_key(
         known.private_to = inside
         return known
     first = f'"{known.writers[0].name}"' if known.writers else "the input"
-    if inside is site and known.private_to in site.enclosing():
+    if inside is site and known.private_to is not None and known.private_to in site.enclosing():
         fix = "Give it another name with item=..."
         report.add(site, f'Its item is "{name}", which a ForEach around it has already.', fix)
     elif known.private_to is not inside and _nested(known.private_to, inside):
