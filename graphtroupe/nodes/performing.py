@@ -55,7 +55,7 @@ def perform(
         result = {"error": call.get("problem") or f'The tool "{call["name"]}" is no longer available.'}
     else:
         result = _attempt(frame, call, callee, hooks, execute)
-    data = _as_data(result)
+    data = result_data(result)
     text = frame.run.redact(as_text(data)).encode(errors="replace").decode() or "(no output)"
     if len(text) > MAX_RESULT_CHARS:
         cut = f"cut from {len(text):,} to {MAX_RESULT_CHARS:,} characters"
@@ -110,7 +110,7 @@ def _finished_before(frame: Frame, call: Call, callee: Callee) -> Finished | Non
     if finished is None or "wire_id" in call:  # An agent's call has a task of its own.
         return finished
     # LangGraph gives a node its answers by position, so skipping a question would shift the rest.
-    if finished.interrupted or finished[:2] != (call["name"], _as_data(call["args"])):
+    if finished.interrupted or finished[:2] != (call["name"], result_data(call["args"])):
         return None
     if finished.was_asked:
         ask_person(frame, callee, call["id"], call["args"])
@@ -139,15 +139,15 @@ def _attempt(frame: Frame, call: Call, callee: Callee, hooks: HookChain, execute
         result = execute(valid)
     else:
         run = partial(execute_function, frame, callee, valid, hooks, approved=approved)
-        result = outside().result(frame, callee, args, run)
+        result = outside().result(frame, callee, args, run, typed=hooks.has("after_tool"))
     result = hooks.after("after_tool", callee.name, args, result=result)
     if not edits:
         return result
-    data = _as_data(result)
+    data = result_data(result)
     return {"arguments_changed_by_a_person": edits, **(data if isinstance(data, dict) else {"result": data})}
 
 
-def _as_data(result: Any) -> Any:
+def result_data(result: Any) -> Any:
     if isinstance(result, Command):
         return {"error": "The tool ran, but returned a Command, which is not applied. Return a value."}
     if isinstance(result, str):

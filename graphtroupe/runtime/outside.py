@@ -40,7 +40,10 @@ class Outside:
     def heard(self, reply: "AIMessage") -> None:
         """Told of each reply within `reply`, also of those that are thrown away."""
 
-    def result(self, frame: Frame, callee: "Callee", args: dict[str, Any], run: Callable[[], Any]) -> Any:
+    def result(
+        self, frame: Frame, callee: "Callee", args: dict[str, Any], run: Callable[[], Any], *, typed: bool
+    ) -> Any:
+        """`typed` is true if a hook will see the result, and not only the model its text."""
         return run()
 
     def toolset(self, frame: Frame, rules: "Tool", fetch: Callable[[], list["Callee"]]) -> list["Callee"]:

@@ -21,6 +21,7 @@ from graphtroupe.declare.tools import Callee
 from graphtroupe.errors import RunError
 from graphtroupe.models.base import Model
 from graphtroupe.models.request import ModelRequest
+from graphtroupe.nodes.performing import result_data
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.runtime.outside import REAL, Ask, Outside, facing
 from graphtroupe.runtime.run import Run
@@ -103,14 +104,18 @@ class _Recorder(Outside):
     def heard(self, reply: AIMessage) -> None:
         self._thread.replies.append(Reply.of(reply))
 
-    def result(self, frame: Frame, callee: Callee, args: dict[str, Any], run: Callable[[], Any]) -> Any:
+    def result(
+        self, frame: Frame, callee: Callee, args: dict[str, Any], run: Callable[[], Any], *, typed: bool
+    ) -> Any:
         request = tape.as_data({"tool": callee.name, "args": args})
         # A replay does not enter the tool, so the calls that it makes itself are left out.
         with self._exchange(frame, "tool", request) as exchange, facing(REAL):
             result = run()
             try:
-                exchange.result = tape.as_data(result)
                 exchange.typed = not _is_plain(result)
+                exchange.result = tape.as_data(result_data(result) if exchange.typed else result)
+                if exchange.typed and result_data(result) != exchange.result:
+                    result = copy.deepcopy(exchange.result)  # Reading it has used up an iterator.
             except (ValueError, TypeError, RecursionError) as error:
                 result = {"error": f"The tool ran, but its result cannot be written as JSON: {error}"}
                 exchange.result = dict(result)

@@ -104,13 +104,15 @@ class _Player(Outside):
                 raise _error(exchange.failure) from None
             raise
 
-    def result(self, frame: Frame, callee: Callee, args: dict[str, Any], run: Callable[[], Any]) -> Any:
+    def result(
+        self, frame: Frame, callee: Callee, args: dict[str, Any], run: Callable[[], Any], *, typed: bool
+    ) -> Any:
         exchange = self._take(frame, "tool", tape.as_data({"tool": callee.name, "args": args}))
         if exchange.failure:
             raise _error(exchange.failure)
         while exchange.interrupts:  # It returns for each earlier question that has its answer.
             interrupt(exchange.interrupts[0])
-        if exchange.typed:
+        if typed and exchange.typed:  # Only when needed, since a set made anew has another order.
             with suppress(ValueError, TypeError):
                 return schema_of(callee.returns).load(exchange.result)
         return copy.deepcopy(exchange.result)

@@ -340,3 +340,29 @@ def test_recording_destroys_nothing(tape, tmp_path):
     with pytest.raises(UsageError, match="GOOGLE_API_KEY"), recording(tape):
         Session(graph, model=NO_KEY).send("Hello")
     assert (tape.read_text(), other.read_text()) == (before, "graph = 1")
+
+
+def thinned() -> set[int]:
+    """A set that lists its items in another order when it is made anew, as texts do in a new process."""
+    numbers = set(range(100))
+    for number in numbers - {1, 8}:
+        numbers.remove(number)
+    return numbers
+
+
+def lazy() -> dict:
+    """A result that can be read only once."""
+    return {"squares": (number**2 for number in range(3))}
+
+
+def grouped() -> dict:
+    """Counts by a category that may be missing."""
+    return {None: 2}
+
+
+@pytest.mark.parametrize("function", [thinned, lazy, grouped])
+def test_the_model_is_told_the_same_result_in_a_plain_run_a_recording_and_a_replay(tape, function):
+    graph, script = build(Agent("a", "Go.", tools=[function])), {"a": [call(function.__name__), echo]}
+    plain = Session(graph, model=ScriptedModel(script)).send("Hello")
+    [replayed] = round_trip(tape, graph, script)
+    assert (replayed.status, replayed.reply) == ("done", plain.reply)
