@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 
 import pytest
 
@@ -10,6 +11,12 @@ os.environ["LANGGRAPH_STRICT_MSGPACK"] = "true"
 
 SETTING_PREFIXES = ("GRAPHTROUPE_", "GOOGLE_", "GEMINI_", "OPENAI_", "LANGSMITH_", "LANGCHAIN_")
 OPT_IN_MARKERS = ("live", "cluster")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def ctrl_c_is_heard():
+    """A shell starts a background job with Ctrl-C ignored, and our subprocesses would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
