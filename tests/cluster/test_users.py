@@ -167,6 +167,21 @@ def test_state_that_code_trusts_cannot_be_planted(cluster):
     assert session.send("Again").state == {"path": "allowed.txt"}
 
 
+def test_a_message_cannot_point_the_server_at_a_file(cluster, tmp_path):
+    cluster.model.script({"scribe": "Dear Jo."})
+    pointing = ask([{"type": "image_url", "image_url": str(tmp_path / "private.png")}])
+    session = remote(cluster.a, "teams:by_hand")
+    sdk, thread = cluster.a.sdk(), session.thread
+    session.send("Hi")
+    ended(sdk, sdk.runs.create(thread, "teams:by_hand", command={"resume": "Jo"}))
+    assert "as base64" in error_of(sdk, thread, "teams:by_hand", input=pointing)
+    with pytest.raises(httpx.HTTPStatusError, match="as base64"):
+        sdk.threads.update_state(thread, pointing)
+    with pytest.raises(UsageError, match="as base64"):
+        session.fork(pointing, at="answer")
+    assert texts(sdk, thread) == ["Hi", "Dear Jo."]
+
+
 def test_bad_messages_leave_the_thread_usable_and_keys_stay_out_of_the_store(cluster):
     cluster.model.script({**RELAY, "first": f"A NUL \0 and {cluster.model.key}"})
     sdk = cluster.a.sdk()

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import convert_to_messages
+from langchain_core.messages import BaseMessage, convert_to_messages
 from langgraph.types import Command, StateSnapshot
 
 from graphtroupe.check.wiring import Site, wiring_of
@@ -13,10 +13,13 @@ from graphtroupe.declare.blocks import Step
 from graphtroupe.declare.graphs import Graph, input_names
 from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
-from graphtroupe.nodes.log import TURN_START
+from graphtroupe.nodes.log import LOG, TURN_START
 from graphtroupe.nodes.turn import check_message, clean_inputs
 from graphtroupe.runtime.run import RunOptions
 from graphtroupe.settings import Settings
+
+_POINTERS = ("url", "uri", "path", "file_id")
+"""How the names of a content block's fields end, when they say where its content is."""
 
 
 def confine_config(config: dict[str, Any], user: Any, *, running: bool) -> None:
@@ -96,9 +99,11 @@ def clean_update(
     check_edits(graph, keys, finished)
     update = edits.cleaned(graph, keys)
     if keys and wiring_of(graph):
+        if LOG not in now.values:
+            raise UsageError("No turn has begun at that checkpoint, so there is no key to edit yet.")
         update = edits.with_answers(now.values, update)
     if "messages" in (values or {}):
-        update["messages"] = [*update.get("messages", ()), *_messages(values["messages"])]
+        update["messages"] = [*update.get("messages", ()), *clean_messages(values["messages"])]
     return update
 
 
@@ -107,19 +112,33 @@ def clean_input(graph: Graph, given: Mapping[str, Any], *, first_turn: bool) -> 
     cleaned = dict(given)
     wiring = wiring_of(graph)
     if "messages" in given or wiring:
-        cleaned["messages"] = _messages(given.get("messages", []))
+        cleaned["messages"] = clean_messages(given.get("messages", []))
     if wiring:
         inputs = {name: value for name, value in given.items() if name != "messages"}
         clean_inputs(wiring, inputs, held=() if first_turn else wiring.keys)
-        check_message(cleaned["messages"], optional=bool(inputs))
+        check_message([each for each in cleaned["messages"] if each.type == "human"], optional=bool(inputs))
     return cleaned
 
 
-def _messages(given: Any) -> list[Any]:
+def clean_messages(given: Any) -> list[BaseMessage]:
+    """A hand-written graph passes them on to a model's client, which would fetch what they point to."""
     try:
-        return convert_to_messages(given if isinstance(given, list) else [given])
+        messages = convert_to_messages(given if isinstance(given, list) else [given])
     except (ValueError, TypeError, KeyError, NotImplementedError):
         raise UsageError('`messages` should be a list of {"role": "user", "content": "..."}.') from None
+    blocks = (block for each in messages if isinstance(each.content, list) for block in each.content)
+    if any(map(_points_elsewhere, blocks)):
+        raise UsageError("On a server an attachment cannot be a URL, a path or a file id. Send it as base64.")
+    return messages
+
+
+def _points_elsewhere(block: Any) -> bool:
+    return isinstance(block, dict) and any(
+        name.endswith(_POINTERS) and not value.startswith("data:")
+        if isinstance(value, str)
+        else name not in ("args", "input") and _points_elsewhere(value)  # Those are a tool call's.
+        for name, value in block.items()
+    )
 
 
 def _own_context(graph: Graph) -> Mapping[str, Any]:

@@ -19,7 +19,7 @@ from graphtroupe.declare.graphs import Graph
 from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
 from graphtroupe.storage.store import Conversation
-from ui.server.policy import check_edits
+from ui.server.policy import check_edits, clean_messages
 from ui.server.user_store import UserStore
 
 
@@ -72,6 +72,7 @@ class Routes:
         row = archive.find(thread, source.store)
         point = forks.find_step(source, row.turns, cleaned(source.graph, edits), at).point
         check_edits(source.graph, edits, [point.name])
+        clean_messages(edits.get("messages", []))
         forks.fork(source, row, self._store.stored(source.graph, into), edits, point.id)
 
     def _open(self, thread: str) -> Stored:
