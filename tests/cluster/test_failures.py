@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from graphtroupe.events import Text, TurnEnded, TurnStarted
+from graphtroupe.events import ModelFinished, Text, TurnEnded, TurnStarted
 from tests.cluster.machines import PATIENCE, wait_until
 from tests.cluster.runs import RELAY, ask, ended, held, new_thread, remote, shown, texts
 from tests.cluster.teams import STUCK
@@ -44,6 +44,7 @@ def test_after_a_kill_the_other_server_repeats_only_the_call_in_flight(cluster):
     assert cluster.model.agents == ["first", "second", "second", "third"]
     assert texts(cluster.a.sdk(), session.thread) == WHOLE
     assert shown(events) == WHOLE[1:]
+    assert [e.agent for e in events if isinstance(e, ModelFinished) and e.error] == ["second"]
     assert [type(e) for e in events if isinstance(e, TurnStarted | TurnEnded)] == [TurnStarted, TurnEnded]
 
 

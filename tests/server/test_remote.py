@@ -12,9 +12,11 @@ from graphtroupe.errors import StorageError, UsageError
 from graphtroupe.events import AgentFinished, ModelFinished, ModelStarted, Text
 from tests.cluster.runs import shown
 from tests.support.network import free_port
+from ui.cli.transcript import Transcript
 from ui.remote.backend import RemoteBackend
 from ui.remote.sequence import EventSequence
 from ui.remote.session import RemoteSession
+from ui.server.journal import cut_off
 
 
 def test_its_methods_take_what_a_sessions_do():
@@ -68,6 +70,27 @@ def test_text_comes_exactly_once_whatever_the_stream_drops_or_repeats(loss):
         assert [event.to_json() for event in told if not isinstance(event, Text)] == stored
         if not loss:
             assert sum(isinstance(event, Text) for event in told) == 29
+
+
+@pytest.mark.parametrize("again", ["m0", "m1"])
+def test_a_reply_is_printed_once_after_a_crash_whatever_id_its_rerun_gets(again, capsys):
+    talker = {"path": ("talker",), "span": "s"}
+    before = [
+        ModelStarted(call="m0", model="m", **talker),
+        ModelFinished(call="m0", error="Empty.", **talker),
+        ModelStarted(call="m1", model="m", **talker),
+        Text(call="m1", text="A long", **talker),
+    ]
+    after = [
+        ModelStarted(call=again, model="m", **talker),
+        Text(call=again, text="A long reply.", **talker),
+        ModelFinished(call=again, text="A long reply.", **talker),
+    ]
+    [ending] = cut_off(before)
+    transcript = Transcript(set())
+    for event in (*before, ending, *after):
+        transcript.show(event)
+    assert capsys.readouterr().out == "[talker]\nA long reply.\n"
 
 
 def test_a_server_that_is_down_is_named():

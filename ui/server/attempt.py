@@ -27,7 +27,7 @@ from graphtroupe.runtime.run import Run
 from graphtroupe.runtime.workers import submit
 from graphtroupe.storage.secrets import hiding, redacted
 from ui.server import policy
-from ui.server.journal import RunJournal
+from ui.server.journal import RunJournal, cut_off
 from ui.server.plan import Plan, make_plan
 from ui.server.records import Records, lost_database
 
@@ -104,6 +104,8 @@ class Attempt:
         run.listener, run.spent = journal.record, usage_of(parsed(earlier))["model_calls"]
         self._approved_before = {call for record in earlier for call in record.get(_APPROVED, ())}
         if attempted:
+            for ending in cut_off(parsed(attempted)):
+                journal.record(ending)
             journal.record(Notice(text="The turn was cut off, and goes on from its last finished step."))
         else:
             journal.record(_started(given, parsed(earlier)), **{_APPROVED: plan.approved})

@@ -6,7 +6,7 @@ number of the run's stored events before it, and for `Text`, its `offset` in the
 
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,17 @@ from langgraph.errors import GraphDrained
 from graphtroupe.events import Event, ModelFinished, ModelStarted, Progress, Text
 from graphtroupe.storage.secrets import redacted
 from ui.server.records import Hold, Records
+
+
+def cut_off(attempted: Iterable[Event]) -> list[ModelFinished]:
+    """Ends the model calls that a crash left open, which voids their text. The rerun may use other ids."""
+    latest = {event.call: event for event in attempted if isinstance(event, ModelStarted | ModelFinished)}
+    error = "Its server was cut off."
+    return [
+        ModelFinished(path=event.path, span=event.span, call=call, error=error, answered=False, stopped=True)
+        for call, event in latest.items()
+        if isinstance(event, ModelStarted)
+    ]
 
 
 @dataclass
