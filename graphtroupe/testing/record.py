@@ -37,7 +37,8 @@ SECRET = "[secret]"
 def recording(path: str | os.PathLike[str]) -> Iterator[None]:
     """Save the model and tool exchanges of the runs inside the block, for `replaying`.
 
-    The file is written when the block ends, also after a failure.
+    The file is written when the block ends, also after a failure. An earlier one is kept if every
+    call failed with no reply.
     """
     file = Path(path).expanduser().resolve()
     tape.check_writable(file)
@@ -47,7 +48,10 @@ def recording(path: str | os.PathLike[str]) -> Iterator[None]:
             yield
         ended = True
     finally:
-        if ended or recorder.tape.exchanges:  # A run that never began must not wipe a good recording.
+        # A run that never began, or that met a wrong key or a spent quota, must not wipe a good recording.
+        made = recorder.tape.exchanges
+        unanswered = bool(made) and all(one.failure and not one.replies for one in made)
+        if (ended or made) and not (unanswered and file.exists()):
             tape.write(file, recorder.data())
 
 

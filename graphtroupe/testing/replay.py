@@ -50,9 +50,10 @@ def replaying(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
         with facing(player):
             yield
-    except Exception as error:
-        # What a test asserts after a changed request is only a symptom.
-        if player.mismatch and not isinstance(error, ReplayError):
+    except Exception:
+        # What a test asserts after a changed request is only a symptom, and LangGraph's frames
+        # would bury the diff.
+        if player.mismatch:
             raise ReplayError(player.mismatch) from None
         raise
     player.assert_done()

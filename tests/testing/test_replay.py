@@ -366,3 +366,19 @@ def test_the_model_is_told_the_same_result_in_a_plain_run_a_recording_and_a_repl
     plain = Session(graph, model=ScriptedModel(script)).send("Hello")
     [replayed] = round_trip(tape, graph, script)
     assert (replayed.status, replayed.reply) == ("done", plain.reply)
+
+
+def test_a_run_that_no_model_answers_keeps_the_earlier_recording(tape):
+    graph = build(Agent("a", "Go."))
+    round_trip(tape, graph, {"a": ["Hi."]})
+    with recording(tape):
+        assert Session(graph, model=ScriptedModel({"a": [ValueError("Wrong key.")]})).send("Hello").error
+    with replaying(tape):
+        assert Session(graph, model=NO_KEY).send("Hello").reply == "Hi."
+
+
+def test_the_diff_is_not_buried_under_langgraphs_frames(tape):
+    round_trip(tape, build(Agent("a", "Go.")), {"a": ["Hi."]})
+    with pytest.raises(ReplayError, match=r"\+Stop") as raised, replaying(tape):
+        build(Agent("a", "Stop.")).invoke({"messages": "Hello"})
+    assert [entry.name for entry in raised.traceback if "langgraph" in entry.path.parts] == []
