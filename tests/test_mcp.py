@@ -132,7 +132,7 @@ def test_a_missing_program_is_named_without_its_arguments():
 
 def test_without_the_extra_the_message_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
-    with pytest.raises(RunError, match=r"graphtroupe\[mcp\]"):
+    with pytest.raises(RunError, match=r"pip install .\.\[mcp\]"):
         McpServer(COMMAND).get_tools()
 
 
