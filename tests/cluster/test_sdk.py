@@ -166,7 +166,7 @@ def test_overlapping_runs_are_refused_or_kept_whole(cluster):
         assert said[1::2] == [f"Re {question}" for question in said[::2]]
 
 
-def test_a_busy_thread_refuses_runs_and_updates_at_once(cluster):
+def test_a_busy_thread_refuses_runs_updates_and_deletion_at_once(cluster):
     a, b = cluster.a.sdk(), cluster.b.sdk()
     thread = new_thread(a)
     with held(cluster, "talker", "Done.") as hold:
@@ -176,6 +176,9 @@ def test_a_busy_thread_refuses_runs_and_updates_at_once(cluster):
             b.runs.create(thread, "teams:chat", input=ask("2"), multitask_strategy="enqueue")
         with pytest.raises(httpx.HTTPStatusError, match="is busy"):
             b.threads.update_state(thread, ask("2"))
+        for path in (f"/threads/{thread}", f"/threads/{thread}/runs/{run['run_id']}?force=1"):
+            with pytest.raises(httpx.HTTPStatusError, match="is busy"):
+                b.http.delete(path)
     ended(a, run)
     assert texts(b, thread) == ["1", "Done."]
 

@@ -72,6 +72,13 @@ class Hooks:
         async def admit(ctx: Auth.types.AuthContext, value: Any) -> None:
             await self._admit(value.get("thread_id") or "", ctx.user.identity, value.get("command"))
 
+        @auth.on.threads.delete
+        async def only_when_idle(ctx: Auth.types.AuthContext, value: Any) -> None:
+            # A run on another server would write on, and leave its state to the next user of the id.
+            thread = value.get("thread_id") or ""
+            if await off_loop(self.records.is_busy, thread, ctx.user.identity):
+                raise refusal(busy(thread))
+
         @auth.on.crons
         async def no_crons(ctx: Auth.types.AuthContext, value: Any) -> None:
             raise HTTPException(403, "This server runs no scheduled jobs.")
