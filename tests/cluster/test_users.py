@@ -109,6 +109,8 @@ def test_user_keys_follow_the_token(cluster):
         assert {item["value"]["value"] for item in ann.store.search_items(prefix)["items"]} <= {"planted"}
     assert all(namespace[:2] == ["users", "ann"] for namespace in ann.store.list_namespaces()["namespaces"])
     assert known("anna", "more") == "[Noted plums]"
+    with pytest.raises(httpx.HTTPStatusError, match="full stop"):
+        cluster.a.sdk("bob@example.com").store.search_items([])
 
 
 @pytest.mark.parametrize(

@@ -79,6 +79,12 @@ class Hooks:
             if await off_loop(self.records.is_busy, thread, ctx.user.identity):
                 raise refusal(busy(thread))
 
+        @auth.on.store
+        async def plain_names_only(ctx: Auth.types.AuthContext, value: Any) -> None:
+            # The store joins a namespace with full stops, so "ann.lee" would be a folder of "ann".
+            if "." in ctx.user.identity:
+                raise HTTPException(403, "The store API is closed to a user whose name has a full stop.")
+
         @auth.on.crons
         async def no_crons(ctx: Auth.types.AuthContext, value: Any) -> None:
             raise HTTPException(403, "This server runs no scheduled jobs.")
