@@ -35,7 +35,10 @@ CUE = (
     'Reply with the lines "Thought:", "Action:" and "Action Input:". '
     'If you need no tool, reply with "Final Answer:".'
 )
-AFTER_OBSERVATION = 'Unless you need another tool, reply now with "Final Answer:" and your answer to me.'
+AFTER_OBSERVATION = (
+    "If you need more, take a different action. "
+    'If not, answer "{question}" in a reply that starts with "Final Answer:".'
+)
 
 
 class Chat(TypedDict):
@@ -75,7 +78,8 @@ def make_react(tools: Sequence[Any], max_rounds: int = 5) -> StateGraph[Any, Any
         if not pad:  # A small model heeds only the last message, and would imitate earlier turns' answers.
             chat[-1] = HumanMessage(f"{state['messages'][-1].text}\n\n{CUE}")
         elif pad[-1].startswith("Observation:"):
-            pad = [*pad[:-1], f"{pad[-1]}\n\n{AFTER_OBSERVATION}"]
+            cue = AFTER_OBSERVATION.format(question=state["messages"][-1].text[:200])
+            pad = [*pad[:-1], f"{pad[-1]}\n\n{cue}"]
         notes = [(HumanMessage if index % 2 else AIMessage)(text) for index, text in enumerate(pad)]
         reply = ask_model(AGENT, instruction, [*chat, *notes], stop=["\nObservation:"])
         pad = state["scratchpad"]
