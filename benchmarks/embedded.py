@@ -198,6 +198,15 @@ def one_round(speak: Speaker, number: int) -> dict[str, float]:
     }
 
 
+@contextmanager
+def one_core_busy() -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as spinner:
+        try:
+            yield
+        finally:
+            spinner.kill()
+
+
 def speed(model: Model, file: str, program: str, rounds: int) -> None:
     print(f"{os.cpu_count()} cores, {psutil.cpu_percent(2):.0f}% busy before the start")
     with llama_server(program, file) as client:
@@ -205,10 +214,18 @@ def speed(model: Model, file: str, program: str, rounds: int) -> None:
             "graphtroupe": partial(ours, model),
             "llama-server": partial(theirs, client),
         }
-        results: dict[str, list[dict[str, float]]] = {side: [] for side in sides}
-        for number in range(rounds):
-            for side in sorted(sides, reverse=number % 2 == 1):
-                results[side].append(one_round(sides[side], number))
+        print("Idle:")
+        compare(sides, range(rounds))
+        print("With one core busy:")
+        with one_core_busy():
+            compare(sides, range(rounds, 2 * rounds))
+
+
+def compare(sides: dict[str, Speaker], rounds: range) -> None:
+    results: dict[str, list[dict[str, float]]] = {side: [] for side in sides}
+    for number in rounds:
+        for side in sorted(sides, reverse=number % 2 == 1):
+            results[side].append(one_round(sides[side], number))
     for measure in results["graphtroupe"][0]:
         for side, rows in results.items():
             values = [row[measure] for row in rows]

@@ -37,7 +37,7 @@ def branches(bench: Bench, rounds: int) -> None:
                 if number:  # The first round warms up.
                     taken[side, how].append(answer["wall"] / critical_path)
         for row, way in zip(rows, _WAYS, strict=True):
-            row += [spread(taken[way]), verdict(taken[way], target) if way[0] == "graphtroupe" else ""]
+            row += [spread(taken[way]), verdict(taken[way], target) if way[1].endswith("invoke") else ""]
     head = ["", *(text for title, *_ in _BRANCHING.values() for text in (title, "Target"))]
     table("Wall time over the critical path, with 200 ms for each model call", head, rows)
 
@@ -80,13 +80,13 @@ def start(bench: Bench, rounds: int) -> None:
 
 
 def crowd(bench: Bench, rounds: int) -> None:
-    """In each wave, every conversation takes a turn of the pipeline."""
+    """Each wave is new conversations, so that the work stays the same and any growth is memory kept."""
     speeds, memory, errors = defaultdict(list), defaultdict(list), defaultdict(list)
-    threads = [f"thread-{number}" for number in range(_CONVERSATIONS)]
     with bench.worker("adk", "pipeline") as adk, bench.worker("graphtroupe", "pipeline") as ours:
         for worker in (adk, ours):
             worker.order("at_once", threads=["warm"])
-        for _, worker in alternating([adk, ours], _WAVES):
+        for wave, worker in alternating([adk, ours], _WAVES):
+            threads = [f"{wave}-{number}" for number in range(_CONVERSATIONS)]
             answer = worker.order("at_once", _LATENCY, threads=threads)
             speeds[worker.side].append((len(threads) - len(answer["errors"])) / answer["wall"])
             memory[worker.side].append(psutil.Process(worker.process.pid).memory_info().rss / 1e6)
