@@ -79,4 +79,14 @@ def _answer(state: Notes, runtime: Runtime[Tone]):
     return {"messages": [AIMessage(reply.text)], "notes": [name]}
 
 
+def _linger(state: MessagesState):
+    """Emits no event. It returns when the file MESSAGE.stuck, which it makes, is deleted."""
+    stuck = Path(f"{state['messages'][-1].text}.stuck")
+    stuck.touch()
+    while stuck.exists():
+        time.sleep(0.005)
+    return {"messages": [AIMessage("Late.")]}
+
+
+lingering = StateGraph(MessagesState).add_node("linger", _linger).add_edge(START, "linger").compile()
 by_hand = StateGraph(Notes, Tone).add_node("answer", _answer).add_edge(START, "answer").compile()

@@ -1,5 +1,6 @@
 """Servers, Redis and Postgres go away in mid-run."""
 
+import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -93,6 +94,7 @@ def test_a_server_that_wakes_after_losing_its_run_writes_nothing(cluster):
         hold.wait()
         frozen, other = cluster.holder(thread)
         frozen.process.send_signal(signal.SIGSTOP)
+        os.waitpid(frozen.process.pid, os.WUNTRACED)  # Until then, its other threads may still run.
         cluster.model.script(RELAY)
     try:
         assert ended(other.sdk(), run)["status"] == "success"
@@ -103,6 +105,23 @@ def test_a_server_that_wakes_after_losing_its_run_writes_nothing(cluster):
     )
     assert texts(frozen.sdk(), thread) == ["Go", "Draft.", "Better.", "Final."]
     assert cluster.model.agents.count("third") == 1
+
+
+def test_a_step_that_ends_after_its_run_has_passed_on_is_not_checkpointed(cluster):
+    sdk = cluster.a.sdk()
+    thread = new_thread(sdk)
+    stuck = cluster.a.folder / f"{thread}.stuck"
+    run = sdk.runs.create(thread, "teams:lingering", input=ask(thread))
+    wait_until(stuck.exists, "the step begins")
+    former, _ = cluster.holder(thread)
+    change = "UPDATE runs SET {} WHERE thread_id = %s RETURNING 1"
+    cluster.query(change.format("claimed_by = 'another', lease_expires_at = 'infinity'"), thread)
+    stuck.unlink()
+    wait_until(
+        lambda: any(run["run_id"] in line and "Lease lost" in line for line in former.log.open()), "it learns"
+    )
+    cluster.query(change.format("status = 'interrupted', lease_expires_at = NULL"), thread)
+    assert texts(sdk, thread) == [thread]
 
 
 def test_a_redis_restart_loses_neither_a_running_turn_nor_one_sent_meanwhile(cluster):

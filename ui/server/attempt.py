@@ -70,6 +70,11 @@ class Attempt:
             finally:
                 frame.run.stopping.set()
 
+    async def require_lease(self) -> None:
+        """Ends this attempt if another server has taken the run over."""
+        assert self._journal is not None
+        await off_loop(self._journal.require_lease)
+
     def _begin(self, frame: Frame, given: Any, context: Mapping[str, Any]) -> tuple[Any, Any, Receipts]:
         """Refuses the run, or announces it. Gives the graph's input and config, and the kept replies."""
         stored, run, address = self.stored, frame.run, dict(self.config["configurable"])

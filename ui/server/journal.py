@@ -8,7 +8,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 from langgraph.errors import GraphDrained
 
@@ -57,9 +57,16 @@ class RunJournal:
                 self._offsets[event.call] += len(data["text"])
             elif not isinstance(event, Progress):
                 if not self.records.append(self.hold, self.turn, data | beside):
-                    self.superseded = True
-                    raise GraphDrained("superseded")
+                    self._give_way()
                 self.position += 1
             if isinstance(event, ModelStarted):
                 self._offsets[event.call] = 0
             self.publish({**data, **marks})
+
+    def require_lease(self) -> None:
+        if not self.records.is_leased(self.hold):
+            self._give_way()
+
+    def _give_way(self) -> NoReturn:
+        self.superseded = True
+        raise GraphDrained("superseded")

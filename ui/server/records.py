@@ -105,6 +105,11 @@ class Records:
             )
         )
 
+    def is_leased(self, hold: Hold) -> bool:
+        """False if the run has passed to another worker."""
+        query = "SELECT 1 FROM runs WHERE run_id = %s AND claimed_by = %s"
+        return bool(self.rows(query, hold.run, hold.worker))
+
     def bind(self, thread: str, graph: str) -> None:
         """Keep other graphs off a thread that gets state without a run."""
         self.rows(

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import Checkpoint
@@ -41,11 +41,22 @@ class Saver(AsyncPostgresSaver):
     Every write must use it: it would lose an unchanged string that Aegra's had stored inline.
     """
 
+    attempt: Attempt | None = None
+    """Whose lease each write needs, so that a server that wakes late cannot add to another's run."""
+
     def __init__(self, aegras: AsyncPostgresSaver) -> None:
         super().__init__(aegras.conn, serde=BlobSerializer())
 
     async def aput(self, config: RunnableConfig, checkpoint: Checkpoint, *rest: Any) -> RunnableConfig:
+        # The id dates from before this check, so a write that still slips through is never the newest.
+        if self.attempt:
+            await self.attempt.require_lease()
         return await super().aput(config, with_blobs(checkpoint), *rest)
+
+    async def aput_writes(self, *arguments: Any, **named: Any) -> None:
+        if self.attempt:
+            await self.attempt.require_lease()
+        await super().aput_writes(*arguments, **named)
 
 
 class _ServedGraph(CompiledStateGraph[Any, Any, Any, Any]):
@@ -60,8 +71,11 @@ class _ServedGraph(CompiledStateGraph[Any, Any, Any, Any]):
 
     async def astream(self, input: Any, config: Any = None, **options: Any) -> AsyncIterator[Any]:
         caller, parts = self._caller, asyncio.Queue[Any]()
-        stored = caller.store.stored(self._plain, config["configurable"]["thread_id"])
+        saver = Saver(cast(Saver, self._plain.checkpointer))
+        graph = self._plain.copy({"checkpointer": saver})
+        stored = caller.store.stored(graph, config["configurable"]["thread_id"])
         attempt = Attempt(stored, caller.store.records, caller.graph_id, config, options, parts.put_nowait)
+        saver.attempt = attempt
         # A task of its own, so that a slow or absent Redis holds back the stream and not the turn.
         task = asyncio.create_task(attempt.run(input, caller.context))
         task.add_done_callback(lambda _: parts.put_nowait(_END))
