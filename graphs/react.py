@@ -61,6 +61,16 @@ def describe(tool: Any) -> str:
     return f"- {spec['name']}: {spec['description']} Input: {takes}"
 
 
+def prompt(question: str, pad: Sequence[str]) -> str:
+    """One message, as a small model heeds only the last, and repeats an action shown as its own reply."""
+    if not pad:
+        return f"{question}\n\n{CUE}"
+    so_far = "\n".join([f"{question}\n\nSo far:", *pad])
+    if pad[-1].startswith("Observation:"):
+        return f"{so_far}\n\n{AFTER_OBSERVATION.format(question=question[:200])}"
+    return so_far
+
+
 def make_react(tools: Sequence[Any], max_rounds: int = 5) -> StateGraph[Any, Any, Any, Any]:
     by_name = {callee_of(tool).name: tool for tool in tools}
     listing = "\n".join(map(describe, tools))
@@ -75,14 +85,8 @@ def make_react(tools: Sequence[Any], max_rounds: int = 5) -> StateGraph[Any, Any
             )
         # Text only: a provider's client would fetch an image URL from this machine.
         chat = [m if isinstance(m.content, str) else (m.type, m.text or "…") for m in state["messages"]]
-        if not pad:  # A small model heeds only the last message, and would imitate earlier turns' answers.
-            chat[-1] = HumanMessage(f"{state['messages'][-1].text}\n\n{CUE}")
-        elif pad[-1].startswith("Observation:"):
-            cue = AFTER_OBSERVATION.format(question=state["messages"][-1].text[:200])
-            pad = [*pad[:-1], f"{pad[-1]}\n\n{cue}"]
-        notes = [(HumanMessage if index % 2 else AIMessage)(text) for index, text in enumerate(pad)]
-        reply = ask_model(AGENT, instruction, [*chat, *notes], stop=["\nObservation:"])
-        pad = state["scratchpad"]
+        chat[-1] = HumanMessage(prompt(state["messages"][-1].text, pad))
+        reply = ask_model(AGENT, instruction, chat, stop=["\nObservation:"])
         match parse(reply.text):
             case Answer(text):
                 # Under the id that its tokens were streamed with, Studio shows the answer once.

@@ -43,7 +43,8 @@ def test_an_invented_observation_is_dropped_and_the_tool_runs(start, server, ser
     result = session.send("London?")
     session.send("Really?")
     assert services.queries("weather") == ["London"] and result.reply == "Take an umbrella."
-    assert server.requests[1].messages[1].text == ACTION
+    [asked] = server.requests[1].messages  # Shown as its own reply, a small model repeats the action.
+    assert asked.text.startswith(f"London?\n\nSo far:\n{ACTION}\nObservation: {{")
     assert "99 degrees" not in str([result.state, session.history(), server.requests])
     assert ACTION not in server.requests[2].text
 

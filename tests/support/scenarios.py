@@ -178,10 +178,11 @@ def _safety(request):
 
 
 def _react(request):
-    if not request.last.text.startswith("Observation:"):
+    _, _, observed = request.last.text.partition("\nObservation:")
+    if not observed:
         city = "伦敦" if "伦敦" in request.last.text else "Beijing"
         return f"Thought: I need the weather.\nAction: get_weather\nAction Input: {city}"
-    seen = json.loads(request.last.text.removeprefix("Observation:").partition("\n\n")[0])
+    seen = json.loads(observed.partition("\n")[0])
     answer = seen.get("error") or f"The UV index is {seen['days'][1]['uv_index']}."
     return f"Thought: I know enough.\nFinal Answer: {answer}"
 
