@@ -54,7 +54,7 @@ _QUOTES = {'"': '"', "'": "'", "`": "`", "“": "”", "‘": "’", "「": "」
 
 def parse(text: str) -> Action | Answer | Malformed:
     """What the reply asks for. Of an action and an answer, the first counts."""
-    text = _unfenced(strip_thoughts(text).replace("\r\n", "\n").removeprefix("\ufeff").strip())
+    text = _unwrapped(strip_thoughts(text).replace("\r\n", "\n").removeprefix("\ufeff").strip())
     # In mid-line only a capital makes a label: "the next action: ..." is prose.
     labels = [found for found in _LABEL.finditer(text) if _starts_line(found) or _is_capitalised(found)]
     answer = None
@@ -82,8 +82,11 @@ def _is_capitalised(label: re.Match[str]) -> bool:
     return not label[0].lstrip("*_`")[0].islower()
 
 
-def _unfenced(text: str) -> str:
-    """Some models put their whole reply in a code block."""
+def _unwrapped(text: str) -> str:
+    """Some models put their whole reply in quotes, or in a code block."""
+    inside = text[1:-1]
+    if _QUOTES.get(text[:1]) == text[-1:] != "`" and (label := _LABEL.match(inside)):
+        return text if inside.startswith(text[-1], label.end()) else inside.strip()
     first, _, rest = text.partition("\n")
     wrapped = first.startswith("```") and rest.endswith("\n```") and _LABEL.match(rest)
     return rest.removesuffix("```").strip() if wrapped else text
