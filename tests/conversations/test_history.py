@@ -173,7 +173,7 @@ def censor(_, request):
 )
 def test_a_request_is_rebuilt_however_it_was_put_together(graph):
     def reply(request):
-        seen = request.messages[-1].text.startswith("Observation")
+        seen = "\nObservation:" in request.messages[-1].text
         return f"Final Answer: {len(request.text)}" if seen else "Action: look\nAction Input: cat"
 
     model = ScriptedModel(dict.fromkeys(["a", "b", "react-agent"], reply))
