@@ -97,7 +97,7 @@ def _overview() -> str:
         "usage: graphtroupe [COMMAND] ...\n\n"
         f"Run teams of agents on LangGraph.\n\ncommands:\n{commands}\n\n"
         "`graphtroupe COMMAND --help` shows a command's options, and --version the release.\n"
-        'Try: graphtroupe run poet_and_translator "The sea at night"'
+        'Try: graphtroupe run poet_and_translator "Write a poem about the sea."'
     )
 
 
