@@ -1,5 +1,7 @@
 """Commits share flushes, but no work begins, and no turn ends, on a commit that was not flushed."""
 
+import threading
+
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
@@ -57,10 +59,14 @@ def test_a_finished_branch_is_flushed_without_waiting_for_its_siblings(flushed):
     def flushes(size):
         names = [f"agent-{number}" for number in range(size)]
         graph = build(Parallel("all", [Agent(name, "Speak.") for name in names]))
+        started = threading.Barrier(size, timeout=60)
+
+        def speak(_):
+            started.wait()  # A branch that started late would flush a sibling's reply too.
+            return "Hi."
+
         flushed.clear()
-        assert (
-            Session(graph, model=ScriptedModel({name: ["Hi."] for name in names})).send("Go").status == "done"
-        )
+        assert Session(graph, model=ScriptedModel(dict.fromkeys(names, speak))).send("Go").status == "done"
         return sum(flushed)
 
     assert flushes(5) - flushes(2) == 3
