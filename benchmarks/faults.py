@@ -25,9 +25,9 @@ from typing import Any
 
 from examples import refund
 from graphtroupe import Session, events
-from graphtroupe.conversations import archive
 from graphtroupe.errors import UsageError
 from graphtroupe.models import call as model_calls
+from graphtroupe.sessions import archive
 from graphtroupe.storage.adapters import Checkpointer
 from graphtroupe.storage.sql import SqlStore
 from tests.support import providers, scenarios
@@ -47,7 +47,7 @@ PROVIDER_FAULTS = {
 # The fork server imports these once, so that a process starts in milliseconds.
 _PRELOAD = [
     *(f"graphs.{name}" for name in scenarios.SCENARIOS),
-    *("graphtroupe.conversations.session", "graphtroupe.storage.sqlite_langgraph", "examples.refund"),
+    *("graphtroupe.sessions.session", "graphtroupe.storage.sqlite_langgraph", "examples.refund"),
     *("graphtroupe.models.gemini", "graphtroupe.models.openai", "openai.resources.chat", "httpcore"),
     *("ddgs.ddgs", "langchain_community.utilities.duckduckgo_search", "yfinance", "PIL.PngImagePlugin"),
     *("tests.support.scenarios", "tests.support.services"),

@@ -7,12 +7,12 @@ from graphtroupe.importing import collector_paused
 
 if TYPE_CHECKING:
     from graphtroupe.compile.build import build
-    from graphtroupe.conversations.session import Session
     from graphtroupe.declare.blocks import Agent, ForEach, Loop, Parallel, Sequential, Step
     from graphtroupe.declare.context import Context
     from graphtroupe.declare.options import Generation, Hooks, Tool, exit_loop
     from graphtroupe.errors import WiringError
     from graphtroupe.hand_written import ask_model, call_tool
+    from graphtroupe.sessions.session import Session
 
 __all__ = [
     "Agent",
@@ -36,7 +36,7 @@ __all__ = [
 # Names are imported on first use, so that `graphtroupe list` does not wait for LangGraph.
 _MODULES = {
     "compile.build": ("build",),
-    "conversations.session": ("Session",),
+    "sessions.session": ("Session",),
     "declare.blocks": ("Agent", "ForEach", "Loop", "Parallel", "Sequential", "Step"),
     "declare.context": ("Context",),
     "declare.options": ("Generation", "Hooks", "Tool", "exit_loop"),

@@ -16,9 +16,9 @@ from graphtroupe.errors import UsageError
 from graphtroupe.events import AgentFinished, AgentStarted
 from graphtroupe.langgraph_internals import runtime_of
 from graphtroupe.models.request import ModelRequest
-from graphtroupe.nodes.asking import ask_through_hooks, greeting
-from graphtroupe.nodes.performing import perform
+from graphtroupe.nodes.prompt import ask_through_hooks, greeting
 from graphtroupe.nodes.shown import shown, stored_among
+from graphtroupe.nodes.tool_call import perform
 from graphtroupe.nodes.user_code import HookChain, reported
 from graphtroupe.nodes.view import enclosing_scope
 from graphtroupe.runtime.entry import frame_for

@@ -3,10 +3,10 @@
 from langgraph.checkpoint.memory import InMemorySaver
 
 from graphtroupe import Session
-from graphtroupe.conversations import archive
 from graphtroupe.errors import UsageError
 from graphtroupe.events import Event
 from graphtroupe.models.choice import Choice, choose
+from graphtroupe.sessions import archive
 from graphtroupe.settings import load_settings
 from graphtroupe.storage.store import Conversation
 from ui.targets import Target, load_target
@@ -65,6 +65,6 @@ def open_backend(server: str | None = None, token: str | None = None) -> Backend
         if token:
             raise UsageError("A token needs a server. Name one with --server or GRAPHTROUPE_SERVER_URL.")
         return Backend()
-    from ui.remote.backend import backend_at
+    from ui.remote_backend import backend_at
 
     return backend_at(server, token or (settings.token.get_secret_value() if settings.token else None))

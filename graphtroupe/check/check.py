@@ -7,12 +7,12 @@ from graphtroupe.check.flow import Flow
 from graphtroupe.check.keys import declare_key, find_reads, find_writes, instruction_reader
 from graphtroupe.check.report import Report, suggestion
 from graphtroupe.check.shape import Surveyor
-from graphtroupe.check.wiring import Site, Wiring
 from graphtroupe.declare.blocks import Block, Instruction, as_tuple
 from graphtroupe.declare.options import Hooks
 from graphtroupe.declare.schemas import schema_of, without_none
 from graphtroupe.declare.template import USER_PREFIX
 from graphtroupe.errors import Problem, WiringError
+from graphtroupe.wiring import Site, Wiring
 
 
 def check(

@@ -4,11 +4,11 @@ import functools
 import math
 from collections.abc import Callable
 
-from graphtroupe.check.wiring import Site, wiring_of
 from graphtroupe.declare.blocks import Agent, ForEach, Loop
 from graphtroupe.models.faults import REPLY_TRIES
 from graphtroupe.nodes.agent import ATTEMPTS
 from graphtroupe.settings import Settings
+from graphtroupe.wiring import Site, wiring_of
 
 
 def most_calls(root: Site, settings: Settings) -> float:

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from graphtroupe.check.keys import own_arguments
 from graphtroupe.check.report import Report, suggestion
-from graphtroupe.check.wiring import Key, Site
 from graphtroupe.declare.blocks import Agent, ForEach, Loop, Parallel, Step
 from graphtroupe.declare.schemas import Schema, schema_of
 from graphtroupe.declare.template import TODAY, USER_PREFIX, Read
+from graphtroupe.wiring import Key, Site
 
 _NEVER = -1  # Every bit: a route that is never taken rules nothing out.
 

@@ -7,7 +7,6 @@ from langchain_core.messages import AIMessage
 from typing_extensions import TypedDict
 
 from graphtroupe.check.report import Report
-from graphtroupe.check.wiring import Key, Site, fallback_key
 from graphtroupe.declare.blocks import Agent, ForEach, Loop, Sequential, Step
 from graphtroupe.declare.functions import EMPTY, KeyFunction, resolved, signature_of
 from graphtroupe.declare.graphs import as_graph, input_names, output_types
@@ -15,6 +14,7 @@ from graphtroupe.declare.schemas import Schema, explain, schema_of, without_cons
 from graphtroupe.declare.template import TODAY, USER_PREFIX, Read, Template, is_key, parse_read
 from graphtroupe.declare.tools import argument_types
 from graphtroupe.langgraph_internals import RESERVED_CHANNELS
+from graphtroupe.wiring import Key, Site, fallback_key
 
 _RESERVED = {"messages", TODAY, "remaining_steps", "is_last_step", *RESERVED_CHANNELS}
 _TYPE_FIX = "Give a Pydantic model, or a type such as list[str]."

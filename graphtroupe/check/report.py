@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from pydantic import PydanticUndefinedAnnotation, PydanticUserError
 
-from graphtroupe.check.wiring import Site
 from graphtroupe.errors import Problem
+from graphtroupe.wiring import Site
 
 T = TypeVar("T")
 

@@ -5,11 +5,11 @@ from dataclasses import fields
 from typing import Any
 
 from graphtroupe.check.report import Report, suggestion
-from graphtroupe.check.wiring import Role, Site, Space
 from graphtroupe.declare.blocks import Agent, Block, ForEach, Loop, Parallel, Sequential, Step
 from graphtroupe.declare.functions import KeyFunction
 from graphtroupe.declare.options import Generation, Hooks, exit_loop
 from graphtroupe.declare.tools import EXIT, TRANSFER, callee_of, is_toolset, unwrapped
+from graphtroupe.wiring import Role, Site, Space
 
 _RESERVED_NAMES = ("user", "__start__", "__end__")
 # LangGraph keeps : and | for itself, and we keep . for the nodes that we add.

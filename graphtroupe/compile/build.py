@@ -11,7 +11,6 @@ from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer, Send
 
 from graphtroupe.check.check import check
-from graphtroupe.check.wiring import Wiring
 from graphtroupe.compile.edges import connect
 from graphtroupe.compile.layout import Layout, entry
 from graphtroupe.compile.state import root_schemas
@@ -26,6 +25,7 @@ from graphtroupe.nodes.node import Level
 from graphtroupe.nodes.turn import start_turn
 from graphtroupe.runtime.run import RunOptions
 from graphtroupe.runtime.workers import submit
+from graphtroupe.wiring import Wiring
 
 # `invoke` would run only cores + 4 branches at once. Model calls have a limit of their own.
 _MAX_TASKS = 1024

@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 from langgraph.graph import END, START, StateGraph
 
-from graphtroupe.check.wiring import Site
 from graphtroupe.compile.edges import Targets, connect, is_routed
 from graphtroupe.compile.state import inner_schemas
 from graphtroupe.declare.blocks import Agent, ForEach, Loop, Parallel, Step
@@ -20,6 +19,7 @@ from graphtroupe.nodes.parallel import run_branch, run_branch_graph, run_join
 from graphtroupe.nodes.step import run_step
 from graphtroupe.nodes.tools import run_block, run_function
 from graphtroupe.nodes.view import Outcome, View
+from graphtroupe.wiring import Site
 
 
 def entry(site: Site) -> Targets:

@@ -7,9 +7,9 @@ from langchain_core.messages import AnyMessage
 from langgraph.channels import LastValue, Topic
 from typing_extensions import TypedDict
 
-from graphtroupe.check.wiring import Key, Wiring
 from graphtroupe.langgraph_internals import list_channel, messages_channel
 from graphtroupe.nodes import log
+from graphtroupe.wiring import Key, Wiring
 
 
 class KeyChannel(LastValue[Any]):

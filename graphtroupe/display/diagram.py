@@ -4,10 +4,10 @@ from typing import Any
 
 from markupsafe import Markup
 
-from graphtroupe.check.wiring import wiring_of
 from graphtroupe.display.layers import draw_layers
 from graphtroupe.display.shapes import Marks, picture
 from graphtroupe.display.tree import draw_tree
+from graphtroupe.wiring import wiring_of
 
 
 def diagram(graph: Any, marks: Marks | None = None, *, compact: bool = False) -> Markup:

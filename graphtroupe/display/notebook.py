@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from graphtroupe.conversations.result import Result
 from graphtroupe.display.diagram import diagram
 from graphtroupe.display.markup import data, prose, tag
+from graphtroupe.sessions.result import Result
 
 _QUIET = "opacity:.7;font-size:.9em"
 _CELL = "text-align:left;vertical-align:top"

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
-from graphtroupe.check.wiring import Site
 from graphtroupe.declare.blocks import Agent, ForEach, Loop, Parallel, Sequential
 from graphtroupe.display import shapes
 from graphtroupe.display.markup import join
 from graphtroupe.display.shapes import BOX_HEIGHT, Figure, Marks, edge
+from graphtroupe.wiring import Site
 
 _PADDING = 14
 _HEADING = 30

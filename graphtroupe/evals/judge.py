@@ -8,9 +8,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from graphtroupe.compile.build import build
-from graphtroupe.conversations.result import Result
 from graphtroupe.declare.blocks import Agent
 from graphtroupe.declare.options import Generation
+from graphtroupe.sessions.result import Result
 
 
 class Verdict(BaseModel):

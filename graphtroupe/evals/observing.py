@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from graphtroupe.conversations.result import Result
 from graphtroupe.declare.tools import EXIT, TRANSFER
 from graphtroupe.events import AgentFinished, AgentStarted, Event, ToolStarted, Transferred
 from graphtroupe.nodes.transfer import ARGUMENT
+from graphtroupe.sessions.result import Result
 
 
 @dataclass(frozen=True)

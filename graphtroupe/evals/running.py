@@ -10,9 +10,6 @@ from typing import Any, Literal
 
 from langgraph.store.memory import InMemoryStore
 
-from graphtroupe.check.wiring import wiring_of
-from graphtroupe.conversations.result import Result, Usage, no_usage
-from graphtroupe.conversations.session import Session
 from graphtroupe.declare.blocks import Parallel
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.errors import GraphtroupeError
@@ -22,7 +19,10 @@ from graphtroupe.evals.observing import Seen, observe
 from graphtroupe.evals.scoring import Check, check_average, check_turn
 from graphtroupe.events import Event
 from graphtroupe.runtime.workers import submit
+from graphtroupe.sessions.result import Result, Usage, no_usage
+from graphtroupe.sessions.session import Session
 from graphtroupe.storage.opening import scratch_store
+from graphtroupe.wiring import wiring_of
 
 _MOST_APPROVALS = 100  # A hand-written graph could ask for ever.
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from graphtroupe.conversations.result import no_usage
 from graphtroupe.evals.running import Trial
+from graphtroupe.sessions.result import no_usage
 
 
 def summarise(model: str, trials: Sequence[Trial]) -> dict[str, Any]:

@@ -10,7 +10,6 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
-from graphtroupe.check.wiring import fallback_key
 from graphtroupe.declare.blocks import Agent
 from graphtroupe.declare.options import exit_loop
 from graphtroupe.declare.schemas import schema_of
@@ -20,13 +19,14 @@ from graphtroupe.errors import LimitError, ModelError, OutputError, StepError
 from graphtroupe.events import AgentFinished, Notice, ToolFinished, ToolStarted
 from graphtroupe.nodes import log
 from graphtroupe.nodes.answers import Answer, Misfit, answer_entry, answer_in, given_by_code, parse, spoken
-from graphtroupe.nodes.asking import Asker
 from graphtroupe.nodes.calls import Sorted, sort_calls
 from graphtroupe.nodes.conversation import result_message
+from graphtroupe.nodes.prompt import Asker
 from graphtroupe.nodes.tools import tools_of
 from graphtroupe.nodes.transfer import ARGUMENT, hand_to_active, transfer, transfer_spec
 from graphtroupe.nodes.user_code import blamed, hooks_of, reported
 from graphtroupe.nodes.view import Outcome, View
+from graphtroupe.wiring import fallback_key
 
 ATTEMPTS = 3  # At an answer that fits the schema, or a call that exists.
 

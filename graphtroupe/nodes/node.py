@@ -9,7 +9,6 @@ from typing import Any, Literal
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.errors import GraphBubbleUp
 
-from graphtroupe.check.wiring import Site, Wiring
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.errors import RunError
 from graphtroupe.langgraph_internals import read_channels, runtime_of, untraced
@@ -20,6 +19,7 @@ from graphtroupe.runtime.entry import frame_for
 from graphtroupe.runtime.frame import current_frame, entered
 from graphtroupe.runtime.stopping import Signal
 from graphtroupe.runtime.workers import submit
+from graphtroupe.wiring import Site, Wiring
 
 State = Mapping[str, Any]
 

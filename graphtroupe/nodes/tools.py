@@ -8,9 +8,9 @@ from graphtroupe.declare.options import Tool
 from graphtroupe.declare.tools import EXIT, TRANSFER, Callee, callee_of
 from graphtroupe.errors import HookError, StepError
 from graphtroupe.nodes import log
-from graphtroupe.nodes.asking import global_instruction
-from graphtroupe.nodes.performing import Execute, perform
+from graphtroupe.nodes.prompt import global_instruction
 from graphtroupe.nodes.results import result_of
+from graphtroupe.nodes.tool_call import Execute, perform
 from graphtroupe.nodes.user_code import blamed, hooks_of, reported
 from graphtroupe.nodes.view import Outcome, View
 from graphtroupe.runtime.outside import outside

@@ -5,13 +5,13 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from graphtroupe.check.wiring import Site, Wiring
 from graphtroupe.declare.blocks import Agent
 from graphtroupe.declare.tools import TRANSFER
 from graphtroupe.errors import LimitError
 from graphtroupe.events import AgentFinished, Transferred
 from graphtroupe.nodes import log
 from graphtroupe.nodes.view import Outcome, View
+from graphtroupe.wiring import Site, Wiring
 
 ARGUMENT = "agent_name"
 

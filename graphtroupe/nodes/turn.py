@@ -7,7 +7,6 @@ from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Overwrite
 
-from graphtroupe.check.wiring import Wiring
 from graphtroupe.declare.schemas import explain
 from graphtroupe.declare.template import USER_PREFIX
 from graphtroupe.errors import UsageError
@@ -21,6 +20,7 @@ from graphtroupe.nodes.publish import PARTS, WITHDRAWN
 from graphtroupe.nodes.transfer import active_after
 from graphtroupe.runtime.entry import frame_for, task_id
 from graphtroupe.runtime.outside import outside
+from graphtroupe.wiring import Wiring
 
 MAX_MESSAGE_CHARS = 1_000_000
 

@@ -10,7 +10,6 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
-from graphtroupe.check.wiring import Site, Wiring
 from graphtroupe.declare.blocks import Loop
 from graphtroupe.declare.context import Context
 from graphtroupe.declare.graphs import Graph
@@ -21,6 +20,7 @@ from graphtroupe.langgraph_internals import needs_event_loop
 from graphtroupe.nodes import log
 from graphtroupe.nodes.log import Entry
 from graphtroupe.runtime.frame import Frame
+from graphtroupe.wiring import Site, Wiring
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,7 +21,7 @@ from graphtroupe.declare.tools import Callee
 from graphtroupe.errors import RunError
 from graphtroupe.models.base import Model
 from graphtroupe.models.request import ModelRequest
-from graphtroupe.nodes.performing import result_data
+from graphtroupe.nodes.tool_call import result_data
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.runtime.outside import REAL, Ask, Outside, facing
 from graphtroupe.runtime.run import Run

@@ -5,9 +5,9 @@ from langchain_core.messages import AIMessage
 
 from graphtroupe import Agent, ForEach, Loop, Parallel, Sequential, Session, Step, build, exit_loop
 from graphtroupe.check.cost import most_calls
-from graphtroupe.check.wiring import wiring_of
 from graphtroupe.settings import load_settings
 from graphtroupe.testing import ScriptedModel, call
+from graphtroupe.wiring import wiring_of
 
 BROKEN = """from graphtroupe import Agent, Loop, Sequential, build
 poet = Agent("poet", "Write.", output_key="poem")

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from graphtroupe.events import ModelStarted, Text
 from tests.cluster.machines import PATIENCE, TOKENS, wait_until
 from tests.support.providers import Reply
-from ui.remote.backend import RemoteBackend
+from ui.remote_backend import RemoteBackend
 
 RELAY = {"first": "Draft.", "second": "Better.", "third": "Final."}
 

@@ -14,7 +14,7 @@ from tests.cluster.machines import PATIENCE, TOKENS
 from tests.cluster.runs import RELAY, held, remote, shown
 from tests.support import scenarios
 from tests.support.providers import bad_request, call
-from ui.remote.backend import RemoteBackend
+from ui.remote_backend import RemoteBackend
 
 pytestmark = pytest.mark.cluster
 

@@ -3,9 +3,9 @@ import socket
 import pytest
 
 from graphtroupe.errors import UsageError
+from graphtroupe.server.access import Access
 from graphtroupe.settings import load_settings
 from ui.cli import main
-from ui.server.access import Access
 
 ANN, BOB = "ann-0123456789abcdef", "bob:0123456789abcdef"
 
@@ -25,7 +25,7 @@ def test_other_addresses_are_refused_without_tokens(host, no_binding, capsys):
 @pytest.mark.parametrize("host", ["127.0.0.1", "::1", "localhost"])
 def test_an_old_python_is_named(host, no_binding, monkeypatch, capsys):
     monkeypatch.setattr(
-        "ui.server.services.sys", type("Sys", (), {"version_info": (3, 11), "version": "3.11.7"})
+        "graphtroupe.server.services.sys", type("Sys", (), {"version_info": (3, 11), "version": "3.11.7"})
     )
     assert main(["serve", "--host", host]) == 2
     assert "needs Python 3.12 or later, and this is 3.11.7" in capsys.readouterr().err

@@ -4,9 +4,9 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
 from graphtroupe.errors import UsageError
+from graphtroupe.server.policy import clean_input, clean_update
 from tests.cluster.runs import ask
 from tests.cluster.teams import by_hand, relay
-from ui.server.policy import clean_input, clean_update
 
 URL, INLINE = "http://127.0.0.1/a.png", "data:image/png;base64,AAAA"
 

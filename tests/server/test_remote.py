@@ -8,15 +8,15 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from graphtroupe import Session
+from graphtroupe.client.sequence import EventSequence
+from graphtroupe.client.session import RemoteSession
 from graphtroupe.errors import StorageError, UsageError
 from graphtroupe.events import AgentFinished, ModelFinished, ModelStarted, Text
+from graphtroupe.server.journal import cut_off
 from tests.cluster.runs import shown
 from tests.support.network import free_port
 from ui.cli.transcript import Transcript
-from ui.remote.backend import RemoteBackend
-from ui.remote.sequence import EventSequence
-from ui.remote.session import RemoteSession
-from ui.server.journal import cut_off
+from ui.remote_backend import RemoteBackend
 
 
 def test_its_methods_take_what_a_sessions_do():

@@ -7,8 +7,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from graphtroupe.conversations.result import Result
 from graphtroupe.errors import BusyError, UsageError
+from graphtroupe.sessions.result import Result
 from ui.cli.output import DIM, RED, tell
 from ui.cli.turns import Turns
 from ui.cli.values import piped_lines

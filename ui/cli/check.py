@@ -10,8 +10,8 @@ from ui.cli.output import harmless, tell
 from ui.words import counted
 
 if TYPE_CHECKING:
-    from graphtroupe.check.wiring import Key, Site, Wiring
     from graphtroupe.settings import Settings
+    from graphtroupe.wiring import Key, Site, Wiring
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -19,8 +19,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from graphtroupe.check.wiring import wiring_of
     from graphtroupe.settings import load_settings
+    from graphtroupe.wiring import wiring_of
     from ui.targets import load_target
 
     try:

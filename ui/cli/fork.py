@@ -10,7 +10,7 @@ from ui.cli.output import one_line, print_json
 from ui.cli.values import key_values
 
 if TYPE_CHECKING:
-    from graphtroupe.conversations.steps import ForkPoint
+    from graphtroupe.sessions.steps import ForkPoint
 
 _KEYS_CHARS = 80
 

@@ -1,9 +1,15 @@
 """`graphtroupe serve`"""
 
 import argparse
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
+from graphtroupe.errors import UsageError
 from ui.cli.output import tell
+
+if TYPE_CHECKING:
+    from graphtroupe.declare.graphs import Graph
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -17,8 +23,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ui.server.launch import serve
+    from graphtroupe.server.launch import serve
 
     with suppress(KeyboardInterrupt):
-        serve(args.targets, args.host, args.port, tell)
+        serve(lambda: _graphs(args.targets), args.host, args.port, tell)
     return 0
+
+
+def _graphs(specs: Sequence[str]) -> dict[str, "Graph"]:
+    from graphs.catalogue import SCENARIOS
+    from ui.targets import Target, load_target
+
+    targets: dict[str, Target] = {}
+    for target in map(load_target, specs or SCENARIOS):
+        if (other := targets.setdefault(target.name, target)).spec != target.spec:
+            raise UsageError(f'{other.spec} and {target.spec} would both be "{target.name}". Rename one.')
+    return {name: target.graph for name, target in targets.items()}

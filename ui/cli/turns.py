@@ -11,9 +11,9 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from graphtroupe import Session
-from graphtroupe.conversations.result import Result
 from graphtroupe.errors import UsageError
 from graphtroupe.events import Event
+from graphtroupe.sessions.result import Result
 from ui.cli import approvals
 from ui.cli.output import DIM, RED, print_json, tell
 from ui.cli.transcript import Transcript

@@ -56,7 +56,7 @@ def piped_lines() -> Iterator[str]:
 
 
 def _holds_text(graph: "Graph", key: str) -> bool:
-    from graphtroupe.check.wiring import wiring_of
+    from graphtroupe.wiring import wiring_of
 
     if wiring := wiring_of(graph):
         return key in wiring.keys and (wiring.keys[key].schema.kinds() or set()) - {"null"} == {"string"}

@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 import streamlit as st
 from markupsafe import Markup
 
-from graphtroupe.conversations.archive import Format
 from graphtroupe.display.markup import tag
 from graphtroupe.errors import UsageError
 from graphtroupe.models.choice import DEFAULT_GEMINI, Choice
+from graphtroupe.sessions.archive import Format
 from graphtroupe.storage.store import Conversation
 from ui.backend import open_backend
 from ui.console import runs

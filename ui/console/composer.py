@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import streamlit as st
 
-from graphtroupe.check.wiring import wiring_of
 from graphtroupe.declare.graphs import input_names
 from graphtroupe.display.markup import tag
 from graphtroupe.errors import UsageError
+from graphtroupe.wiring import wiring_of
 from ui.console.bar import model_choice
 from ui.console.bits import callout
 from ui.console.visit import Chat, attempt

@@ -5,9 +5,9 @@ import tokenize
 import streamlit as st
 from markupsafe import Markup
 
-from graphtroupe.check.wiring import wiring_of
 from graphtroupe.display.diagram import diagram
 from graphtroupe.display.markup import code, join, tag
+from graphtroupe.wiring import wiring_of
 from ui.console import panels
 from ui.console.bits import action, callout, heading, icon
 from ui.console.outline import Outline

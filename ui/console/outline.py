@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from graphtroupe.check.wiring import Site, wiring_of
 from graphtroupe.declare.blocks import ForEach, Loop, Parallel
 from graphtroupe.display.shapes import Marks, Path
+from graphtroupe.wiring import Site, wiring_of
 from ui.console.turns import ToolCall, Turn, Work
 
 _WORST_FIRST = ("running", "waiting", "failed", "stopped", "done")

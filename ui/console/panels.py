@@ -5,8 +5,8 @@ from typing import Any
 
 from markupsafe import Markup
 
-from graphtroupe.check.wiring import Site, Wiring
 from graphtroupe.display.markup import code, data, join, tag
+from graphtroupe.wiring import Site, Wiring
 from ui.console.bits import action, callout, dot, duration, empty, heading
 from ui.console.turns import ModelCall, Timed, ToolCall, Turn, Work
 from ui.words import counted

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from graphtroupe import events as ev
-from graphtroupe.conversations.journal import usage_of
-from graphtroupe.conversations.result import Usage, no_usage
+from graphtroupe.sessions.journal import usage_of
+from graphtroupe.sessions.result import Usage, no_usage
 
 _UNFINISHED = ("running", "waiting", "stopped")
 

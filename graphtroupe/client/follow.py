@@ -1,0 +1,135 @@
+"""Starts a run on a server, and follows it to its end through crashes and restarts."""
+
+import logging
+import queue
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import Any
+
+from graphtroupe.client.connection import Connection, Unavailable
+from graphtroupe.client.sequence import EventSequence
+from graphtroupe.events import ApprovalNeeded, Event, Notice, TurnEnded
+from graphtroupe.runtime.workers import submit
+
+logger = logging.getLogger("graphtroupe")
+
+_FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.5, 5  # Slower in a long silence, to spare a busy server.
+_END_POLL_SECONDS = 0.1
+_REJOIN_SECONDS = 1
+_CANCEL_AGAIN_SECONDS = 5  # The request travels through Redis, and may be lost.
+_OUTAGE_SECONDS = 120
+
+
+class Follower:
+    def __init__(self, connection: Connection, thread: str, on_event: Callable[[Event], Any] | None) -> None:
+        self._connection, self._thread, self._on_event = connection, thread, on_event
+        self._sequence = EventSequence(self._take)
+        self._streamed: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
+        self._stopping = False
+        self._cancelled_at = -float("inf")
+        self._over = threading.Event()
+        self._patience = _FIRST_POLL_SECONDS
+
+    @property
+    def began(self) -> bool:
+        """False for a run that the server refused, or that was stopped in the queue."""
+        return self._sequence.count > 0
+
+    def stop(self) -> None:
+        self._stopping, self._patience = True, _END_POLL_SECONDS
+        self._streamed.put(None)
+
+    def tell(self, event: Event) -> None:
+        if self._on_event is None:
+            return
+        try:
+            self._on_event(event)
+        except Exception:  # A broken display must not cost the turn.
+            logger.exception("on_event failed, and gets no more of this run's events.")
+            self._on_event = None
+
+    def run(self, graph: str, request: dict[str, Any]) -> tuple[str, str | None]:
+        """Aegra's last status of the run, and its error. The caller tells the events that end the turn."""
+        run = self._create(graph, request)
+        with closing(self._connection.twin()) as listening:
+            submit(self._listen, listening, run)
+            try:
+                return self._follow(run)
+            finally:
+                self._over.set()
+
+    def _create(self, graph: str, request: dict[str, Any]) -> str:
+        mark = uuid.uuid4().hex
+        context = {"stream": self._on_event is not None}
+        options: Any = {**request, "stream_mode": "custom", "context": context, "config": {"tags": [mark]}}
+        try:
+            with self._connection.sdk() as sdk:
+                return sdk.runs.create(self._thread, graph, **options)["run_id"]
+        except Unavailable:
+            # With Redis down, Aegra answers with an error, and yet runs what it has stored.
+            with suppress(Unavailable), self._connection.sdk() as sdk:
+                runs: list[Any] = sdk.runs.list(self._thread, limit=5)
+                for run in (run for run in runs if mark in run["config"].get("tags", ())):
+                    return str(run["run_id"])
+            raise
+
+    def _follow(self, run: str) -> tuple[str, str | None]:
+        lost_at: float | None = None
+        while True:
+            try:
+                if self._stopping and time.monotonic() - self._cancelled_at > _CANCEL_AGAIN_SECONDS:
+                    self._cancelled_at = time.monotonic()
+                    with self._connection.sdk() as sdk:
+                        sdk.runs.cancel(self._thread, run)
+                if ending := self._step(run):
+                    return ending
+                lost_at = None
+            except Unavailable as error:
+                if lost_at is None and self.began:
+                    self.tell(Notice(text="The server does not answer. Waiting for it."))
+                lost_at = lost_at or time.monotonic()
+                if self._stopping or time.monotonic() - lost_at > _OUTAGE_SECONDS:
+                    raise Unavailable(
+                        f'{error} The turn may still finish, in the thread "{self._thread}".'
+                    ) from None
+
+    def _step(self, run: str) -> tuple[str, str | None] | None:
+        """Take one streamed event. After silence or a gap, ask for what is stored."""
+        data = None
+        with suppress(queue.Empty):
+            data = self._streamed.get(timeout=self._patience)
+        self._patience = _FIRST_POLL_SECONDS if data else min(2 * self._patience, _LAST_POLL_SECONDS)
+        if data is None or self._sequence.is_behind(data):
+            now = self._connection.call("progress", thread=self._thread, run=run, skip=self._sequence.count)
+            if now is None:
+                return "error", "The conversation was deleted."
+            self._sequence.take_stored(now["events"])
+            if now["status"] not in ("pending", "running"):
+                return now["status"], now["error"]
+        if data is not None:
+            self._sequence.take_streamed(data)
+        return None
+
+    def _take(self, event: Event) -> None:
+        # These wait until the thread is free, so that whoever hears them can start the next run.
+        if isinstance(event, TurnEnded | ApprovalNeeded):
+            self._patience = _END_POLL_SECONDS
+        else:
+            self.tell(event)
+
+    def _listen(self, connection: Connection, run: str) -> None:
+        while not self._over.is_set():
+            with suppress(Exception), connection.sdk() as sdk:  # Polling finds, and reports, any real fault.
+                for part in sdk.runs.join_stream(self._thread, run, last_event_id="0"):
+                    if part.event == "custom" and isinstance(part.data, dict) and _is_ours(part.data):
+                        self._streamed.put(part.data)
+            self._streamed.put(None)
+            self._over.wait(_REJOIN_SECONDS)
+
+
+def _is_ours(data: dict[str, Any]) -> bool:
+    """A hand-written graph may write to the same stream."""
+    return data.keys() >= {"event", "span", "position"}

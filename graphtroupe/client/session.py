@@ -1,0 +1,190 @@
+"""A conversation on a server, with the methods of `Session` that the front ends use."""
+
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.messages import BaseMessage, messages_from_dict
+from langgraph.types import Interrupt
+from pydantic_core import to_jsonable_python
+
+from graphtroupe.attachments import load_attachment
+from graphtroupe.client.connection import Connection
+from graphtroupe.client.follow import Follower
+from graphtroupe.errors import BusyError, GraphtroupeError, UsageError
+from graphtroupe.events import Event, TurnEnded
+from graphtroupe.runtime.workers import submit
+from graphtroupe.sessions import archive, pauses, waiting
+from graphtroupe.sessions.journal import parsed
+from graphtroupe.sessions.result import Result
+from graphtroupe.sessions.starts import MAX_ATTACHMENTS
+from graphtroupe.sessions.steps import ForkPoint
+from graphtroupe.sessions.stored import MAX_NAME_CHARS
+from graphtroupe.sessions.waiting import Launched, OnEvent
+
+
+class RemoteSession:
+    def __init__(self, connection: Connection, graph: str, thread: str | None = None) -> None:
+        self.thread = uuid.uuid4().hex[:12] if thread is None else thread
+        fits = self.thread.strip(" .") and self.thread.isprintable() and len(self.thread) <= MAX_NAME_CHARS
+        if not fits or "/" in self.thread:
+            raise UsageError(
+                f"On a server, a thread id is text of 1 to {MAX_NAME_CHARS} characters, with no /."
+            )
+        self._connection, self._graph = connection, graph
+        self._running: set[Follower] = set()
+
+    def send(
+        self,
+        message: str,
+        *,
+        attachments: Sequence[Any] = (),
+        inputs: Mapping[str, Any] | None = None,
+        on_event: OnEvent | None = None,
+    ) -> Result:
+        if len(attachments) > MAX_ATTACHMENTS:
+            raise UsageError(
+                f"The message has {len(attachments)} attachments; the limit is {MAX_ATTACHMENTS}."
+            )
+        text = message.encode(errors="replace").decode()
+        images = [load_attachment(source).block() for source in attachments]
+        content = [{"type": "text", "text": text}, *images] if images else text
+        given = {**to_jsonable_python(inputs or {}), "messages": [{"role": "user", "content": content}]}
+        return self._run(lambda: self._sending(given), on_event)
+
+    def resume(
+        self,
+        *,
+        approve: bool | None = None,
+        args: Mapping[str, Any] | None = None,
+        reason: str | None = None,
+        answers: Mapping[str, Any] | None = None,
+        on_event: OnEvent | None = None,
+    ) -> Result:
+        return self._run(lambda: self._resuming(approve, args, reason, answers), on_event)
+
+    def stop(self) -> bool:
+        running = list(self._running)
+        for follower in running:
+            follower.stop()
+        return bool(running)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._running or self._call("busy"))
+
+    def history(self) -> list[BaseMessage]:
+        messages = self._state()["values"].get("messages", ()) if self._call("find") else ()
+        return messages_from_dict([{"type": message["type"], "data": message} for message in messages])
+
+    def events(self, turn: int | None = None) -> list[Event]:
+        return parsed(self._call("events", turn=turn))
+
+    def result(self) -> Result | None:
+        data = self._call("result")
+        return Result(**{**data, "approvals": parsed(data["approvals"])}) if data else None
+
+    def request(self, call: str, turn: int | None = None) -> list[dict[str, Any]]:
+        return list(self._call("request", call=call, turn=turn))
+
+    def steps(self, turn: int | None = None) -> list[ForkPoint]:
+        return [ForkPoint(**point) for point in self._call("steps", turn=turn)]
+
+    def fork(
+        self, edits: Mapping[str, Any], *, at: str | None = None, thread: str | None = None
+    ) -> "RemoteSession":
+        fork = RemoteSession(self._connection, self._graph, thread)
+        title = self._row()["title"]
+        try:
+            with self._connection.sdk() as sdk:
+                sdk.threads.create(
+                    thread_id=fork.thread, graph_id=self._graph, metadata={"thread_name": title}
+                )
+        except BusyError:
+            raise UsageError(
+                f'The thread "{fork.thread}" exists already. Give the fork another id.'
+            ) from None
+        try:
+            self._call("fork", into=fork.thread, edits=to_jsonable_python(edits), at=at)
+        except GraphtroupeError:
+            with suppress(GraphtroupeError), self._connection.sdk() as sdk:
+                sdk.threads.delete(fork.thread)
+            raise
+        return fork
+
+    def export(self, format: archive.Format = "json") -> str:
+        return str(self._call("export", format=format))
+
+    def delete(self) -> None:
+        if self.busy:
+            raise BusyError(f'The thread "{self.thread}" is busy with a run. Wait for it or stop it first.')
+        if self._call("find"):
+            with self._connection.sdk() as sdk:
+                sdk.threads.delete(self.thread)
+
+    def _sending(self, given: dict[str, Any]) -> dict[str, Any]:
+        try:
+            with self._connection.sdk() as sdk:
+                sdk.threads.create(thread_id=self.thread, if_exists="do_nothing")
+        except BusyError:
+            raise UsageError(
+                f'The thread "{self.thread}" belongs to another user. Use another thread.'
+            ) from None
+        return {"input": given}
+
+    def _resuming(self, *said: Any) -> dict[str, Any] | Result:
+        status = self._row()["status"]
+        interrupts = [Interrupt(each["value"], each["id"]) for each in self._state()["interrupts"]]
+        values = pauses.resume_values(interrupts, *said)
+        if status == "done" and (result := self.result()):
+            return result
+        return {"command": {"resume": values}} if values else {"checkpoint": {"checkpoint_ns": ""}}
+
+    def _run(self, prepare: Callable[[], dict[str, Any] | Result], on_event: OnEvent | None) -> Result:
+        follower = Follower(self._connection, self.thread, on_event)
+        self._running.add(follower)
+
+        def work() -> Result:
+            try:
+                request = prepare()
+                if isinstance(request, Result):
+                    return request
+                status, error = follower.run(self._graph, request)
+            finally:
+                self._running.discard(follower)
+            if not follower.began:
+                raise _refusal(error)
+            result = self.result() or Result(status="failed", thread=self.thread)
+            if status == "error":  # Also when the server had no way to store how it ended.
+                result = replace(result, status="failed", reply=None, error=error, approvals=[])
+            ending = TurnEnded(status=result.status, reply=result.reply, error=result.error)
+            for event in (*result.approvals, ending):
+                follower.tell(event)
+            return result
+
+        return waiting.result_of(Launched(submit(work), follower.stop))
+
+    def _row(self) -> dict[str, Any]:
+        if row := self._call("find"):
+            return dict(row)
+        raise no_conversation(self.thread, self._connection)
+
+    def _state(self) -> Any:
+        with self._connection.sdk() as sdk:
+            return sdk.threads.get_state(self.thread)
+
+    def _call(self, route: str, **arguments: Any) -> Any:
+        return self._connection.call(route, thread=self.thread, **arguments)
+
+
+def no_conversation(thread: str, connection: Connection) -> UsageError:
+    return UsageError(f'You have no conversation "{thread}" on {connection.url}. Check the thread id.')
+
+
+def _refusal(error: str | None) -> GraphtroupeError:
+    """Aegra keeps only the text of an error."""
+    if error is None:
+        return UsageError("The run was stopped while it waited in the server's queue. Nothing was stored.")
+    return BusyError(error) if "is busy with another run" in error else UsageError(error)

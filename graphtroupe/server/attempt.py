@@ -1,0 +1,182 @@
+"""One server's attempt at a run. After a crash, Aegra gives the same request to another server."""
+
+import asyncio
+import logging
+import traceback
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, TypeVar
+
+import psycopg
+from langgraph.types import Command
+
+from graphtroupe.attachments import attachments_of
+from graphtroupe.errors import BusyError, GraphtroupeError, RunError, StorageError, UsageError
+from graphtroupe.events import Event, Notice, TurnEnded, TurnStarted
+from graphtroupe.nodes.tool_call import Finished
+from graphtroupe.nodes.user_code import describe
+from graphtroupe.runtime.frame import Frame, entered
+from graphtroupe.runtime.outside import facing
+from graphtroupe.runtime.run import Run
+from graphtroupe.runtime.workers import submit
+from graphtroupe.server import policy
+from graphtroupe.server.journal import RunJournal, cut_off
+from graphtroupe.server.plan import Plan, make_plan
+from graphtroupe.server.records import Records, lost_database
+from graphtroupe.sessions import pauses
+from graphtroupe.sessions.journal import parsed, usage_of
+from graphtroupe.sessions.receipts import Receipts, finished_tools
+from graphtroupe.sessions.result import reply_in
+from graphtroupe.sessions.starts import GIVEN_UP, missing_results
+from graphtroupe.sessions.stored import Stored
+from graphtroupe.storage.secrets import hiding, redacted
+
+T = TypeVar("T")
+
+logger = logging.getLogger("graphtroupe")
+
+_APPROVED = "approved"  # Stored beside a `TurnStarted`.
+
+
+async def off_loop(function: Callable[..., T], *args: Any) -> T:
+    return await asyncio.wrap_future(submit(function, *args))
+
+
+@dataclass
+class Attempt:
+    stored: Stored
+    records: Records
+    graph_id: str
+    config: dict[str, Any]
+    options: dict[str, Any]
+    """The keyword arguments of `astream`."""
+    put: Callable[[Any], None]
+    """Takes the parts of the stream, on the event loop."""
+    _journal: RunJournal | None = None
+    _approved_before: Collection[str] = ()
+
+    async def run(self, given: Any, context: Mapping[str, Any]) -> None:
+        frame = Frame(await off_loop(Run), loop=asyncio.get_running_loop())
+        with hiding(frame.run.settings.secrets()):
+            try:
+                given, config, receipts = await off_loop(self._begin, frame, given, context)
+                with entered(frame), facing(receipts):
+                    options: Any = {**self.options, "durability": "sync"}
+                    async for part in self.stored.graph.astream(given, config, **options):
+                        self.put(part)
+                await off_loop(self._finish)
+            except Exception as error:
+                raise await self._fail(frame, error) from None
+            finally:
+                frame.run.stopping.set()
+
+    async def require_lease(self) -> None:
+        """Ends this attempt if another server has taken the run over."""
+        assert self._journal is not None
+        await off_loop(self._journal.require_lease)
+
+    def _begin(self, frame: Frame, given: Any, context: Mapping[str, Any]) -> tuple[Any, Any, Receipts]:
+        """Refuses the run, or announces it. Gives the graph's input and config, and the kept replies."""
+        stored, run, address = self.stored, frame.run, dict(self.config["configurable"])
+        user = stored.user or ""
+        run.options = policy.run_options(stored.graph, context, user, run.settings)
+        last = stored.turn_number(None)
+        if isinstance(given, Command):
+            policy.check_command(given)
+        elif given is not None:
+            given = policy.clean_input(stored.graph, redacted(given), first_turn=not last)
+        hold = self.records.hold(stored.thread, address["run_id"], user, self.graph_id)
+        plan = Plan(**hold.plan) if hold.plan else make_plan(stored, address, given)
+        if not hold.plan:
+            self.records.keep_plan(hold, asdict(plan))
+
+        earlier = stored.store.events(stored.thread, plan.turn)
+        progress = hold.plan and self.records.progress(stored.thread, hold.run, user, 0)
+        attempted = progress["events"] if progress else []
+        # A run from an earlier checkpoint is meant to ask again.
+        kept = attempted if "checkpoint_id" in address else earlier
+        receipts = Receipts(kept)
+        run.shared(Finished, lambda: finished_tools(kept))
+        journal = self._journal = RunJournal(
+            self.records,
+            hold,
+            plan.turn,
+            len(attempted),
+            run.stopping,
+            receipts.latest,
+            self._publisher(frame),
+        )
+        run.listener, run.spent = journal.record, usage_of(parsed(earlier))["model_calls"]
+        self._approved_before = {call for record in earlier for call in record.get(_APPROVED, ())}
+        if attempted:
+            for ending in cut_off(parsed(attempted)):
+                journal.record(ending)
+            journal.record(Notice(text="The turn was cut off, and goes on from its last finished step."))
+        else:
+            journal.record(_started(given, parsed(earlier)), **{_APPROVED: plan.approved})
+            if plan.gives_up:
+                journal.record(Notice(text=GIVEN_UP))
+
+        if plan.input_lost:
+            first = self.records.first_input(stored.thread, plan.turn) or {}
+            given = policy.clean_input(stored.graph, redacted(first), first_turn=False)
+        if plan.gives_up and "messages" in given:
+            given["messages"][:0] = missing_results(stored.messages())
+        if hold.plan and (stored.snapshot().metadata or {}).get("run_id") == hold.run:
+            given = None  # The first attempt got past its start, which must not be taken twice.
+            address.pop("checkpoint_id", None)
+        if plan.answers:
+            given = plan.command(attempted)
+        metadata = {"run_id": hold.run, "turn": plan.turn}
+        return given, {**self.config, "configurable": address, "metadata": metadata}, receipts
+
+    def _finish(self) -> None:
+        assert self._journal is not None
+        snapshot = self.stored.snapshot()
+        ending = TurnEnded(status="done", reply=reply_in(snapshot.values))
+        if snapshot.interrupts or snapshot.next:
+            ending = TurnEnded(status="paused" if snapshot.interrupts else "stopped")
+        for interrupt in snapshot.interrupts:
+            self._journal.record(pauses.to_show(pauses.as_event(interrupt), self._approved_before))
+        self._journal.record(ending)
+
+    async def _fail(self, frame: Frame, error: Exception) -> Exception:
+        """Aegra stores and logs the error that it is given, so it gets one that quotes no key."""
+        if isinstance(error, psycopg.OperationalError):
+            error = lost_database()
+        ending = TurnEnded(status="failed", error=describe(frame, error))
+        if self._journal is None:  # Refused, so the thread's last turn stands as it was.
+            self._publisher(frame)(ending.to_json())
+        else:
+            try:
+                await off_loop(self._journal.record, ending)
+            except Exception:
+                logger.warning("The end of a failed turn could not be stored.")
+            if self._journal.superseded:
+                # An error would end the run for its new holder too. Aegra's next heartbeat cancels us.
+                await asyncio.Event().wait()
+        if not isinstance(error, GraphtroupeError):
+            logger.error("%s", frame.run.redact("".join(traceback.format_exception(error))))
+        kind = type(error) if isinstance(error, BusyError | UsageError | StorageError) else RunError
+        return kind(ending.error)
+
+    def _publisher(self, frame: Frame) -> Callable[[dict[str, Any]], None]:
+        """Puts an event on the `custom` stream, in the shape that `astream` was asked for."""
+
+        def publish(data: dict[str, Any]) -> None:
+            part: Any = ((), "custom", data) if self.options.get("subgraphs") else ("custom", data)
+            if self.options.get("version") == "v2":
+                part = {"type": "custom", "ns": (), "data": data}
+            if frame.loop and "custom" in (self.options.get("stream_mode") or ()):
+                frame.loop.call_soon_threadsafe(self.put, part)
+
+        return publish
+
+
+def _started(given: Any, earlier: list[Event]) -> TurnStarted:
+    if isinstance(given, dict):
+        asked = [message for message in given.get("messages", ()) if message.type == "human"]
+        names = [image.name for message in asked for image in attachments_of(message)]
+        return TurnStarted(message="\n\n".join(message.text for message in asked), attachments=names)
+    began = next(event for event in earlier if isinstance(event, TurnStarted))
+    return TurnStarted(message=began.message, attachments=began.attachments, resumed=True)

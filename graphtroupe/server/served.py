@@ -1,0 +1,105 @@
+"""A graph as Aegra gets it. Every run and every state update, by whichever route, comes through here."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import Checkpoint
+from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+from langgraph.graph.state import CompiledStateGraph
+
+from graphtroupe.declare.graphs import Graph
+from graphtroupe.errors import GraphtroupeError
+from graphtroupe.server import policy
+from graphtroupe.server.attempt import Attempt, off_loop
+from graphtroupe.server.records import busy
+from graphtroupe.server.user_store import UserStore
+from graphtroupe.storage.postgres import BlobSerializer, with_blobs
+
+_END = object()
+
+
+@dataclass(frozen=True)
+class Caller:
+    store: UserStore
+    graph_id: str
+    context: Mapping[str, Any]
+    """As the client sent it. Aegra hands the graph only the fields of its schema."""
+    refusal: Callable[[GraphtroupeError], Exception]
+    """Turns an error into an HTTP answer."""
+
+
+def served(graph: Graph, caller: Caller) -> Graph:
+    return _ServedGraph(caller, graph)
+
+
+class Saver(AsyncPostgresSaver):
+    """Takes any text, and masks API keys. Aegra's one saver also makes all runs wait for one lock.
+
+    Every write must use it: it would lose an unchanged string that Aegra's had stored inline.
+    """
+
+    attempt: Attempt | None = None
+    """Whose lease each write needs, so that a server that wakes late cannot add to another's run."""
+
+    def __init__(self, aegras: AsyncPostgresSaver) -> None:
+        super().__init__(aegras.conn, serde=BlobSerializer())
+
+    async def aput(self, config: RunnableConfig, checkpoint: Checkpoint, *rest: Any) -> RunnableConfig:
+        # The id dates from before this check, so a write that still slips through is never the newest.
+        if self.attempt:
+            await self.attempt.require_lease()
+        return await super().aput(config, with_blobs(checkpoint), *rest)
+
+    async def aput_writes(self, *arguments: Any, **named: Any) -> None:
+        if self.attempt:
+            await self.attempt.require_lease()
+        await super().aput_writes(*arguments, **named)
+
+
+class _ServedGraph(CompiledStateGraph[Any, Any, Any, Any]):
+    def __init__(self, caller: Caller, graph: Graph) -> None:
+        vars(self).update(vars(graph))
+        self._caller, self._plain = caller, graph
+
+    def copy(self, update: dict[str, Any] | None = None) -> Any:
+        if update and "checkpointer" in update:
+            update = {**update, "checkpointer": Saver(update["checkpointer"])}
+        return _ServedGraph(self._caller, self._plain.copy(update))
+
+    async def astream(self, input: Any, config: Any = None, **options: Any) -> AsyncIterator[Any]:
+        caller, parts = self._caller, asyncio.Queue[Any]()
+        saver = Saver(cast(Saver, self._plain.checkpointer))
+        graph = self._plain.copy({"checkpointer": saver})
+        stored = caller.store.stored(graph, config["configurable"]["thread_id"])
+        attempt = Attempt(stored, caller.store.records, caller.graph_id, config, options, parts.put_nowait)
+        saver.attempt = attempt
+        # A task of its own, so that a slow or absent Redis holds back the stream and not the turn.
+        task = asyncio.create_task(attempt.run(input, caller.context))
+        task.add_done_callback(lambda _: parts.put_nowait(_END))
+        try:
+            while (part := await parts.get()) is not _END:
+                yield part
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+        task.result()
+
+    async def aupdate_state(
+        self, config: RunnableConfig, values: Any, as_node: str | None = None, task_id: str | None = None
+    ) -> RunnableConfig:
+        graph, store, thread = self._plain, self._caller.store, config["configurable"]["thread_id"]
+        config = {"configurable": {**config["configurable"], "checkpoint_ns": ""}}
+        now = await graph.aget_state(config)
+        before = await graph.aget_state(now.parent_config) if now.parent_config else now
+        try:
+            if await off_loop(store.is_locked, thread):
+                raise busy(thread)
+            update = policy.clean_update(graph, values, as_node, before, now)
+            await off_loop(store.records.bind, thread, self._caller.graph_id)
+        except GraphtroupeError as error:
+            raise self._caller.refusal(error) from None
+        config["metadata"] = {"turn": (now.metadata or {}).get("turn", 0)}
+        return await graph.aupdate_state(config, update, as_node)

@@ -1,0 +1,80 @@
+"""One user's threads as a conversation store, so that a `Session`'s readers and its fork work on them."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, cast
+
+from graphtroupe.declare.graphs import Graph
+from graphtroupe.errors import UsageError
+from graphtroupe.server.records import Records, busy
+from graphtroupe.sessions.stored import Stored
+from graphtroupe.storage.store import Conversation, Store
+
+_ROWS = """
+SELECT thread_id, graph, metadata_json ->> 'thread_name', updated_at, turn, event,
+    EXISTS (SELECT 1 FROM runs WHERE runs.thread_id = thread.thread_id AND status IN ('pending', 'running'))
+FROM thread JOIN graphtroupe_holds USING (thread_id), LATERAL (
+    SELECT turn, event FROM graphtroupe_events WHERE thread_id = thread.thread_id
+    ORDER BY turn DESC, id DESC LIMIT 1) AS last
+WHERE user_id = %s"""
+
+
+@dataclass(frozen=True)
+class UserStore:
+    records: Records
+    graphs: Mapping[str, Graph]
+    user: str
+
+    def stored(self, graph: Graph, thread: str) -> Stored:
+        return Stored(graph, cast(Store, self), thread, self.user)
+
+    def conversations(self) -> list[Conversation]:
+        return [self._row(*row) for row in self.records.rows(f"{_ROWS} ORDER BY updated_at DESC", self.user)]
+
+    def find(self, thread: str) -> Conversation | None:
+        found = self.records.rows(f"{_ROWS} AND thread_id = %s", self.user, thread)
+        return self._row(*found[0]) if found else None
+
+    def events(self, thread: str, turn: int) -> list[dict[str, Any]]:
+        query = (
+            "SELECT event FROM graphtroupe_events JOIN thread USING (thread_id) "
+            "WHERE thread_id = %s AND turn = %s AND user_id = %s ORDER BY id"
+        )
+        return [json.loads(event) for (event,) in self.records.rows(query, thread, turn, self.user)]
+
+    def is_locked(self, thread: str) -> bool:
+        return self.records.is_busy(thread, self.user)
+
+    @contextmanager
+    def lock(self, thread: str) -> Iterator[None]:
+        """Admits a fork to a thread that the user has made, and that has never run."""
+        query = "SELECT 1 FROM thread WHERE thread_id = %s AND user_id = %s"
+        if not self.records.rows(query, thread, self.user) or self.records.graph_of(thread):
+            raise UsageError(f'A fork needs a new thread of your own, which "{thread}" is not.')
+        if self.is_locked(thread):
+            raise busy(thread)
+        yield
+
+    def append(self, thread: str, turn: int, events: Sequence[dict[str, Any]]) -> None:
+        self.records.rows(
+            "INSERT INTO graphtroupe_events (thread_id, turn, event) "
+            "SELECT %s, %s, unnest(%s::text[]) RETURNING 1",
+            *(thread, turn, [json.dumps(event) for event in events]),
+        )
+
+    def save(self, conversation: Conversation, events: Sequence[dict[str, Any]] = ()) -> None:
+        self.append(conversation.thread, conversation.turns, events)
+        self.records.bind(conversation.thread, str(conversation.target))
+
+    def delete(self, thread: str) -> None:
+        self.records.rows("DELETE FROM graphtroupe_events WHERE thread_id = %s RETURNING 1", thread)
+
+    def _row(
+        self, thread: str, target: str, title: str | None, updated: Any, turns: int, last: str, running: bool
+    ) -> Conversation:
+        status = "running" if running else json.loads(last).get("status", "stopped")
+        name = str(self.graphs[target].name) if target in self.graphs else target
+        title = " ".join((title or "").split())
+        return Conversation(thread, name, target, self.user, None, title, status, turns, updated.timestamp())

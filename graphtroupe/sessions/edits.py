@@ -1,0 +1,111 @@
+"""A fork's edits: checked against the keys' types, and carried into every copy of the old text."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.messages import RemoveMessage
+from langgraph.types import Overwrite
+
+from graphtroupe.declare.graphs import Graph
+from graphtroupe.declare.schemas import explain, schema_of
+from graphtroupe.declare.template import as_text
+from graphtroupe.errors import UsageError
+from graphtroupe.events import AgentFinished, Event
+from graphtroupe.nodes import log
+from graphtroupe.nodes.answers import answer_entry, given_by_code, value_of
+from graphtroupe.nodes.log import Entry
+from graphtroupe.nodes.publish import EXTRAS, PARTS, message_for
+from graphtroupe.wiring import Wiring, wiring_of
+
+
+def cleaned(graph: Graph, edits: Mapping[str, Any]) -> dict[str, Any]:
+    """The edits as they are stored. Text is read as JSON where the key's type is not text."""
+    if not isinstance(edits, Mapping):
+        raise UsageError(f"Edits are a dict of keys and new values, not {type(edits).__name__}.")
+    wiring = wiring_of(graph)
+    names = list(wiring.keys if wiring else graph.builder.schemas[graph.builder.state_schema])
+    values = {}
+    for name, value in edits.items():
+        if name not in names:
+            raise UsageError(_no_such_key(wiring, name, names))
+        try:
+            values[name] = given_by_code(value, wiring.keys[name].schema) if wiring else value
+            if not wiring and name != "messages":
+                _check_type(getattr(graph.channels[name], "UpdateType", Any), value)
+        except ValueError as error:
+            problem = explain(error).replace("the answer", "it")
+            raise UsageError(f'The new value of "{name}" does not fit its type: {problem}.') from None
+    return values
+
+
+def with_answers(state: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    """The update that sets the keys, and rewrites the answers that they came from."""
+    entries = list(state[log.LOG])
+    changes: dict[str, tuple[Entry, Entry | None]] = {}
+    for name, value in values.items():
+        wrote = log.last(entries, "answer", "wrote", key=name)
+        if wrote and wrote["kind"] == "answer":
+            changes[wrote["id"]] = wrote, _saying(wrote, value)
+        elif wrote and isinstance(value, list):
+            changes |= _item_changes(entries, name, state.get(name) or [], value)
+    for summary in log.only(entries, "summary"):
+        text = summary["text"]
+        for old, new in (changes[part] for part in summary[PARTS] if part in changes):
+            text = text.replace(f":\n{old['text']}", f":\n{new['text'] if new else ''}", 1)
+        if text != summary["text"]:
+            changes[summary["id"]] = summary, {**summary, "text": text}
+    if not changes:
+        return dict(values)
+    rewritten = (changes[entry["id"]][1] if entry.get("id") in changes else entry for entry in entries)
+    said = {message.id for message in state["messages"]} & changes.keys()
+    messages = [message_for(new) if (new := changes[id][1]) else RemoveMessage(id) for id in said]
+    return {**values, log.LOG: Overwrite([entry for entry in rewritten if entry]), "messages": messages}
+
+
+def in_events(events: Sequence[Event], values: Mapping[str, Any]) -> list[Event]:
+    """The events, with each edited key's last writer giving the new value."""
+    result, left = list(events), dict(values)
+    for index, event in reversed(list(enumerate(events))):
+        if isinstance(event, AgentFinished) and (names := [name for name in event.keys if name in left]):
+            keys = {**event.keys, **{name: left.pop(name) for name in names}}
+            answer = event.answer and as_text(next(iter(keys.values())))
+            result[index] = replace(event, keys=keys, answer=answer)
+    return result
+
+
+def _saying(entry: Entry, value: Any) -> Entry:
+    rest = {name: part for name, part in entry.items() if name not in ("value", EXTRAS)}
+    return rest | answer_entry(entry["agent"], entry["id"], value)
+
+
+def _item_changes(
+    entries: Sequence[Entry], key: str, old: Sequence[Any], new: Sequence[Any]
+) -> dict[str, tuple[Entry, Entry | None]]:
+    """For the list that a `ForEach` collected. The answer for an item that was dropped goes too."""
+    answers = [entry for entry in log.only(entries, "answer") if entry.get("item_of") == key]
+    changes: dict[str, tuple[Entry, Entry | None]] = {}
+    for index, value in reversed(list(enumerate(old))):
+        given = (e for e in reversed(answers) if e["id"] not in changes and value_of(e) == value)
+        if entry := next(given, None):
+            changes[entry["id"]] = entry, _saying(entry, new[index]) if index < len(new) else None
+    return changes
+
+
+def _check_type(annotation: Any, value: Any) -> None:
+    try:
+        schema = schema_of(annotation)
+    except (TypeError, RuntimeError):  # A hand-written graph may hold what Pydantic cannot describe.
+        return
+    schema.clean(value)
+
+
+def _no_such_key(wiring: Wiring | None, name: str, names: Sequence[str]) -> str:
+    for site in wiring.root.walk(tools=True) if wiring else ():
+        if name in site.writes:
+            owner = site.space.keys[name].private_to
+            inside = f'each item of "{owner.name}"' if owner else "a block that is used as a tool"
+            return (
+                f'"{name}" is private to {inside}, so it cannot be edited. Edit one of: {", ".join(names)}.'
+            )
+    return f'The graph has no key "{name}". It has: {", ".join(names) or "none"}.'

@@ -1,0 +1,99 @@
+"""Copies a conversation up to a step, with keys edited."""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import StateUpdate
+
+from graphtroupe.errors import StorageError, UsageError
+from graphtroupe.events import Event, Notice, TurnEnded
+from graphtroupe.sessions import edits as editing
+from graphtroupe.sessions.checkpoints import copy_up_to
+from graphtroupe.sessions.steps import Step, steps_back
+from graphtroupe.sessions.stored import Stored
+from graphtroupe.storage.store import Conversation
+from graphtroupe.wiring import Site, Wiring, wiring_of
+
+
+def fork(source: Stored, row: Conversation, target: Stored, edits: Mapping[str, Any], at: str | None) -> None:
+    values = editing.cleaned(source.graph, edits)
+    step = find_step(source, row.turns, values, at)
+    with target.store.lock(target.thread):
+        if target.store.find(target.thread) or target.saver.get_tuple(target.config()):
+            raise UsageError(f'The thread "{target.thread}" exists already. Give the fork another id.')
+        try:
+            _write(source, row, target, values, step)
+        except BaseException:
+            with contextlib.suppress(StorageError):
+                target.saver.delete_thread(target.thread)
+                target.store.delete(target.thread)
+            raise
+
+
+def _write(source: Stored, row: Conversation, target: Stored, values: dict[str, Any], step: Step) -> None:
+    point = step.point
+    copy_up_to(source, point.id, target)
+    wiring = wiring_of(source.graph)
+    update = editing.with_answers(step.after.values, values) if wiring else values
+    # Acting as the step's own nodes makes LangGraph take their edges again.
+    first, *others = step.nodes
+    config: RunnableConfig = {**target.config(), "metadata": {"turn": point.turn}}
+    updates = [StateUpdate(update, first), *(StateUpdate({}, node) for node in others)]
+    target.graph.bulk_update_state(config, [updates])
+
+    for turn in range(1, point.turn):
+        target.store.append(target.thread, turn, source.store.events(source.thread, turn))
+    moment = datetime.fromisoformat(step.after.created_at or "").timestamp()
+    so_far = list(itertools.takewhile(lambda event: event.time <= moment, source.events(point.turn)))
+    edited = f", with {', '.join(values)} edited" if values else ""
+    events: list[Event] = [
+        *editing.in_events(so_far or source.events(point.turn)[:1], values),
+        Notice(text=f'Forked from "{source.thread}" after "{point.name}"{edited}.'),
+        TurnEnded(status="stopped"),
+    ]
+    copy = replace(row, thread=target.thread, status="stopped", turns=point.turn, updated=time.time())
+    target.store.save(copy, [event.to_json() for event in events])
+
+
+def find_step(source: Stored, turns: int, edits: Mapping[str, Any], at: str | None) -> Step:
+    wiring = wiring_of(source.graph)
+    if at is None and not edits:
+        raise UsageError("Say where to fork: name a step, or edit a key.")
+    if at is not None and wiring:
+        _refuse_inner_block(wiring, at)
+    if at is not None and (saved := source.saver.get_tuple(source.config(checkpoint_id=str(at)))):
+        turns = dict(saved.metadata).get("turn") or turns  # type: ignore[assignment]
+    for step in steps_back(source, turns):
+        if at in (step.point.id, step.point.name) or (at is None and edits.keys() & step.point.keys):
+            return step
+    if at is None:
+        raise UsageError(f'No step has written "{next(iter(edits))}" yet. Name the step to fork at.')
+    names = dict.fromkeys(step.point.name for step in itertools.islice(steps_back(source, turns), 20))
+    known = ", ".join(reversed(names)) or "none yet"
+    raise UsageError(f'There is no finished step "{at}" to fork at. The latest are: {known}.')
+
+
+def _refuse_inner_block(wiring: Wiring, name: str) -> None:
+    """LangGraph would drop an edit inside a subgraph without a word."""
+    sites = [site for site in wiring.root.walk(tools=True) if site.name == name]
+    around = [_outermost_subgraph(site) for site in sites]
+    if sites and all(around) and (nearest := around[0]):
+        raise UsageError(
+            f'"{name}" runs inside "{nearest.name}", where an edit would be lost. '
+            f'Fork at "{nearest.name}" instead.'
+        )
+
+
+def _outermost_subgraph(site: Site) -> Site | None:
+    found = None
+    while site.parent:
+        if site.role in ("branch", "body", "tool"):
+            found = site.parent
+        site = site.parent
+    return found

@@ -1,0 +1,61 @@
+"""Rebuilds a model's whole request from the short form in `ModelStarted` (see nodes/shown.py)."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from graphtroupe.errors import UsageError
+from graphtroupe.events import Event, ModelStarted, ToolFinished
+from graphtroupe.nodes.conversation import earlier_turns
+from graphtroupe.nodes.shown import item
+from graphtroupe.sessions.stored import Stored
+
+
+def rebuild(stored: Stored, call: str, turn: int | None) -> list[dict[str, Any]]:
+    last = stored.turn_number(turn)
+    for number in [last] if turn else range(last, 0, -1):
+        events = stored.events(number)
+        for event in reversed(events):
+            if isinstance(event, ModelStarted) and event.call == call:
+                return list(_expanded(stored, number, event, events))
+    raise UsageError(f'There is no model call "{call}". Give the `call` of a ModelStarted event.')
+
+
+def _expanded(
+    stored: Stored, turn: int, started: ModelStarted, events: Sequence[Event]
+) -> Iterator[dict[str, Any]]:
+    results = {event.call: event.result for event in events if isinstance(event, ToolFinished)}
+    for part in started.messages:
+        if part["role"] == "earlier":
+            turns = earlier_turns(stored.messages()[: part["messages"]], started.agent)
+            yield from (item(message) for group in turns[-part["turns"] :] for message in group)
+        elif part["role"] == "stored":
+            found = _run_of(stored, turn, started.time, part["first"], part["count"])
+            lost = {"role": "user", "text": f"[{part['count']} messages that were not stored]"}
+            yield from map(item, found) if found else [lost]
+        elif "result" in part:
+            rest = {name: value for name, value in part.items() if name != "result"}
+            yield {**rest, "text": results.get(part["result"], "[A result that was not stored]")}
+        else:
+            yield part
+
+
+def _run_of(stored: Stored, turn: int, moment: float, first: str, count: int) -> list[BaseMessage]:
+    """`count` messages from the one with the id `first`, as a hand-written node had them."""
+    for messages in _message_lists(stored, turn, moment):
+        ids = [getattr(message, "id", None) for message in messages]
+        if first in ids and len(found := messages[ids.index(first) :][:count]) == count:
+            return found
+    return []
+
+
+def _message_lists(stored: Stored, turn: int, moment: float) -> Iterator[list[Any]]:
+    """Newest first. The node may have been in a subgraph, and a later one may have changed its messages."""
+    for saved in stored.saver.list(stored.config(), filter={"turn": turn}):
+        if datetime.fromisoformat(saved.checkpoint["ts"]).timestamp() <= moment:
+            written = (value for _, channel, value in saved.pending_writes or () if channel == "messages")
+            held = saved.checkpoint["channel_values"].get("messages")
+            yield from (value for value in (held, *written) if isinstance(value, list))
+    yield stored.messages()

@@ -1,0 +1,227 @@
+"""A stored conversation with a graph."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+from langgraph.checkpoint.base import BaseCheckpointSaver
+
+from graphtroupe.declare.graphs import as_graph
+from graphtroupe.errors import UsageError
+from graphtroupe.events import Event
+from graphtroupe.runtime.run import Run, RunOptions
+from graphtroupe.runtime.workers import submit
+from graphtroupe.sessions import archive, forks, requests, waiting
+from graphtroupe.sessions.admission import admit, check_graph
+from graphtroupe.sessions.engine import Execution, Prepare
+from graphtroupe.sessions.result import Result
+from graphtroupe.sessions.starts import new_turn, same_turn
+from graphtroupe.sessions.steps import ForkPoint, steps_of
+from graphtroupe.sessions.stored import Stored
+from graphtroupe.sessions.waiting import Launched, OnEvent
+from graphtroupe.settings import load_settings
+from graphtroupe.storage.opening import open_store
+from graphtroupe.storage.secrets import hiding, redacted
+from graphtroupe.storage.store import Conversation
+
+
+class Session:
+    """Runs a graph turn by turn, and stores every step, so that no turn is lost.
+
+    A turn that fails, pauses or is stopped returns a `Result` that says so. What is refused before
+    any work raises: `UsageError`, `BusyError` or `StorageError`.
+
+    Args:
+        graph: From `build`, or any LangGraph graph with `messages`.
+        thread: Names the conversation. By default, a new one.
+        model: A spec or a chat model, for agents that have none of their own.
+        api_key: For that model, in place of the one in the settings. It is never stored.
+        user: Whose `user:` keys to use.
+        context: LangGraph's run context, for a hand-written graph that has one.
+    """
+
+    def __init__(
+        self,
+        graph: Any,
+        thread: str | None = None,
+        *,
+        model: Any = None,
+        api_key: str | None = None,
+        user: str | None = None,
+        context: Any = None,
+    ) -> None:
+        compiled = as_graph(graph)
+        if compiled is None or "messages" not in compiled.channels:
+            raise UsageError(
+                f"A Session takes a graph with `messages`, such as build(...) gives, not {graph!r}."
+            )
+        self.thread = uuid.uuid4().hex[:12] if thread is None else thread
+        self._model, self._api_key, self._context = model, api_key, context
+        self._target: str | None = None  # Set by the front ends, so that `resume` can load the graph.
+        store = open_store(load_settings())
+        own = compiled.checkpointer if isinstance(compiled.checkpointer, BaseCheckpointSaver) else None
+        storage = {"checkpointer": own or store.checkpointer, "store": compiled.store or store.memory}
+        self._stored = Stored(compiled.copy(storage), store, self.thread, None if user == "" else user)
+        self._running: set[Execution] = set()
+
+    @staticmethod
+    def conversations(user: str | None = None) -> list[Conversation]:
+        """The stored conversations of every graph, newest first. By default, of every user."""
+        return archive.conversations(user)
+
+    def send(
+        self,
+        message: str,
+        *,
+        attachments: Sequence[Any] = (),
+        inputs: Mapping[str, Any] | None = None,
+        on_event: OnEvent | None = None,
+    ) -> Result:
+        """Run a turn. An unfinished turn before it is given up; the answers that it gave stay."""
+        return waiting.result_of(self._launch(self._sending(message, attachments, inputs), on_event))
+
+    async def asend(
+        self,
+        message: str,
+        *,
+        attachments: Sequence[Any] = (),
+        inputs: Mapping[str, Any] | None = None,
+        on_event: OnEvent | None = None,
+    ) -> Result:
+        prepare = self._sending(message, attachments, inputs)
+        return await waiting.aresult_of(self._launch(prepare, on_event, asyncio.get_running_loop()))
+
+    def stream(
+        self, message: str, *, attachments: Sequence[Any] = (), inputs: Mapping[str, Any] | None = None
+    ) -> Iterator[Event]:
+        """Like `send`, but yields the events. Leaving the loop early stops the turn."""
+        prepare = self._sending(message, attachments, inputs)
+        return waiting.events_of(lambda on_event: self._launch(prepare, on_event))
+
+    def astream(
+        self, message: str, *, attachments: Sequence[Any] = (), inputs: Mapping[str, Any] | None = None
+    ) -> AsyncIterator[Event]:
+        prepare = self._sending(message, attachments, inputs)
+        return waiting.aevents_of(lambda listen: self._launch(prepare, listen, asyncio.get_running_loop()))
+
+    def resume(
+        self,
+        *,
+        approve: bool | None = None,
+        args: Mapping[str, Any] | None = None,
+        reason: str | None = None,
+        answers: Mapping[str, Any] | None = None,
+        on_event: OnEvent | None = None,
+    ) -> Result:
+        """Finish the last turn, repeating only what was in flight. A finished one is just returned.
+
+        Args:
+            approve: The answer for every call that waits and is not in `answers`.
+            args: Arguments to change in the one call that is approved.
+            reason: Tells the model why a call was rejected.
+            answers: By call id: True, False, or `{"approve": ..., "args": ..., "reason": ...}`.
+        """
+        prepare = self._resuming(approve, args, reason, answers)
+        return waiting.result_of(self._launch(prepare, on_event))
+
+    async def aresume(
+        self,
+        *,
+        approve: bool | None = None,
+        args: Mapping[str, Any] | None = None,
+        reason: str | None = None,
+        answers: Mapping[str, Any] | None = None,
+        on_event: OnEvent | None = None,
+    ) -> Result:
+        prepare = self._resuming(approve, args, reason, answers)
+        return await waiting.aresult_of(self._launch(prepare, on_event, asyncio.get_running_loop()))
+
+    def stop(self) -> bool:
+        """Ask this session's run to stop, from any thread. False if it has none. `resume` goes on later."""
+        running = [execution for execution in list(self._running) if not execution.over]
+        for execution in running:
+            execution.stop()
+        return bool(running)
+
+    @property
+    def busy(self) -> bool:
+        """Whether a run holds the conversation, in any process."""
+        starting = any(not execution.over for execution in list(self._running))
+        return starting or self._stored.store.is_locked(self.thread)
+
+    def history(self) -> list[BaseMessage]:
+        """The user's messages and the agents' answers, oldest first."""
+        self._stored.row()
+        return self._stored.messages()
+
+    def events(self, turn: int | None = None) -> list[Event]:
+        """The stored events of a turn, counted from 1. By default, of the last."""
+        return self._stored.events(turn)
+
+    def result(self) -> Result | None:
+        """How the last turn stands. A turn whose process died counts as stopped."""
+        return self._stored.result()
+
+    def request(self, call: str, turn: int | None = None) -> list[dict[str, Any]]:
+        """The messages that a model was sent. `call` is a `ModelStarted`'s; `turn` spares a search."""
+        return requests.rebuild(self._stored, call, turn)
+
+    def steps(self, turn: int | None = None) -> list[ForkPoint]:
+        """The points at which a turn can be forked, in order. By default, the last turn's."""
+        return [step.point for step in steps_of(self._stored, self._stored.turn_number(turn))]
+
+    def fork(
+        self, edits: Mapping[str, Any], *, at: str | None = None, thread: str | None = None
+    ) -> "Session":
+        """A copy of the conversation up to a step, with keys edited. Its `resume` runs what follows.
+
+        Args:
+            edits: The keys to change, and their new values.
+            at: A `ForkPoint`'s id, or a block's name. By default, the last step that wrote an edited key.
+            thread: Names the copy. By default, a new id.
+        """
+        row = self._stored.row()
+        if row is None:
+            raise UsageError(f'There is no conversation "{self.thread}" to fork. Check the thread id.')
+        check_graph(self._stored, row)
+        options = {"model": self._model, "api_key": self._api_key, "context": self._context}
+        fork = Session(self._stored.graph, thread, user=self._stored.user, **options)
+        fork._target = self._target
+        with hiding([*load_settings().secrets(), self._api_key or ""]):
+            forks.fork(self._stored, row, fork._stored, redacted(edits), at)
+        return fork
+
+    def export(self, format: archive.Format = "json") -> str:
+        """The whole conversation, as "json" or "markdown"."""
+        self._stored.row()
+        return archive.export(self.thread, format, self._stored.store)
+
+    def delete(self) -> None:
+        """Remove the conversation, if there is one. Its user's `user:` keys stay."""
+        with self._stored.store.lock(self.thread):
+            self._stored.row()
+            self._stored.saver.delete_thread(self.thread)  # The graph may have a checkpointer of its own.
+            self._stored.store.delete(self.thread)
+
+    def _sending(self, message: str, attachments: Sequence[Any], inputs: Mapping[str, Any] | None) -> Prepare:
+        return lambda run: new_turn(self._stored, self._admit(run), message, attachments, inputs)
+
+    def _resuming(self, *said: Any) -> Prepare:
+        return lambda run: same_turn(self._stored, self._admit(run, resuming=True), *said)
+
+    def _admit(self, run: Run, *, resuming: bool = False) -> Conversation:
+        row = admit(self._stored, run, self._model, resuming=resuming)
+        return replace(row, target=self._target or row.target)
+
+    def _launch(
+        self, prepare: Prepare, on_event: OnEvent | None, loop: asyncio.AbstractEventLoop | None = None
+    ) -> Launched:
+        run = Run(RunOptions(stream=on_event is not None), api_key=self._api_key)
+        execution = Execution(self._stored, run, self._context, on_event, loop)
+        self._running.add(execution)
+        future = submit(execution.execute, prepare)
+        future.add_done_callback(lambda _: self._running.discard(execution))
+        return Launched(future, execution.stop)

@@ -1,0 +1,87 @@
+"""The root-level steps of a turn, at which it can be forked."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from langgraph.constants import START
+from langgraph.types import PregelTask, StateSnapshot
+
+from graphtroupe.compile.layout import join_name
+from graphtroupe.declare.blocks import Parallel
+from graphtroupe.nodes import log
+from graphtroupe.nodes.log import TURN_START
+from graphtroupe.sessions.stored import Stored
+from graphtroupe.wiring import Wiring, wiring_of
+
+
+@dataclass(frozen=True)
+class ForkPoint:
+    """The moment just after a step."""
+
+    id: str
+    turn: int
+    name: str
+    """The block that had just finished, or "turn.start". In a hand-written graph, the node or nodes."""
+    keys: dict[str, Any]
+    """The keys that the step wrote, with their values. A `Parallel` has its branches'."""
+
+
+class Step(NamedTuple):
+    point: ForkPoint
+    nodes: list[str]
+    after: StateSnapshot
+
+
+def steps_of(stored: Stored, turn: int) -> list[Step]:
+    wiring = wiring_of(stored.graph)
+    history = stored.graph.get_state_history(stored.config(), filter={"turn": turn})
+    steps: list[Step] = []
+    written: set[str] = set()
+    for before, after in itertools.pairwise(reversed(list(history))):
+        checkpoint = after.config["configurable"]["checkpoint_id"]
+        if (after.metadata or {}).get("source") == "update":  # A fork's edit belongs to the step before it.
+            if steps:
+                point, nodes, _ = steps.pop()
+                edited = [name for name, value in after.values.items() if value != before.values.get(name)]
+                keys = _values(after, {*point.keys, *edited})
+                steps.append(Step(replace(point, id=checkpoint, keys=keys), nodes, after))
+            continue
+        written.update(name for task in before.tasks for name in task.result or ())
+        nodes = list(dict.fromkeys(task.name for task in before.tasks))
+        if nodes == [TURN_START] and wiring:
+            written = set(after.values)  # Inputs, and what was kept from earlier turns.
+        name = _block_finished(wiring, before.tasks) if wiring else ", ".join(nodes)
+        if name and name != START:
+            steps.append(Step(ForkPoint(checkpoint, turn, name, _values(after, written)), nodes, after))
+            written = set()
+    return steps
+
+
+def steps_back(stored: Stored, last_turn: int) -> Iterator[Step]:
+    for turn in range(last_turn, 0, -1):
+        yield from reversed(steps_of(stored, turn))
+
+
+def _values(snapshot: StateSnapshot, names: set[str]) -> dict[str, Any]:
+    public = (name for name in snapshot.values if name != "messages" and not name.startswith("_"))
+    return {name: snapshot.values[name] for name in public if name in names}
+
+
+def _block_finished(wiring: Wiring, tasks: tuple[PregelTask, ...]) -> str | None:
+    """None for the steps inside a block: tool calls, items, and branches before their join."""
+    if not tasks:
+        return None
+    node, result = tasks[0].name, tasks[0].result or {}
+    if node == TURN_START:
+        return node
+    entries = result.get(log.LOG, ())
+    route = log.last(entries, "route")
+    if log.BRANCHES in result or (route and "send" in route):
+        return None
+    for site in wiring.root.walk():
+        if node == (join_name(site) if isinstance(site.block, Parallel) else site.name):
+            inside = log.last(entries, "result", "item") and not route and node == site.name
+            return None if inside else site.name
+    return None

@@ -1,0 +1,88 @@
+"""One conversation as a graph sees it: its row, its journal and its checkpoints."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.types import StateSnapshot
+
+from graphtroupe.declare.graphs import Graph
+from graphtroupe.errors import UsageError
+from graphtroupe.events import Event, TurnEnded
+from graphtroupe.sessions import journal
+from graphtroupe.sessions.result import Result, keys_in, reply_in
+from graphtroupe.storage.store import Conversation, Store
+
+MAX_NAME_CHARS = 200
+
+
+@dataclass(frozen=True)
+class Stored:
+    graph: Graph
+    """With its checkpointer and store."""
+    store: Store
+    thread: str
+    user: str | None
+
+    def __post_init__(self) -> None:
+        for what, name in (("A thread id", self.thread), ("A user's name", self.user)):
+            fits = isinstance(name, str) and name.strip() and len(name) <= MAX_NAME_CHARS
+            if name is not None and not fits:
+                raise UsageError(f"{what} is text of 1 to {MAX_NAME_CHARS} characters.")
+
+    @property
+    def saver(self) -> BaseCheckpointSaver[Any]:
+        assert isinstance(self.graph.checkpointer, BaseCheckpointSaver)
+        return self.graph.checkpointer
+
+    def config(self, **place: str) -> RunnableConfig:
+        return {"configurable": {"thread_id": self.thread, **place}}
+
+    def row(self) -> Conversation | None:
+        row = self.store.find(self.thread)
+        if row and self.user is not None and row.user != self.user:
+            raise UsageError(f'The thread "{self.thread}" belongs to another user. Use another thread.')
+        return row
+
+    def snapshot(self) -> StateSnapshot:
+        return self.graph.get_state(self.config())
+
+    def messages(self) -> list[BaseMessage]:
+        return list(self.snapshot().values.get("messages", ()))
+
+    def turn_number(self, turn: int | None) -> int:
+        """`turn`, or by default the last one's number, which is 0 if there is none."""
+        row = self.row()
+        last = row.turns if row else 0
+        if turn is not None and not (isinstance(turn, int) and 1 <= turn <= last):
+            raise UsageError(f'The conversation "{self.thread}" has no turn {turn!r}: it has {last}, from 1.')
+        return turn or last
+
+    def events(self, turn: int | None = None) -> list[Event]:
+        return journal.read(self.store, self.thread, self.turn_number(turn))
+
+    def has_begun(self, turn: int, snapshot: StateSnapshot) -> bool:
+        """Whether LangGraph stored the turn's input."""
+        if (snapshot.metadata or {}).get("turn") == turn:
+            return True
+        return any(self.saver.list(self.config(checkpoint_ns=""), filter={"turn": turn}, limit=1))
+
+    def result(self) -> Result | None:
+        turn = self.turn_number(None)
+        events = journal.read(self.store, self.thread, turn)
+        if not events:
+            return None
+        ended = events[-1] if isinstance(events[-1], TurnEnded) else TurnEnded(status="stopped")
+        snapshot = self.snapshot()
+        values = snapshot.values if self.has_begun(turn, snapshot) else {}
+        result = Result(
+            status=ended.status,
+            state=keys_in(values),
+            thread=self.thread,
+            usage=journal.usage_of(events),
+            error=ended.error,
+            approvals=journal.waiting_in(events),
+        )
+        return replace(result, reply=reply_in(values)) if ended.status == "done" else result
