@@ -48,7 +48,12 @@ PROVIDER_FAULTS = {
 _PRELOAD = [
     *(f"graphs.{name}" for name in scenarios.SCENARIOS),
     *("graphtroupe.sessions.session", "graphtroupe.storage.sqlite_langgraph", "examples.refund"),
-    *("graphtroupe.models.gemini", "graphtroupe.models.openai", "openai.resources.chat", "httpcore"),
+    *(
+        "graphtroupe.models.gemini.model",
+        "graphtroupe.models.openai.model",
+        "openai.resources.chat",
+        "httpcore",
+    ),
     *("ddgs.ddgs", "langchain_community.utilities.duckduckgo_search", "yfinance", "PIL.PngImagePlugin"),
     *("tests.support.scenarios", "tests.support.services"),
 ]

@@ -104,12 +104,12 @@ def _connect(spec: str, settings: Settings, api_key: str | None) -> Model:
     if provider == "gemini":
         # The library wants a few error classes from this package, which loads a whole second SDK.
         with collector_paused(), unopened("google.genai._gaos"):
-            from graphtroupe.models.gemini import connect_gemini
+            from graphtroupe.models.gemini.model import connect_gemini
 
         return connect_gemini(name, pasted or settings.google_api_key, settings)
     if provider == "openai":
         with collector_paused():
-            from graphtroupe.models.openai import connect_openai
+            from graphtroupe.models.openai.model import connect_openai
 
         return connect_openai(name, pasted or settings.openai_api_key, settings)
     return _wrap(_other_provider(spec, settings, api_key), spec, settings)
@@ -118,11 +118,11 @@ def _connect(spec: str, settings: Settings, api_key: str | None) -> Model:
 def _wrap(chat: Any, name: str, settings: Settings) -> Model:
     kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(chat).__mro__}  # No import.
     if ("langchain_google_genai", "ChatGoogleGenerativeAI") in kinds:
-        from graphtroupe.models.gemini import Gemini
+        from graphtroupe.models.gemini.model import Gemini
 
         return Gemini(chat, name, settings.model_timeout)
     if ("langchain_openai", "ChatOpenAI") in kinds:
-        from graphtroupe.models.openai import OpenAI
+        from graphtroupe.models.openai.model import OpenAI
 
         return OpenAI(chat, name, settings.model_timeout)
     return Model(chat, name)

@@ -10,7 +10,7 @@ import pytest
 from langchain_core.messages import HumanMessage
 from langchain_google_genai import ChatGoogleGenerativeAI
 
-from graphtroupe.models.gemini import Gemini
+from graphtroupe.models.gemini.model import Gemini
 from graphtroupe.models.request import ModelRequest
 
 HELLO = [HumanMessage("Hello")]

@@ -9,7 +9,7 @@ from pydantic import SecretStr
 
 from graphtroupe.models.base import Model, OnText
 from graphtroupe.models.hosted import Hosted, adopt
-from graphtroupe.models.openai_wire import REASONING, turns
+from graphtroupe.models.openai.wire import REASONING, turns
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.settings import Settings
 

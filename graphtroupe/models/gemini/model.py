@@ -14,8 +14,8 @@ from langchain_google_genai.chat_models import (
 )
 from pydantic import SecretStr
 
-from graphtroupe.models import gemini_wire
-from graphtroupe.models.gemini_sdk import Body, Json, JsonClient
+from graphtroupe.models.gemini import wire
+from graphtroupe.models.gemini.sdk import Body, Json, JsonClient
 from graphtroupe.models.hosted import Hosted, adopt
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.settings import Settings
@@ -36,11 +36,11 @@ class _Chat(ChatGoogleGenerativeAI):
             return super()._prepare_request(messages, **kwargs)
         tools = kwargs.pop("tools", None)
         config, settings = self._settings(self.client, kwargs)
-        body = Body(settings, contents=gemini_wire.contents(messages, _is_recent(self.model)))
+        body = Body(settings, contents=wire.contents(messages, _is_recent(self.model)))
         if system := [{"text": str(message.text)} for message in messages if message.type == "system"]:
             body["systemInstruction"] = {"parts": system}
         if tools:
-            body["tools"] = [{"functionDeclarations": [gemini_wire.declaration(tool) for tool in tools]}]
+            body["tools"] = [{"functionDeclarations": [wire.declaration(tool) for tool in tools]}]
         return {"model": self.model, "contents": body, "config": config}
 
     def _settings(self, client: JsonClient, options: Json) -> tuple[GenerateContentConfig, Json]:

@@ -1,0 +1,1 @@
+"""Gemini, on the Developer API or Vertex AI."""

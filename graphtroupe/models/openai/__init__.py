@@ -1,0 +1,1 @@
+"""OpenAI, and the services that copy its API."""
