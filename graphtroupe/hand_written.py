@@ -11,7 +11,7 @@ from langgraph.config import get_config
 
 from graphtroupe.declare.context import Context
 from graphtroupe.declare.options import Generation
-from graphtroupe.declare.tools import Callee, callee_of
+from graphtroupe.declare.tools import Callee, callee_of, offered
 from graphtroupe.errors import UsageError
 from graphtroupe.events import AgentFinished, AgentStarted
 from graphtroupe.langgraph_internals import runtime_of
@@ -82,7 +82,7 @@ def _callee(tool: Any) -> Callee:
         raise UsageError(f"{tool!r} cannot be used as a tool: {error}.") from None
     if callee.call is None:
         raise UsageError(f'The block "{callee.name}" can be a tool only of an Agent.')
-    return callee
+    return offered(callee)
 
 
 def _frame(agent: str) -> tuple[Frame, bool]:

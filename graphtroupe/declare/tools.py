@@ -19,6 +19,7 @@ from graphtroupe.declare.context import Context
 from graphtroupe.declare.functions import EMPTY, KeyFunction, signature_of, wants_context
 from graphtroupe.declare.options import Tool
 from graphtroupe.declare.schemas import Schema, schema_of, without_none, without_titles
+from graphtroupe.versioning import versioned
 
 TRANSFER = "transfer_to_agent"
 EXIT = "exit_loop"
@@ -41,10 +42,18 @@ class Callee:
     """For a block: the type of each key that a call starts with."""
     returns: Any = Any
     """For a function: its return type, in which a replay gives back a recorded result."""
+    function: Callable[..., Any] | None = None
+    """The plain function that it was made from, if any."""
 
     @property
     def name(self) -> str:
         return str(self.spec["name"])
+
+
+@versioned
+def offered(callee: Callee) -> Callee:
+    """The tool as this run uses it. Only the replay of an older recording changes it."""
+    return callee
 
 
 def is_toolset(tool: Any) -> bool:
@@ -92,7 +101,7 @@ def argument_types(input_schema: Any) -> dict[str, Any]:
     return {name: types.get(name, Any) for name in shapes[0]["properties"]}
 
 
-def _spec(name: str, description: str, schema: Schema) -> dict[str, Any]:
+def tool_spec(name: str, description: str, schema: Schema) -> dict[str, Any]:
     parameters = dict(schema.json)
     if "$ref" in parameters:  # A recursive model; providers want the object itself on top.
         parameters.update(parameters["$defs"][parameters.pop("$ref").rpartition("/")[2]])
@@ -101,7 +110,7 @@ def _spec(name: str, description: str, schema: Schema) -> dict[str, Any]:
     return {"name": name, "description": description, "parameters": parameters}
 
 
-def _arguments(fields: dict[str, Any]) -> Schema:
+def argument_schema(fields: dict[str, Any]) -> Schema:
     shape = TypedDict("Arguments", fields)  # type: ignore[misc]
     return Schema(with_config(ConfigDict(extra="forbid", coerce_numbers_to_str=True))(shape))
 
@@ -125,13 +134,14 @@ def _from_function(function: Callable[..., Any]) -> Callee:
             fields[name] = annotation
         else:
             fields[name] = NotRequired[annotation]
-    schema, returns = _arguments(fields), signature.return_annotation
+    schema, returns = argument_schema(fields), signature.return_annotation
     named = function.func if isinstance(function, functools.partial) else function
     return Callee(
-        _spec(getattr(named, "__name__", type(named).__name__), inspect.getdoc(named) or "", schema),
+        tool_spec(getattr(named, "__name__", type(named).__name__), inspect.getdoc(named) or "", schema),
         schema.load,
         lambda args, context: function(**args, **{name: context() for name in takes_context}),
         returns=Any if returns is EMPTY or isinstance(returns, str) else returns,
+        function=function,
     )
 
 
@@ -147,8 +157,8 @@ def _parameter_type(parameter: inspect.Parameter) -> Any:
 def _from_block(block: Block) -> Callee:
     fields = argument_types(block.input_schema or str)
     wrapped = fields == {REQUEST: block.input_schema or str}
-    schema = _arguments(fields) if wrapped else schema_of(block.input_schema)
-    spec = _spec(block.name, block.description, schema)
+    schema = argument_schema(fields) if wrapped else schema_of(block.input_schema)
+    spec = tool_spec(block.name, block.description, schema)
     return Callee(spec, lambda args: dict(schema.dump(schema.load(args))), fields=fields)
 
 
@@ -199,10 +209,10 @@ def _injected(tool: Any) -> list[str]:
     """The required arguments that LangGraph's `ToolNode` would fill in, such as its state."""
     from langchain_core.tools import InjectedToolCallId
 
-    offered = getattr(tool.tool_call_schema, "model_fields", None)
+    shown = getattr(tool.tool_call_schema, "model_fields", None)
     return [
         name
         for name, info in getattr(tool.args_schema, "model_fields", {}).items()
-        if offered is not None and name not in offered and info.is_required()
+        if shown is not None and name not in shown and info.is_required()
         if not any(InjectedToolCallId in (note, type(note)) for note in info.metadata)
     ]

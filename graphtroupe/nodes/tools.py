@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from graphtroupe.declare.options import Tool
-from graphtroupe.declare.tools import EXIT, TRANSFER, Callee, callee_of
+from graphtroupe.declare.tools import EXIT, TRANSFER, Callee, callee_of, offered
 from graphtroupe.errors import HookError, StepError
 from graphtroupe.nodes import log
 from graphtroupe.nodes.prompt import global_instruction
@@ -19,10 +19,10 @@ from graphtroupe.runtime.outside import outside
 def tools_of(view: View) -> dict[str, Callee]:
     """The agent's tools, with those that its toolsets offer now."""
     site, frame = view.site, view.frame
-    tools = dict(site.tools)
+    tools = {name: offered(callee) for name, callee in site.tools.items()}
     for rules in site.toolsets:
         with blamed(frame, f'The toolset {type(rules.tool).__name__} of "{site.name}"'):
-            for callee in outside().toolset(frame, rules, partial(_offered, view, rules)):
+            for callee in outside().toolset(frame, rules, partial(_listed, view, rules)):
                 if callee.call is None:
                     raise TypeError(f'it offers the block "{callee.name}"; list that in tools=[...] instead')
                 if callee.name in (*tools, TRANSFER, EXIT):
@@ -69,14 +69,15 @@ def _answer_call(view: View, execute: Execute | None, spent: list[log.Entry]) ->
     call = next(call for call in asked["calls"] if call["id"] == view.packet["call"])
     view = view.in_span(asked["span"])
     with reported(view.frame):
-        known = view.site.tools if call["name"] in view.site.tools else tools_of(view)
+        declared = view.site.tools.get(call["name"])
+        known = {declared.name: offered(declared)} if declared else tools_of(view)
         callee = None if "problem" in call else known.get(call["name"])
         text, error = perform(view.frame, call, callee, hooks_of(view, call["id"]), execute)
     result = {"kind": "result", "agent": view.site.name, "call": call["id"], "text": text, "error": error}
     return Outcome([*spent, result])
 
 
-def _offered(view: View, rules: Tool) -> list[Callee]:
+def _listed(view: View, rules: Tool) -> list[Callee]:
     return [_adopted(view, rules, tool) for tool in view.frame.call(rules.tool.get_tools)]
 
 

@@ -25,10 +25,11 @@ from graphtroupe.models.request import ModelRequest
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.runtime.outside import Ask, Outside, facing
 from graphtroupe.runtime.run import BudgetError
-from graphtroupe.testing import tape
+from graphtroupe.testing import tape, version_1
 from graphtroupe.testing.difference import difference, likeness, lines_of
 from graphtroupe.testing.record import SECRET, ToolsetUses, adapter_for
 from graphtroupe.testing.tape import Exchange, Failure, ModelFacts, OfferedTool
+from graphtroupe.versioning import using
 
 T = TypeVar("T")
 
@@ -48,7 +49,7 @@ def replaying(path: str | os.PathLike[str]) -> Iterator[None]:
     """
     player = _Player(Path(path).expanduser())
     try:
-        with facing(player):
+        with facing(player), using(player.forms):
             yield
     except Exception:
         # What a test asserts after a changed request is only a symptom, and LangGraph's frames
@@ -82,6 +83,7 @@ class _Player(Outside):
         self.mismatch: str | None = None
         """The first one. It is kept because the run may go on without a failed branch."""
         self._path, self._tape = path, tape.read(path)
+        self.forms = version_1.FORMS if self._tape.version == 1 else {}
         self._unused = {id(exchange): (exchange, _key(exchange.request)) for exchange in self._tape.exchanges}
         self._models = {facts.name: _known(facts) for facts in reversed(self._tape.models.values())}
         self._uses = ToolsetUses()

@@ -18,7 +18,8 @@ from graphtroupe.nodes.shown import item
 from graphtroupe.runtime.frame import Frame
 
 FORMAT = "graphtroupe-recording"
-VERSION = 1
+VERSION = 2
+"""Version 1 has the same form. Its requests were built as in `version_1.py`."""
 
 _OPTIONS = ("tools", "schema", "temperature", "max_output_tokens", "stop")
 # What says whether a reply can be used. The rest of a provider's metadata may identify the account.
@@ -153,10 +154,10 @@ def read(path: Path) -> Tape:
         raise UsageError(f"{path} is not a recording, or is damaged ({error}). Record it again.") from None
     if not isinstance(data, dict) or data.get("format") != FORMAT:
         raise UsageError(f"{path} is not a recording. Make one with `run --record`.")
-    if data.get("version") != VERSION:
+    if data.get("version") not in (1, VERSION):
         raise UsageError(
-            f"{path} is a recording of version {data.get('version')}, and this release reads {VERSION}. "
-            "Upgrade graphtroupe, or record it again."
+            f"{path} is a recording of version {data.get('version')}, and this release reads up to "
+            f"{VERSION}. Upgrade graphtroupe, or record it again."
         )
     try:
         tape = Tape.model_validate(data)

@@ -301,7 +301,7 @@ def test_keys_stay_out_of_the_file_and_are_not_needed_again(tape, monkeypatch):
 def test_the_file_is_readable_and_survives_an_editor(tape, encoding):
     def resave():
         text = tape.read_text(encoding="utf-8")
-        assert '"text": "你好"' in text and json.loads(text)["version"] == 1
+        assert '"text": "你好"' in text and json.loads(text)["version"] == 2
         tape.write_bytes(text.replace("\n", "\r\n").encode(encoding))
 
     round_trip(tape, build(Agent("a", "Go.")), {"a": ["你好"]}, before_replay=resave)
@@ -313,7 +313,7 @@ def test_the_file_is_readable_and_survives_an_editor(tape, encoding):
         (None, "There is no recording"),
         ('{"format": "graphtroupe-recording", "vers', "damaged"),
         ("[]", "not a recording"),
-        ('{"format": "graphtroupe-recording", "version": 2}', "version 2"),
+        ('{"format": "graphtroupe-recording", "version": 3}', "version 3"),
         ('{"format": "graphtroupe-recording", "version": 1, "today": "", "exchanges": [{}]}', "exchanges.0"),
     ],
 )
