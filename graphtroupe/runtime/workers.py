@@ -10,11 +10,21 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from graphtroupe.runtime.forking import after_fork, leave_open
+
 T = TypeVar("T")
 
 _IDLE_SECONDS = 30
 _jobs: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = queue.SimpleQueue()
 _idle = threading.Semaphore(0)
+_loop_lock = threading.Lock()
+_loop: asyncio.AbstractEventLoop | None = None
+
+
+@after_fork
+def _reset() -> None:
+    global _jobs, _idle, _loop_lock, _loop
+    _jobs, _idle, _loop_lock, _loop = queue.SimpleQueue(), threading.Semaphore(0), threading.Lock(), None
 
 
 def submit(function: Callable[..., T], *args: Any) -> Future[T]:
@@ -49,12 +59,10 @@ def _settle(future: Future[Any], job: Callable[[], Any]) -> None:
             future.set_exception(error)
 
 
-_loop_lock = threading.Lock()
-
-
-@functools.cache
-def _start_loop() -> asyncio.AbstractEventLoop:
+def start_loop() -> asyncio.AbstractEventLoop:
+    """A new event loop, which runs on a thread of its own until the process ends."""
     loop = asyncio.new_event_loop()
+    after_fork(lambda: leave_open(loop))
 
     def serve() -> None:
         while True:
@@ -66,12 +74,13 @@ def _start_loop() -> asyncio.AbstractEventLoop:
 
 
 def submit_awaitable(awaitable: Awaitable[T], loop: asyncio.AbstractEventLoop | None = None) -> Future[T]:
-    """Await on `loop`, or on one shared background loop, which keeps async clients usable."""
+    """Await on `loop`, or on the background loop of our own clients, which the user's code cannot block."""
+    global _loop
 
     async def wait() -> T:
         return await awaitable
 
     if loop is None:
         with _loop_lock:
-            loop = _start_loop()
+            loop = _loop = _loop or start_loop()
     return asyncio.run_coroutine_threadsafe(wait(), loop)

@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from graphtroupe.runtime.forking import after_fork
 from graphtroupe.storage.sql import busy
 from graphtroupe.storage.text import key, lock_number
 
@@ -75,8 +76,12 @@ class _File:
 
 _guard = threading.RLock()
 _files: dict[tuple[int, int], _File] = {}
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_files.clear)  # A child inherits no locks.
+
+
+@after_fork
+def _reset() -> None:
+    global _guard, _files
+    _guard, _files = threading.RLock(), {}  # A child inherits no locks.
 
 
 def acquire(path: Path, thread: str) -> Callable[[], None]:

@@ -14,6 +14,8 @@ from typing import NamedTuple
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, DeltaChannelHistory, PendingWrite
 
+from graphtroupe.runtime.forking import reset_after_fork
+
 _REMEMBERED_BYTES = 32 * 2**20
 _LONGEST_WALK = 40
 """Beyond this many checkpoints, the saver's own bulk query is quicker."""
@@ -42,6 +44,10 @@ class Histories:
     """The histories last used, up to a total size."""
 
     def __init__(self) -> None:
+        self._reset()
+        reset_after_fork(self, Histories._reset)
+
+    def _reset(self) -> None:
         self._lock = threading.Lock()
         self._remembered: OrderedDict[Hashable, _Remembered] = OrderedDict()
         self._size = 0

@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from graphtroupe.errors import StorageError
+from graphtroupe.runtime.forking import after_fork
 from graphtroupe.settings import Settings
 from graphtroupe.storage.store import Store
 
@@ -19,6 +20,12 @@ _stores: weakref.WeakValueDictionary[tuple[int, str | Path], Store] = weakref.We
 _recent: deque[Store] = deque(maxlen=4)
 """Kept open between sessions. Any other store closes when its last user lets go."""
 _scratch: ContextVar[Store | None] = ContextVar("graphtroupe_scratch_store", default=None)
+
+
+@after_fork
+def _reset() -> None:
+    global _guard
+    _guard = threading.Lock()
 
 
 def open_store(settings: Settings) -> Store:

@@ -4,6 +4,7 @@ One connection carries both a process's locks and its writes. The server frees t
 connection ends, and nothing more can be written on it, so a run never writes without its lock.
 """
 
+import os
 import re
 import threading
 import weakref
@@ -17,6 +18,7 @@ from langgraph.store.postgres import PostgresStore
 from psycopg.conninfo import conninfo_to_dict
 
 from graphtroupe.errors import StorageError
+from graphtroupe.runtime.forking import reset_after_fork
 from graphtroupe.storage.sql import FORMAT, busy, check_format
 from graphtroupe.storage.text import key, lock_number
 
@@ -60,6 +62,14 @@ class PostgresConnection:
         self._connection: Connection | None = None
         self._held: dict[int, Connection] = {}
         """The connection on which each running conversation's lock was taken."""
+        reset_after_fork(self, PostgresConnection._disown)
+
+    def _disown(self) -> None:
+        """Let go of the parent's socket. A goodbye on it would end the parent's session and its locks."""
+        if self._connection is not None and not self._connection.closed:
+            with open(os.devnull, "r+b") as nowhere:
+                os.dup2(nowhere.fileno(), self._connection.fileno(), inheritable=False)
+        self._lock, self._connection, self._held = threading.RLock(), None, {}
 
     @contextmanager
     def transaction(self, writing_to: str | None = None) -> Iterator[Connection]:
@@ -92,7 +102,8 @@ class PostgresConnection:
             yield
         finally:
             with self._lock, suppress(psycopg.OperationalError):  # A lost connection holds nothing.
-                self._held.pop(number).execute("SELECT pg_advisory_unlock(%s)", (number,))
+                if holder := self._held.pop(number, None):  # Nor does a forked child.
+                    holder.execute("SELECT pg_advisory_unlock(%s)", (number,))
 
     def is_locked(self, thread: str) -> bool:
         number = lock_number(key(thread))

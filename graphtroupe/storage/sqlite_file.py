@@ -7,7 +7,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from graphtroupe.errors import StorageError
@@ -44,6 +44,17 @@ class SqliteFile:
         self._flushes = self._flush_wanted = True
         self._identity: tuple[int, int, int] | None = None
         self._close: Callable[[], object] = lambda: None
+        self._inspected: tuple[int, int, int] | None = None
+        with _files_lock:
+            _files.add(self)
+
+    @contextmanager
+    def closed(self) -> Iterator[None]:
+        """Waits for the transaction in progress, and admits no other until the block ends."""
+        with self._lock:
+            self._close()
+            self._inspected, self._identity = self._identity or self._inspected, None
+            yield
 
     @contextmanager
     def connected(self) -> Iterator[sqlite3.Connection]:
@@ -97,7 +108,9 @@ class SqliteFile:
         with suppress(FileExistsError):  # SQLite gives its side files the same permissions.
             os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
         identity = self._identify()
-        self._inspect()
+        if identity != self._inspected:
+            self._inspect()
+        self._inspected = None
         if not os.access(self.path, os.W_OK):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         self.connection = connection = self._connect("rw")
@@ -177,6 +190,28 @@ class SqliteFile:
             f"Cannot write to {self.path} ({getattr(error, 'strerror', None) or error}). Check that the "
             "disk is not full and that the folder is writable, or set GRAPHTROUPE_HOME to another folder."
         )
+
+
+_files: weakref.WeakSet[SqliteFile] = weakref.WeakSet()
+_files_lock = threading.RLock()
+_forking = ExitStack()
+
+
+def _before_fork() -> None:
+    # SQLite counts its file locks per process. A child with an inherited connection would take the
+    # parent's locks for its own, even on a new connection, and could lose writes.
+    _files_lock.acquire()
+    for file in list(_files):
+        _forking.enter_context(file.closed())
+
+
+def _after_fork() -> None:
+    _forking.close()
+    _files_lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
 def _close(connection: sqlite3.Connection, lock: "threading.RLock") -> None:
