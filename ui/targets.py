@@ -2,10 +2,13 @@
 
 import difflib
 import importlib
+import logging
+import re
 import sys
 import threading
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,11 +17,14 @@ from typing import TYPE_CHECKING
 
 from graphs.catalogue import SCENARIOS
 from graphtroupe.errors import GraphtroupeError, UsageError, WiringError
-from ui.user_modules import OUR_FOLDER, OUR_PACKAGES, UserModules
+from ui.user_modules import OUR_FOLDER, OUR_PACKAGES, UserModules, modules_of
 
 if TYPE_CHECKING:
     from graphtroupe.declare.graphs import Graph
 
+logger = logging.getLogger("graphtroupe")
+
+_RELATIVE_IMPORT = re.compile(rb"^[ \t]*from[ \t]+(\.+)[\w. \t]*?\bimport\b", re.MULTILINE)
 _loading = threading.RLock()  # The console loads from several threads.
 
 
@@ -73,13 +79,48 @@ def _from_file(path: Path, attribute: str, reload: bool) -> Target:
         raise UsageError(
             f"There is no file {path}. {f'Did you mean {near[0]}?' if near else 'Check the path.'}"
         )
-    # A file inside a package may import that package by its name.
-    root = next(folder for folder in (*path.parents, path.parent) if not (folder / "__init__.py").is_file())
-    modules = UserModules(list(dict.fromkeys([path.parent, root])))
+    script = modules_of(path.parent, _above_packages(path.parent))
+    root = _root_of(path)
     if reload:
-        modules.forget()
-    module = _imported(lambda: modules.import_file(path), path.name, modules)
+        script.forget()
+        modules_of(root).forget()
+    if root == path.parent:
+        module = _imported(lambda: script.import_file(path), path.name, script)
+    else:
+        module = _member(path, modules_of(root), script)
     return _target(module, attribute, str(path) if attribute == "graph" else f"{path}:{attribute}", path.stem)
+
+
+def _above_packages(start: Path) -> Path:
+    return next((it for it in (start, *start.parents) if not (it / "__init__.py").is_file()), start)
+
+
+def _root_of(path: Path) -> Path:
+    """The folder from which the file has its dotted name."""
+    climbed = 0
+    with suppress(OSError):  # Importing it says why it cannot be read.
+        climbed = max(map(len, _RELATIVE_IMPORT.findall(path.read_bytes())), default=0)
+    # A folder with no `__init__.py` is a package too, if it is inside one or `from ..` climbs to it.
+    root = _above_packages(path.parents[min(climbed if climbed > 1 else 0, len(path.parents) - 1)])
+    if root == path.parent and (root.parent / "__init__.py").is_file():
+        root = _above_packages(root.parent)
+    # A dot in a folder's name would be read as two packages.
+    return next(folder for folder in path.parents if folder == root or "." in folder.name)
+
+
+def _member(path: Path, modules: UserModules, script: UserModules) -> ModuleType:
+    """The file as a member of its package, or by itself if it loads and the package does not."""
+    try:
+        _imported(lambda: modules.import_package(path.parent, script), path.name, modules)
+    except GraphtroupeError as error:
+        frames = traceback.walk_tb((error.__cause__ or error).__traceback__)
+        if all(frame.f_code.co_filename != str(path) for frame, _ in frames):
+            with suppress(UsageError):
+                module = _imported(lambda: script.import_file(path), path.name, script)
+                logger.warning("%s was loaded without its package. %s", path.name, error)
+                return module
+        raise
+    return _imported(lambda: modules.import_file(path, member=True), path.name, modules)
 
 
 def _from_module(where: Path, attribute: str, reload: bool) -> Target:
@@ -87,7 +128,7 @@ def _from_module(where: Path, attribute: str, reload: bool) -> Target:
     name, folder = where.name, where.parent.resolve()
     if not all(part.isidentifier() for part in name.split(".")):
         raise UsageError(f"{str(where)!r} is not a module's name. Give file.py or module:attribute.")
-    modules = UserModules([folder])
+    modules = modules_of(folder)
     if not (found := modules.find(name)):
         if where.is_absolute():
             raise UsageError(f"There is no module {name} in {folder}. Check the path.")

@@ -11,6 +11,7 @@ import linecache
 import os
 import sys
 from collections.abc import Sequence
+from importlib.abc import Loader
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -21,6 +22,15 @@ OUR_FOLDER = Path(__file__).resolve().parent.parent
 OUR_PACKAGES = ("graphs", "tools", "ui")
 
 
+_known: dict[str, "UserModules"] = {}
+
+
+def modules_of(*folders: Path) -> "UserModules":
+    """The one `UserModules` of these folders."""
+    modules = UserModules(list(dict.fromkeys(folders)))
+    return _known.setdefault(modules.package, modules)
+
+
 class UserModules:
     """The modules of some folders, searched in order."""
 
@@ -28,33 +38,33 @@ class UserModules:
         self.folders = list(dict.fromkeys([*folders, *_passed_over()]))
         # The same in every process, because stored objects name their class's module.
         self.package = "_user_" + hashlib.sha256(b"\0".join(map(bytes, folders))).hexdigest()[:8]
+        self._script_folders: list[Path] = []
+        """Packages that hold a file target, whose modules may also be imported by their bare names."""
+        self._moved_to: UserModules | None = None
 
     def find(self, name: str) -> Path | None:
         """The user's file or folder that `import name` means, if there is one."""
-        top, _, rest = name.partition(".")
-        if top in sys.stdlib_module_names or top == "graphtroupe":
-            return None
-        for folder in self.folders:
-            if folder.name.endswith("-packages") or (folder == OUR_FOLDER and top in OUR_PACKAGES):
-                continue
-            if (folder / top / "__init__.py").is_file():
-                return folder / top
-            if (folder / f"{top}.py").is_file():
-                return folder / f"{top}.py"
-            # As in plain Python, a folder with no `__init__.py` gives way to an installed package.
-            inner = rest.partition(".")[0] or "*"
-            holds_it = any((folder / top).glob(f"{inner}.py")) or any((folder / top).glob(f"{inner}/*.py"))
-            if holds_it and (top in OUR_PACKAGES or not _is_installed(top)):
-                return folder / top
-        return None
+        return _find(name, [*self.folders, *self._script_folders])
 
     def import_module(self, name: str) -> ModuleType:
         self._register()
         return importlib.import_module(f"{self.package}.{name}")
 
-    def import_file(self, path: Path) -> ModuleType:
+    def import_package(self, folder: Path, script: "UserModules") -> None:
+        """Import the package that holds a file target, for which `script` would serve if it stood alone."""
+        if folder not in self._script_folders:
+            self._script_folders.append(folder)
         self._register()
-        name = f"{self.package}.{path.stem.replace('.', '_')}"
+        importlib.import_module(self._name_of(folder))
+        # Stored objects may name their class's module as `script` does.
+        script._register()
+        script._moved_to = self
+
+    def import_file(self, path: Path, *, member: bool = False) -> ModuleType:
+        """`member` follows `import_package`."""
+        self._register()
+        package, stem = self._name_of(path.parent) if member else self.package, path.stem.replace(".", "_")
+        name = package if member and stem == "__init__" else f"{package}.{stem}"
         if name not in sys.modules:
             loader = _Loader(name, str(path), self)
             spec = spec_from_file_location(name, path, loader=loader)
@@ -65,6 +75,7 @@ class UserModules:
             except BaseException:
                 del sys.modules[name]
                 raise
+            vars(sys.modules[package]).setdefault(stem, module)
         return sys.modules[name]
 
     def forget(self) -> None:
@@ -75,12 +86,22 @@ class UserModules:
         linecache.checkcache()
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name.startswith(f"{self.package}.") else None
+        package, _, inner = name.partition(".")
+        if package != self.package:
+            return None
+        if self._moved_to and (found := _find(inner, self.folders)):
+            return ModuleSpec(name, _Alias(f"{self._moved_to._name_of(found.parent)}.{inner}"))
+        spec = PathFinder.find_spec(name, path)
         if spec and isinstance(spec.loader, SourceFileLoader):
             spec.loader = _Loader(name, spec.loader.path, self)
         return spec
 
+    def _name_of(self, folder: Path) -> str:
+        inside = folder not in self.folders and folder.is_relative_to(self.folders[0])
+        return ".".join([self.package, *(folder.relative_to(self.folders[0]).parts if inside else ())])
+
     def _register(self) -> None:
+        self._moved_to = None
         if self.package not in sys.modules:
             sys.modules[self.package] = module_from_spec(ModuleSpec(self.package, None, is_package=True))
             sys.meta_path.insert(0, self)
@@ -95,10 +116,45 @@ class UserModules:
     def _import(
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> ModuleType:
-        if level or not self.find(name):
+        found = None if level else self._meant(name, fromlist or (), (globals or {}).get("__file__") or "")
+        if not found:
             return builtins.__import__(name, globals, locals, fromlist, level)
-        module = builtins.__import__(f"{self.package}.{name}", globals, locals, fromlist)
-        return module if fromlist else sys.modules[f"{self.package}.{name.partition('.')[0]}"]
+        package = self._name_of(found.parent)
+        module = builtins.__import__(f"{package}.{name}", globals, locals, fromlist)
+        return module if fromlist else sys.modules[f"{package}.{name.partition('.')[0]}"]
+
+    def _meant(self, name: str, fromlist: Sequence[str], importer: str) -> Path | None:
+        """As `find`, but a module in a file target's folder looks there first, as a script does."""
+        near = [folder for folder in Path(importer).parents if folder in self._script_folders]
+        if beside := _find(name, near):
+            # In shop/shop.py or beside it, `shop.store` means the package. Nor does a file mean itself.
+            outer = _find(name, self.folders)
+            members = outer and any(_holds(outer, member) for member in fromlist)
+            if beside.is_dir() or not ("." in name or members or beside == Path(importer)):
+                return beside
+            return outer
+        return _find(name, self.folders) or _find(name, self._script_folders, unless_installed=True)
+
+
+def _find(name: str, folders: Sequence[Path], *, unless_installed: bool = False) -> Path | None:
+    top, _, rest = name.partition(".")
+    if top in sys.stdlib_module_names or top == "graphtroupe":
+        return None
+    for folder in folders:
+        if folder.name.endswith("-packages") or (folder == OUR_FOLDER and top in OUR_PACKAGES):
+            continue
+        is_package, file = (folder / top / "__init__.py").is_file(), folder / f"{top}.py"
+        # As in plain Python, a folder with no `__init__.py` gives way to an installed package.
+        is_bare = not (is_package or file.is_file())
+        if is_bare and not _holds(folder / top, rest.partition(".")[0] or "*"):
+            continue
+        if top in OUR_PACKAGES or not ((is_bare or unless_installed) and _is_installed(top, folder)):
+            return folder / top if is_package or is_bare else file
+    return None
+
+
+def _holds(folder: Path, module: str) -> bool:
+    return any(folder.glob(f"{module}.py")) or any(folder.glob(f"{module}/*.py"))
 
 
 def _passed_over() -> list[Path]:
@@ -108,9 +164,19 @@ def _passed_over() -> list[Path]:
     return [it for it in folders if it != OUR_FOLDER and any((it / name).is_file() for name in names)]
 
 
-def _is_installed(package: str) -> bool:
+def _is_installed(package: str, besides: Path) -> bool:
     spec = find_spec(package)
-    return spec is not None and spec.origin is not None
+    if spec is None or spec.origin is None:
+        return False
+    return Path(spec.origin) not in (besides / f"{package}.py", besides / package / "__init__.py")
+
+
+class _Alias(Loader):
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = importlib.import_module(self._name)
 
 
 class _Loader(SourceFileLoader):

@@ -1,3 +1,5 @@
+import hashlib
+import importlib
 import sys
 
 import pytest
@@ -164,3 +166,54 @@ def test_asking_for_our_tools_past_theirs_says_so(write):
         load_target("team.py")
     assert f"{theirs} hides graphtroupe's `tools`" in str(raised.value)
     assert "_user_" not in str(raised.value)
+
+
+@pytest.mark.parametrize("packages", [["app", "app/team"], ["app"], []])
+def test_a_file_in_a_package_is_the_module_that_its_dotted_name_gives(packages, write):
+    for package in packages:
+        write(f"{package}/__init__.py", "")
+    write("app/names.py", 'NAME = "above"')
+    write("app/team/agent.py", named_by("from ..names import NAME"))
+    graph = load_target("app/team/agent.py").graph
+    assert graph.name == "above"
+    assert graph is load_target("app.team.agent:graph").graph
+    write("app/names.py", 'NAME = "edited"')
+    assert load_target("app/team/agent.py", reload=True).graph.name == "edited"
+
+
+@pytest.mark.parametrize("file", ["agent", "shop"])
+def test_each_module_of_a_package_runs_once_however_it_is_imported(file, write, capsys):
+    write("shop/__init__.py", f"from . import {file}")
+    write("shop/store.py", "print('store')")
+    imports = "import store, shop.store\nfrom . import store\nfrom shop import store\nprint('agent')\n"
+    write(f"shop/{file}.py", imports + PLAIN)
+    load_target(f"shop/{file}.py")
+    assert capsys.readouterr().out == "store\nagent\n"
+
+
+def test_two_targets_in_one_package_keep_their_own_siblings(write):
+    write("app/__init__.py", "")
+    for name in ("one", "two"):
+        write(f"app/{name}/__init__.py", "")
+        write(f"app/{name}/team.py", named_by("from names import NAME"))
+        write(f"app/{name}/names.py", f'NAME = "{name}"')
+    assert [load_target(f"app/{name}/team.py").graph.name for name in ("one", "two")] == ["one", "two"]
+
+
+def test_a_file_that_needs_nothing_of_its_broken_package_loads_with_a_warning(write, caplog):
+    write("app/__init__.py", "import no_such_package")
+    write("app/team.py", PLAIN)
+    write("app/needy.py", "import app\n" + PLAIN)
+    assert load_target("app/team.py").graph.name == "helper"
+    assert "no_such_package" in caplog.text
+    with pytest.raises(UsageError, match=r"__init__.py, line 1: .*no_such_package"):
+        load_target("app/needy.py")
+
+
+@pytest.mark.parametrize("file", ["agent", "shop"])
+def test_a_stored_object_finds_its_class_under_the_name_that_a_lone_file_has(file, write):
+    write("shop/__init__.py", "")
+    path = write(f"shop/{file}.py", PLAIN)
+    graph = load_target(str(path)).graph
+    digest = hashlib.sha256(bytes(path.parent) + b"\0" + bytes(path.parent.parent)).hexdigest()[:8]
+    assert importlib.import_module(f"_user_{digest}.{file}").graph is graph
