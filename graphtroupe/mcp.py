@@ -21,6 +21,7 @@ from urllib.parse import urlsplit
 from langchain_core.tools import BaseTool, ToolException
 
 from graphtroupe.errors import GraphtroupeError, RunError, UsageError
+from graphtroupe.runtime.forking import leave_open, reset_after_fork
 from graphtroupe.runtime.workers import submit_awaitable
 from graphtroupe.settings import load_settings
 
@@ -70,6 +71,14 @@ class McpServer:
             raise UsageError("McpServer takes env with a command, and headers with a URL.")
         self._lock = threading.Lock()
         self._connection: _Connection | None = None
+        reset_after_fork(self, McpServer._disown)
+
+    def _disown(self) -> None:
+        """A forked child connects by itself, and leaves the parent's server running."""
+        if self._connection:
+            atexit.unregister(self._connection.close)
+            leave_open(self._connection)
+        self._lock, self._connection = threading.Lock(), None
 
     def __repr__(self) -> str:
         # Not the whole target: arguments and URLs often hold keys.

@@ -8,6 +8,7 @@ import httpx
 from langgraph_sdk.client import SyncLangGraphClient
 
 from graphtroupe.errors import BusyError, StorageError, UsageError
+from graphtroupe.runtime.forking import forget_connections, reset_after_fork
 
 _TIMEOUT = httpx.Timeout(60, connect=5)
 
@@ -22,6 +23,7 @@ class Connection:
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         # Not `get_sync_client`, which would send the user's LangSmith key along.
         self._http = httpx.Client(base_url=url, headers=headers, timeout=_TIMEOUT)
+        reset_after_fork(self._http, forget_connections)
 
     def twin(self) -> "Connection":
         """Another connection, which can be closed to end a stream."""

@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 
 from graphtroupe.events import Notice
+from graphtroupe.runtime.forking import after_fork
 from graphtroupe.runtime.frame import Frame
 
 _MINUTE = 60.0
@@ -16,6 +17,13 @@ _lock = threading.Lock()
 _in_flight = 0
 _waiting: deque[tuple[Future[None], int]] = deque()
 _starts: deque[float] = deque()
+
+
+@after_fork
+def _reset() -> None:
+    """The parent's calls in flight never end in a child."""
+    global _lock, _in_flight, _waiting, _starts
+    _lock, _in_flight, _waiting, _starts = threading.Lock(), 0, deque(), deque()
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from graphtroupe.errors import UsageError
 from graphtroupe.importing import collector_paused, unopened
 from graphtroupe.models.base import Model
 from graphtroupe.models.choice import choose, spec_of
+from graphtroupe.runtime.forking import after_fork, forget_connections
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.runtime.outside import outside
 from graphtroupe.runtime.run import Run
@@ -21,6 +22,13 @@ _MAX_MODELS = 64
 _models: OrderedDict[Hashable, tuple[Model, Any]] = OrderedDict()
 _cache_lock = threading.Lock()
 _build_lock = threading.Lock()  # Fifty branches that start together build one client, not fifty.
+
+
+@after_fork
+def _reset() -> None:
+    global _cache_lock, _build_lock
+    _cache_lock, _build_lock = threading.Lock(), threading.Lock()
+    forget_connections(list(_models.values()))
 
 
 def resolve(model: Any, frame: Frame) -> Model:

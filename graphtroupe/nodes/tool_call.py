@@ -20,8 +20,9 @@ from graphtroupe.nodes.approval import ask_person, needs_approval
 from graphtroupe.nodes.calls import Call
 from graphtroupe.nodes.user_code import HookChain, describe, passes_up
 from graphtroupe.runtime.frame import Frame, entered
+from graphtroupe.runtime.loops import submit_user_code
 from graphtroupe.runtime.outside import outside
-from graphtroupe.runtime.workers import submit, submit_awaitable
+from graphtroupe.runtime.workers import submit
 
 MAX_RESULT_CHARS = 200_000
 
@@ -81,7 +82,7 @@ def execute_function(
             result = callee.call(args, hooks.context)
             if not inspect.isawaitable(result):
                 return result
-            awaited.append(submit_awaitable(result, frame.loop))
+            awaited.append(submit_user_code(result, frame.loop))
         return awaited[0].result()
 
     future = submit(work)

@@ -123,7 +123,8 @@ class View:
         assert self.subgraph is not None
         with within(scope):
             if self.asynchronous or (self.site.graph and needs_event_loop(self.subgraph)):
-                output = self.frame.wait_for(self.subgraph.ainvoke(given or {}, self.config))
+                running = self.subgraph.ainvoke(given or {}, self.config)
+                output = self.frame.wait_for(running, ours=not self.site.graph)
             else:
                 output = self.subgraph.invoke(given or {}, self.config)
         return dict(output or {})

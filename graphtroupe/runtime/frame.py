@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from langgraph.errors import GraphDrained
 
 from graphtroupe.events import Event
+from graphtroupe.runtime.loops import submit_user_code
 from graphtroupe.runtime.run import Run
 from graphtroupe.runtime.stopping import Signal, Waiter
 from graphtroupe.runtime.workers import submit_awaitable
@@ -85,9 +86,12 @@ class Frame:
         result = function(*args, **kwargs)
         return self.wait_for(result) if inspect.isawaitable(result) else result
 
-    def wait_for(self, awaitable: Awaitable[T]) -> T:
-        """Await on the caller's event loop. If the caller is cancelled, so is this."""
-        future = submit_awaitable(awaitable, self.loop)
+    def wait_for(self, awaitable: Awaitable[T], *, ours: bool = False) -> T:
+        """Await on the caller's event loop. If the caller is cancelled, so is this.
+
+        What is `ours` never blocks, so it may use a server's loop too.
+        """
+        future = (submit_awaitable if ours else submit_user_code)(awaitable, self.loop)
         waiter = Waiter(future, [self.cancelled])
         while not future.done():
             if self.cancelled is not None and self.cancelled.is_set():

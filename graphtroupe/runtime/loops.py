@@ -14,6 +14,7 @@ from collections.abc import Awaitable, Iterable
 from concurrent.futures import Future, wait
 from types import CodeType, CoroutineType, FunctionType, ModuleType
 from typing import Any, TypeVar, cast
+from weakref import WeakSet
 
 from graphtroupe.runtime.forking import after_fork
 from graphtroupe.runtime.workers import start_loop, submit_awaitable
@@ -31,6 +32,7 @@ _MACHINERY = ("graphtroupe.runtime", "graphtroupe.nodes", "graphtroupe.wiring", 
 _lock = threading.Lock()
 _loops: list[Loop] = []
 _blocked: set[Loop] = set()
+_reserved: WeakSet[Loop] = WeakSet()
 
 
 @after_fork
@@ -39,8 +41,15 @@ def _reset() -> None:
     _lock, _loops, _blocked = threading.Lock(), [], set()
 
 
+def reserve(loop: Loop) -> None:
+    """Keep the user's coroutines off a loop that a whole server depends on."""
+    _reserved.add(loop)
+
+
 def submit_user_code(awaitable: Awaitable[T], loop: Loop | None) -> Future[T]:
-    """Await on `loop` if there is one. Otherwise choose one, which takes a moment if the first is blocked."""
+    """Await on the caller's `loop`, or choose one of ours, which takes a moment if the first is blocked."""
+    if loop in _loops or loop in _reserved:
+        loop = None
     while loop is None:
         if (len(_loops) > 1 or _blocked) and (loop := _bound_loop(awaitable)):
             break

@@ -1,22 +1,27 @@
 """A graph as Aegra gets it. Every run and every state update, by whichever route, comes through here."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import Checkpoint
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.store.base import BaseStore, Op, Result
 
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.errors import GraphtroupeError
+from graphtroupe.runtime.loops import reserve
+from graphtroupe.runtime.workers import submit_awaitable
 from graphtroupe.server import policy
 from graphtroupe.server.attempt import Attempt, off_loop
 from graphtroupe.server.records import busy
 from graphtroupe.server.user_store import UserStore
 from graphtroupe.storage.postgres import BlobSerializer, with_blobs
+
+T = TypeVar("T")
 
 _END = object()
 
@@ -35,6 +40,27 @@ def served(graph: Graph, caller: Caller) -> Graph:
     return _ServedGraph(caller, graph)
 
 
+async def _on(loop: asyncio.AbstractEventLoop, awaitable: Awaitable[T]) -> T:
+    """The database pool is bound to the server's loop, and the user's coroutines run on another."""
+    if loop is asyncio.get_running_loop():
+        return await awaitable
+    return await asyncio.wrap_future(submit_awaitable(awaitable, loop))
+
+
+class _Memory(BaseStore):
+    """Aegra's store, for callers on any loop."""
+
+    def __init__(self, aegras: BaseStore) -> None:
+        self._aegras, self._loop = aegras, asyncio.get_running_loop()
+        self.supports_ttl, self.ttl_config = aegras.supports_ttl, aegras.ttl_config
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        return self._aegras.batch(ops)
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        return await _on(self._loop, self._aegras.abatch(ops))
+
+
 class Saver(AsyncPostgresSaver):
     """Takes any text, and masks API keys. Aegra's one saver also makes all runs wait for one lock.
 
@@ -47,16 +73,31 @@ class Saver(AsyncPostgresSaver):
     def __init__(self, aegras: AsyncPostgresSaver) -> None:
         super().__init__(aegras.conn, serde=BlobSerializer())
 
+    async def aget_tuple(self, config: RunnableConfig) -> Any:
+        return await _on(self.loop, super().aget_tuple(config))
+
+    async def aget_delta_channel_history(self, **which: Any) -> Any:
+        return await _on(self.loop, super().aget_delta_channel_history(**which))
+
+    async def alist(self, config: RunnableConfig | None, **which: Any) -> AsyncIterator[Any]:
+        listing = super().alist(config, **which)
+
+        async def whole() -> list[Any]:
+            return [found async for found in listing]
+
+        for found in await _on(self.loop, whole()):
+            yield found
+
     async def aput(self, config: RunnableConfig, checkpoint: Checkpoint, *rest: Any) -> RunnableConfig:
         # The id dates from before this check, so a write that still slips through is never the newest.
         if self.attempt:
             await self.attempt.require_lease()
-        return await super().aput(config, with_blobs(checkpoint), *rest)
+        return await _on(self.loop, super().aput(config, with_blobs(checkpoint), *rest))
 
     async def aput_writes(self, *arguments: Any, **named: Any) -> None:
         if self.attempt:
             await self.attempt.require_lease()
-        await super().aput_writes(*arguments, **named)
+        await _on(self.loop, super().aput_writes(*arguments, **named))
 
 
 class _ServedGraph(CompiledStateGraph[Any, Any, Any, Any]):
@@ -72,7 +113,9 @@ class _ServedGraph(CompiledStateGraph[Any, Any, Any, Any]):
     async def astream(self, input: Any, config: Any = None, **options: Any) -> AsyncIterator[Any]:
         caller, parts = self._caller, asyncio.Queue[Any]()
         saver = Saver(cast(Saver, self._plain.checkpointer))
-        graph = self._plain.copy({"checkpointer": saver})
+        reserve(saver.loop)
+        store = self._plain.store
+        graph = self._plain.copy({"checkpointer": saver, "store": store and _Memory(store)})
         stored = caller.store.stored(graph, config["configurable"]["thread_id"])
         attempt = Attempt(stored, caller.store.records, caller.graph_id, config, options, parts.put_nowait)
         saver.attempt = attempt
