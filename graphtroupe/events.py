@@ -33,6 +33,10 @@ class TurnStarted(Event):
     message: str
     attachments: list[str] = field(default_factory=list)
     resumed: bool = False
+    id: str | None = None
+    """What the sender called the message that began this run."""
+    digest: str | None = None
+    """Of the id and the content, by which a repeat is known."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,8 +22,9 @@ from graphtroupe.nodes.user_code import describe
 from graphtroupe.runtime.frame import Frame, entered
 from graphtroupe.runtime.outside import Outside, facing, outside
 from graphtroupe.runtime.run import Run
-from graphtroupe.sessions import journal, pauses
+from graphtroupe.sessions import journal, pauses, repeats
 from graphtroupe.sessions.receipts import Receipts, finished_tools
+from graphtroupe.sessions.repeats import MessageId, Repeat
 from graphtroupe.sessions.result import Result, keys_in, reply_in
 from graphtroupe.sessions.starts import Start
 from graphtroupe.sessions.stored import Stored
@@ -51,23 +52,37 @@ class Execution:
         self.run.stopping.set()
         self.control.request_drain("stopped")
 
-    def execute(self, prepare: Prepare) -> Result:
+    def execute(self, prepare: Prepare, message_id: Callable[[], MessageId | None]) -> Result:
         """Blocks, so it belongs on a worker thread, in a context of its own."""
         var_child_runnable_config.set(None)  # A session inside a tool is not a subgraph of its caller.
         with hiding([*self.run.settings.secrets(), self.run.api_key or ""]):
             try:
-                with self.stored.store.lock(self.stored.thread):
-                    start = prepare(self.run)
-                    if isinstance(start, Result):
-                        return start
-                    record, result = self._run(start)
+                # First without the lock, so that a repeat neither waits for another turn nor holds one up.
+                if not (repeat := repeats.find(self.stored, message_id())):
+                    with self.stored.store.lock(self.stored.thread):
+                        if not (repeat := repeats.find(self.stored, message_id(), locked=True)):
+                            start = prepare(self.run)
+                            if isinstance(start, Result):
+                                return start
+                            record, result = self._run(start)
             finally:
                 self.over = True
+            if repeat:
+                return self._retell(repeat)
             for event in _last_events(result):  # After the lock is free, so that a listener may start a run.
                 record.tell(event)
         if result.status == "failed" and self.on_event is None:
             logger.warning("The turn failed: %s", result.error)
         return result
+
+    def _retell(self, repeat: Repeat) -> Result:
+        store, thread = self.stored.store, self.stored.thread
+        record = journal.Journal(
+            store, thread, repeat.turn, self.on_event, (), dict, beside_checkpoints=False
+        )
+        for event in repeat.events:
+            record.tell(event)
+        return repeat.result
 
     def _run(self, start: Start) -> tuple[journal.Journal, Result]:
         store, thread = self.stored.store, self.stored.thread

@@ -14,6 +14,7 @@ from langgraph.types import StateUpdate
 from graphtroupe.errors import StorageError, UsageError
 from graphtroupe.events import Event, Notice, TurnEnded
 from graphtroupe.sessions import edits as editing
+from graphtroupe.sessions import journal, repeats
 from graphtroupe.sessions.checkpoints import copy_up_to
 from graphtroupe.sessions.steps import Step, steps_back
 from graphtroupe.sessions.stored import Stored
@@ -48,7 +49,9 @@ def _write(source: Stored, row: Conversation, target: Stored, values: dict[str, 
     target.graph.bulk_update_state(config, [updates])
 
     for turn in range(1, point.turn):
-        target.store.append(target.thread, turn, source.store.events(source.thread, turn))
+        records = source.store.events(source.thread, turn)
+        repeats.index(target, turn, journal.parsed(records))
+        target.store.append(target.thread, turn, records)
     moment = datetime.fromisoformat(step.after.created_at or "").timestamp()
     so_far = list(itertools.takewhile(lambda event: event.time <= moment, source.events(point.turn)))
     edited = f", with {', '.join(values)} edited" if values else ""
@@ -58,6 +61,7 @@ def _write(source: Stored, row: Conversation, target: Stored, values: dict[str, 
         TurnEnded(status="stopped"),
     ]
     copy = replace(row, thread=target.thread, status="stopped", turns=point.turn, updated=time.time())
+    repeats.index(target, point.turn, events)
     target.store.save(copy, [event.to_json() for event in events])
 
 

@@ -1,8 +1,9 @@
 """A stored conversation with a graph."""
 
 import asyncio
+import functools
 import uuid
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,8 +18,9 @@ from graphtroupe.runtime.workers import submit
 from graphtroupe.sessions import archive, forks, requests, waiting
 from graphtroupe.sessions.admission import admit, check_graph
 from graphtroupe.sessions.engine import Execution, Prepare
+from graphtroupe.sessions.repeats import MessageId
 from graphtroupe.sessions.result import Result
-from graphtroupe.sessions.starts import new_turn, same_turn
+from graphtroupe.sessions.starts import Start, new_turn, read_message, same_turn
 from graphtroupe.sessions.steps import ForkPoint, steps_of
 from graphtroupe.sessions.stored import Stored
 from graphtroupe.sessions.waiting import Launched, OnEvent
@@ -39,7 +41,8 @@ class Session:
         thread: Names the conversation. By default, a new one.
         model: A spec or a chat model, for agents that have none of their own.
         api_key: For that model, in place of the one in the settings. It is never stored.
-        user: Whose `user:` keys to use.
+        user: Whose conversation and `user:` keys these are. None opens anyone's thread, and "" only
+            one that has no user.
         context: LangGraph's run context, for a hand-written graph that has one.
     """
 
@@ -64,7 +67,7 @@ class Session:
         store = open_store(load_settings())
         own = compiled.checkpointer if isinstance(compiled.checkpointer, BaseCheckpointSaver) else None
         storage = {"checkpointer": own or store.checkpointer, "store": compiled.store or store.memory}
-        self._stored = Stored(compiled.copy(storage), store, self.thread, None if user == "" else user)
+        self._stored = Stored(compiled.copy(storage), store, self.thread, user)
         self._running: set[Execution] = set()
 
     @staticmethod
@@ -78,10 +81,16 @@ class Session:
         *,
         attachments: Sequence[Any] = (),
         inputs: Mapping[str, Any] | None = None,
+        id: str | None = None,
         on_event: OnEvent | None = None,
     ) -> Result:
-        """Run a turn. An unfinished turn before it is given up; the answers that it gave stay."""
-        return waiting.result_of(self._launch(self._sending(message, attachments, inputs), on_event))
+        """Run a turn. An unfinished turn before it is given up; the answers that it gave stay.
+
+        Args:
+            id: Makes it safe to send again. A message whose id the thread has had starts nothing, and
+                gets its turn as it stands, or `BusyError` while that runs.
+        """
+        return waiting.result_of(self._sending(message, attachments, inputs, id)(on_event))
 
     async def asend(
         self,
@@ -89,23 +98,33 @@ class Session:
         *,
         attachments: Sequence[Any] = (),
         inputs: Mapping[str, Any] | None = None,
+        id: str | None = None,
         on_event: OnEvent | None = None,
     ) -> Result:
-        prepare = self._sending(message, attachments, inputs)
-        return await waiting.aresult_of(self._launch(prepare, on_event, asyncio.get_running_loop()))
+        launch = self._sending(message, attachments, inputs, id)
+        return await waiting.aresult_of(launch(on_event, asyncio.get_running_loop()))
 
     def stream(
-        self, message: str, *, attachments: Sequence[Any] = (), inputs: Mapping[str, Any] | None = None
+        self,
+        message: str,
+        *,
+        attachments: Sequence[Any] = (),
+        inputs: Mapping[str, Any] | None = None,
+        id: str | None = None,
     ) -> Iterator[Event]:
         """Like `send`, but yields the events. Leaving the loop early stops the turn."""
-        prepare = self._sending(message, attachments, inputs)
-        return waiting.events_of(lambda on_event: self._launch(prepare, on_event))
+        return waiting.events_of(self._sending(message, attachments, inputs, id))
 
     def astream(
-        self, message: str, *, attachments: Sequence[Any] = (), inputs: Mapping[str, Any] | None = None
+        self,
+        message: str,
+        *,
+        attachments: Sequence[Any] = (),
+        inputs: Mapping[str, Any] | None = None,
+        id: str | None = None,
     ) -> AsyncIterator[Event]:
-        prepare = self._sending(message, attachments, inputs)
-        return waiting.aevents_of(lambda listen: self._launch(prepare, listen, asyncio.get_running_loop()))
+        launch = self._sending(message, attachments, inputs, id)
+        return waiting.aevents_of(lambda on_event: launch(on_event, asyncio.get_running_loop()))
 
     def resume(
         self,
@@ -206,8 +225,13 @@ class Session:
             self._stored.saver.delete_thread(self.thread)  # The graph may have a checkpointer of its own.
             self._stored.store.delete(self.thread)
 
-    def _sending(self, message: str, attachments: Sequence[Any], inputs: Mapping[str, Any] | None) -> Prepare:
-        return lambda run: new_turn(self._stored, self._admit(run), message, attachments, inputs)
+    def _sending(self, *given: Any) -> Callable[..., Launched]:
+        message = functools.cache(lambda: read_message(*given))  # On the worker, since it reads files.
+
+        def prepare(run: Run) -> Start:
+            return new_turn(self._stored, self._admit(run), message())
+
+        return functools.partial(self._launch, prepare, message_id=lambda: message().id)
 
     def _resuming(self, *said: Any) -> Prepare:
         return lambda run: same_turn(self._stored, self._admit(run, resuming=True), *said)
@@ -217,11 +241,15 @@ class Session:
         return replace(row, target=self._target or row.target)
 
     def _launch(
-        self, prepare: Prepare, on_event: OnEvent | None, loop: asyncio.AbstractEventLoop | None = None
+        self,
+        prepare: Prepare,
+        on_event: OnEvent | None,
+        loop: asyncio.AbstractEventLoop | None = None,
+        message_id: Callable[[], MessageId | None] = lambda: None,
     ) -> Launched:
         run = Run(RunOptions(stream=on_event is not None), api_key=self._api_key)
         execution = Execution(self._stored, run, self._context, on_event, loop)
         self._running.add(execution)
-        future = submit(execution.execute, prepare)
+        future = submit(execution.execute, prepare, message_id)
         future.add_done_callback(lambda _: self._running.discard(execution))
         return Launched(future, execution.stop)

@@ -8,14 +8,14 @@ from typing import Any
 from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
 from langgraph.types import Command
 
-from graphtroupe.attachments import load_attachment
+from graphtroupe.attachments import Attachment, load_attachment
 from graphtroupe.declare.blocks import as_tuple
 from graphtroupe.declare.graphs import input_names
 from graphtroupe.errors import UsageError
 from graphtroupe.events import ApprovalNeeded, Event, Notice, TurnStarted
 from graphtroupe.nodes.calls import error_text
 from graphtroupe.nodes.turn import check_message, clean_inputs
-from graphtroupe.sessions import pauses
+from graphtroupe.sessions import pauses, repeats
 from graphtroupe.sessions.result import Result
 from graphtroupe.sessions.stored import Stored
 from graphtroupe.storage.secrets import redacted
@@ -39,7 +39,22 @@ class Start:
     """The calls that a person has just let run."""
 
 
-def new_turn(stored: Stored, row: Conversation, text: Any, attachments: Any, inputs: Any) -> Start:
+@dataclass(frozen=True)
+class Message:
+    """What `send` was given, checked as far as it can be without the graph."""
+
+    text: str
+    images: Sequence[Attachment]
+    inputs: Mapping[str, Any]
+    id: repeats.MessageId | None = None
+
+    @property
+    def content(self) -> Any:
+        blocks = [image.block() for image in self.images]
+        return [{"type": "text", "text": self.text}, *blocks] if blocks else self.text
+
+
+def read_message(text: Any, attachments: Any, inputs: Any, id: Any = None) -> Message:
     if not isinstance(text, str):
         raise UsageError(f"A message is text, not {type(text).__name__}.")
     if not isinstance(inputs, Mapping | None):
@@ -50,10 +65,15 @@ def new_turn(stored: Stored, row: Conversation, text: Any, attachments: Any, inp
     if len(sources) > MAX_ATTACHMENTS:
         raise UsageError(f"The message has {len(sources)} attachments; the limit is {MAX_ATTACHMENTS}.")
     check_message([HumanMessage(text)], optional=bool(sources or inputs))
-    images = [load_attachment(source) for source in sources]
-    blocks: list[Any] = [{"type": "text", "text": text}, *(image.block() for image in images)]
+    message = Message(text, [load_attachment(source) for source in sources], dict(inputs or {}))
+    if id is None:
+        return message
+    content = repeats.content_digest([HumanMessage(message.content)], message.inputs)
+    return replace(message, id=repeats.MessageId(id, content))
 
-    keys = redacted(dict(inputs or {}))
+
+def new_turn(stored: Stored, row: Conversation, message: Message) -> Start:
+    text, images, keys = message.text, message.images, redacted(message.inputs)
     if wiring := wiring_of(stored.graph):
         keys = clean_inputs(wiring, keys, held=wiring.keys if row.turns else ())
     elif unknown := sorted(keys.keys() - input_names(stored.graph)):  # LangGraph would drop them silently.
@@ -62,14 +82,15 @@ def new_turn(stored: Stored, row: Conversation, text: Any, attachments: Any, inp
         )
     names = [image.name for image in images]
     title = row.title or " ".join((text or ", ".join(names) or str(keys)).split())[:_TITLE_CHARS]
-    began = TurnStarted(message=text, attachments=names)
-    given = {**keys, "messages": [HumanMessage(blocks if images else text)]}
+    began = repeats.with_id(TurnStarted(message=text, attachments=names), message.id)
+    given = {**keys, "messages": [HumanMessage(message.content)]}
     events: list[Event] = [began]
     if row.turns and row.status != "done":
         events.append(Notice(text=GIVEN_UP))
         given["messages"][:0] = missing_results(stored.messages())
     if images or keys or len(given["messages"]) > 1:
         _keep_input(stored, row.turns + 1, began, given)
+    repeats.index(stored, row.turns + 1, events)
     return Start(replace(row, title=title, turns=row.turns + 1), given, events)
 
 

@@ -1,5 +1,6 @@
 """One conversation as a graph sees it: its row, its journal and its checkpoints."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,9 +26,11 @@ class Stored:
     store: Store
     thread: str
     user: str | None
+    """None opens anyone's thread, and "" only one that has no user."""
 
     def __post_init__(self) -> None:
-        for what, name in (("A thread id", self.thread), ("A user's name", self.user)):
+        user = None if self.user == "" else self.user
+        for what, name in (("A thread id", self.thread), ("A user's name", user)):
             fits = isinstance(name, str) and name.strip() and len(name) <= MAX_NAME_CHARS
             if name is not None and not fits:
                 raise UsageError(f"{what} is text of 1 to {MAX_NAME_CHARS} characters.")
@@ -69,14 +72,22 @@ class Stored:
             return True
         return any(self.saver.list(self.config(checkpoint_ns=""), filter={"turn": turn}, limit=1))
 
+    def values_after(self, turn: int) -> dict[str, Any]:
+        """The state as a turn left it. Empty if LangGraph never stored its input."""
+        if turn == self.turn_number(None):
+            snapshot = self.snapshot()
+            return dict(snapshot.values) if self.has_begun(turn, snapshot) else {}
+        last = list(self.saver.list(self.config(checkpoint_ns=""), filter={"turn": turn}, limit=1))
+        return dict(self.graph.get_state(last[0].config).values) if last else {}
+
     def result(self) -> Result | None:
         turn = self.turn_number(None)
         events = journal.read(self.store, self.thread, turn)
-        if not events:
-            return None
+        return self.result_of(turn, events) if events else None
+
+    def result_of(self, turn: int, events: Sequence[Event]) -> Result:
         ended = events[-1] if isinstance(events[-1], TurnEnded) else TurnEnded(status="stopped")
-        snapshot = self.snapshot()
-        values = snapshot.values if self.has_begun(turn, snapshot) else {}
+        values = self.values_after(turn)
         result = Result(
             status=ended.status,
             state=keys_in(values),
