@@ -66,11 +66,11 @@ class RemoteBackend(Backend):
         return cast(Session, RemoteSession(self._connection, target.name, thread))
 
     def conversations(self) -> list[Conversation]:
-        return [Conversation(**row) for row in self._connection.call("conversations")]
+        return [Conversation.from_json(row) for row in self._connection.call("conversations")]
 
     def find(self, thread: str) -> Conversation:
         if row := self._connection.call("find", thread=thread):
-            return Conversation(**row)
+            return Conversation.from_json(row).readable()
         raise no_conversation(thread, self._connection)
 
     def turns(self, thread: str) -> list[list[Event]]:
@@ -81,7 +81,9 @@ class RemoteBackend(Backend):
         return self._session(thread).export(format)
 
     def delete(self, thread: str) -> None:
-        self._session(thread).delete()
+        if not self._connection.call("find", thread=thread):  # Not `find`, which refuses a damaged one.
+            raise no_conversation(thread, self._connection)
+        RemoteSession(self._connection, "", thread).delete()
 
     def _session(self, thread: str) -> RemoteSession:
         return RemoteSession(self._connection, self.find(thread).target or "", thread)

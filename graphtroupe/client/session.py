@@ -15,6 +15,7 @@ from graphtroupe.client.connection import Connection
 from graphtroupe.client.follow import Follower
 from graphtroupe.errors import BusyError, GraphtroupeError, UsageError
 from graphtroupe.events import Event, TurnEnded
+from graphtroupe.runtime.forking import reset_after_fork
 from graphtroupe.runtime.workers import submit
 from graphtroupe.sessions import archive, pauses, waiting
 from graphtroupe.sessions.journal import parsed
@@ -35,6 +36,7 @@ class RemoteSession:
             )
         self._connection, self._graph = connection, graph
         self._running: set[Follower] = set()
+        reset_after_fork(self, lambda session: session._running.clear())
 
     def send(
         self,

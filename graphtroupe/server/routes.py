@@ -16,7 +16,7 @@ from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
 from graphtroupe.server.policy import check_edits, clean_messages
 from graphtroupe.server.user_store import UserStore
-from graphtroupe.sessions import archive, forks, requests
+from graphtroupe.sessions import archive, forks, journal, requests
 from graphtroupe.sessions.edits import cleaned
 from graphtroupe.sessions.steps import steps_of
 from graphtroupe.sessions.stored import Stored
@@ -48,7 +48,11 @@ class Routes:
         return self._store.records.progress(thread, run, self._store.user, skip)
 
     def events(self, thread: str, turn: int | None) -> list[dict[str, Any]]:
-        return [event.to_json() for event in self._open(thread).events(turn)] if self.find(thread) else []
+        if not self.find(thread):
+            return []
+        stored = self._open(thread)
+        events = journal.read_to_show(stored.store, thread, stored.turn_number(turn))
+        return [event.to_json() for event in events]
 
     def result(self, thread: str) -> dict[str, Any] | None:
         if not (result := self.find(thread) and self._open(thread).result()):
@@ -79,6 +83,7 @@ class Routes:
         row = self._store.find(thread)
         if row is None:
             raise UsageError(f'There is no conversation "{thread}" of yours on the server.')
+        row.readable()
         if row.target is None or row.target not in self._store.graphs:
             raise UsageError(f'The server no longer has "{row.target}", the graph of "{thread}".')
         return self._store.stored(self._with_storage(self._store.graphs[row.target]), thread)

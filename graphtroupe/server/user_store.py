@@ -10,7 +10,7 @@ from graphtroupe.declare.graphs import Graph
 from graphtroupe.errors import UsageError
 from graphtroupe.server.records import Records, busy
 from graphtroupe.sessions.stored import Stored
-from graphtroupe.storage.store import Conversation, Store
+from graphtroupe.storage.store import Conversation, DamageError, Store
 
 _ROWS = """
 SELECT thread_id, graph, metadata_json ->> 'thread_name', updated_at, turn, event,
@@ -42,7 +42,11 @@ class UserStore:
             "SELECT event FROM graphtroupe_events JOIN thread USING (thread_id) "
             "WHERE thread_id = %s AND turn = %s AND user_id = %s ORDER BY id"
         )
-        return [json.loads(event) for (event,) in self.records.rows(query, thread, turn, self.user)]
+        records = [_event(text) for (text,) in self.records.rows(query, thread, turn, self.user)]
+        intact = [record for record in records if record is not None]
+        if len(intact) < len(records):
+            raise DamageError(thread, turn, intact)
+        return intact
 
     def is_locked(self, thread: str) -> bool:
         return self.records.is_busy(thread, self.user)
@@ -74,7 +78,16 @@ class UserStore:
     def _row(
         self, thread: str, target: str, title: str | None, updated: Any, turns: int, last: str, running: bool
     ) -> Conversation:
-        status = "running" if running else json.loads(last).get("status", "stopped")
+        if (ending := _event(last)) is None:
+            return Conversation.damaged(thread, self.user, updated.timestamp())
+        status = "running" if running else str(ending.get("status", "stopped"))
         name = str(self.graphs[target].name) if target in self.graphs else target
         title = " ".join((title or "").split())
         return Conversation(thread, name, target, self.user, None, title, status, turns, updated.timestamp())
+
+
+def _event(text: str) -> dict[str, Any] | None:
+    try:
+        return {**json.loads(text)}
+    except (ValueError, TypeError, RecursionError):
+        return None

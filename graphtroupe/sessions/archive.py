@@ -4,13 +4,13 @@ import contextlib
 from dataclasses import replace
 from typing import Literal
 
-from graphtroupe.errors import StorageError, UsageError
+from graphtroupe.errors import UsageError
 from graphtroupe.events import Event
 from graphtroupe.sessions import journal
 from graphtroupe.sessions.export import as_json, as_markdown
 from graphtroupe.settings import load_settings
 from graphtroupe.storage.opening import open_store
-from graphtroupe.storage.store import Conversation, Store
+from graphtroupe.storage.store import Conversation, DamageError, Store
 
 Format = Literal["json", "markdown"]
 
@@ -29,13 +29,13 @@ def find(thread: str, store: Store | None = None) -> Conversation:
     row = store.find(thread)
     if row is None:
         raise UsageError(f'There is no conversation "{thread}". Check the thread id.')
-    return _as_it_stands(store, row)
+    return _as_it_stands(store, row.readable())
 
 
 def turns(thread: str, store: Store | None = None) -> list[list[Event]]:
     """The stored events of each turn."""
     store = store or open_store(load_settings())
-    return [journal.read(store, thread, turn + 1) for turn in range(find(thread, store).turns)]
+    return [journal.read_to_show(store, thread, turn + 1) for turn in range(find(thread, store).turns)]
 
 
 def export(thread: str, format: Format, store: Store | None = None) -> str:
@@ -49,7 +49,7 @@ def delete(thread: str) -> None:
     """Raises `BusyError` while it runs."""
     store = open_store(load_settings())
     with store.lock(thread):
-        with contextlib.suppress(StorageError):  # A damaged conversation can be deleted too.
+        with contextlib.suppress(DamageError):
             find(thread, store)
         store.delete(thread)
 

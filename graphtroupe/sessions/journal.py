@@ -3,14 +3,14 @@
 import logging
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from graphtroupe import events
 from graphtroupe.events import Event
 from graphtroupe.sessions.result import Usage, no_usage
 from graphtroupe.storage.secrets import redacted
-from graphtroupe.storage.store import Store
+from graphtroupe.storage.store import DamageError, Store
 
 logger = logging.getLogger("graphtroupe")
 
@@ -85,7 +85,25 @@ class Journal:
 
 
 def read(store: Store, thread: str, turn: int) -> list[Event]:
-    return parsed(store.events(thread, turn))
+    records = store.events(thread, turn)
+    try:
+        return parsed(records)
+    except (TypeError, ValueError) as error:
+        raise DamageError(thread, turn, records) from error
+
+
+def read_to_show(store: Store, thread: str, turn: int) -> list[Event]:
+    """As `read`, but a notice stands for what is damaged. A resume must not use it: it would repeat calls."""
+    try:
+        return read(store, thread, turn)
+    except DamageError as error:
+        kept: list[Event] = []
+        for record in error.intact:
+            with suppress(TypeError, ValueError):
+                kept += parsed([record])
+        if not (kept and isinstance(kept[0], events.TurnStarted)):
+            kept.insert(0, events.TurnStarted(message="", time=kept[0].time if kept else 0.0))
+        return [kept[0], events.Notice(text=str(error), time=kept[0].time), *kept[1:]]
 
 
 def parsed(records: Iterable[dict[str, Any]]) -> list[Event]:

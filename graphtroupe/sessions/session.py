@@ -13,9 +13,10 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from graphtroupe.declare.graphs import as_graph
 from graphtroupe.errors import UsageError
 from graphtroupe.events import Event
+from graphtroupe.runtime.forking import reset_after_fork
 from graphtroupe.runtime.run import Run, RunOptions
 from graphtroupe.runtime.workers import submit
-from graphtroupe.sessions import archive, forks, requests, waiting
+from graphtroupe.sessions import archive, forks, journal, requests, waiting
 from graphtroupe.sessions.admission import admit, check_graph
 from graphtroupe.sessions.engine import Execution, Prepare
 from graphtroupe.sessions.repeats import MessageId
@@ -69,6 +70,7 @@ class Session:
         storage = {"checkpointer": own or store.checkpointer, "store": compiled.store or store.memory}
         self._stored = Stored(compiled.copy(storage), store, self.thread, user)
         self._running: set[Execution] = set()
+        reset_after_fork(self, lambda session: session._running.clear())
 
     @staticmethod
     def conversations(user: str | None = None) -> list[Conversation]:
@@ -178,7 +180,7 @@ class Session:
 
     def events(self, turn: int | None = None) -> list[Event]:
         """The stored events of a turn, counted from 1. By default, of the last."""
-        return self._stored.events(turn)
+        return journal.read_to_show(self._stored.store, self.thread, self._stored.turn_number(turn))
 
     def result(self) -> Result | None:
         """How the last turn stands. A turn whose process died counts as stopped."""
@@ -221,7 +223,7 @@ class Session:
     def delete(self) -> None:
         """Remove the conversation, if there is one. Its user's `user:` keys stay."""
         with self._stored.store.lock(self.thread):
-            self._stored.row()
+            self._stored.row(even_damaged=True)
             self._stored.saver.delete_thread(self.thread)  # The graph may have a checkpointer of its own.
             self._stored.store.delete(self.thread)
 

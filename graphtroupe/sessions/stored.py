@@ -43,11 +43,11 @@ class Stored:
     def config(self, **place: str) -> RunnableConfig:
         return {"configurable": {"thread_id": self.thread, **place}}
 
-    def row(self) -> Conversation | None:
+    def row(self, *, even_damaged: bool = False) -> Conversation | None:
         row = self.store.find(self.thread)
         if row and self.user is not None and row.user != self.user:
             raise UsageError(f'The thread "{self.thread}" belongs to another user. Use another thread.')
-        return row
+        return row if even_damaged or not row else row.readable()
 
     def snapshot(self) -> StateSnapshot:
         return self.graph.get_state(self.config())

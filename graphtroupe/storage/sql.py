@@ -9,7 +9,7 @@ from typing import Any
 
 from graphtroupe.errors import BusyError, StorageError
 from graphtroupe.storage.secrets import redacted
-from graphtroupe.storage.store import Conversation
+from graphtroupe.storage.store import Conversation, DamageError
 from graphtroupe.storage.text import key
 
 FORMAT = 1
@@ -42,6 +42,8 @@ class SqlStore(ABC):
     """The part of `Store` that is the same SQL in both databases."""
 
     _checkpoint_tables: tuple[str, ...]
+    _record = "record"
+    """How that column is selected."""
 
     @abstractmethod
     def _transaction(self, writing_to: str | None = None) -> AbstractContextManager[Execute]:
@@ -69,11 +71,16 @@ class SqlStore(ABC):
 
     def events(self, thread: str, turn: int) -> list[dict[str, Any]]:
         query = "SELECT events FROM journal WHERE thread_id = ? AND turn = ? ORDER BY id"
-        batches = self._column(query, key(thread), turn)
-        try:
-            return [event for batch in batches for event in json.loads(zlib.decompress(batch))]
-        except (zlib.error, ValueError, TypeError) as error:
-            raise unreadable() from error
+        events: list[dict[str, Any]] = []
+        damaged = False
+        for (batch,) in self._rows(query, key(thread), turn):
+            try:
+                events += [{**event} for event in json.loads(zlib.decompress(batch))]
+            except (zlib.error, ValueError, TypeError, RecursionError):
+                damaged = True
+        if damaged:
+            raise DamageError(thread, turn, events)
+        return events
 
     def find(self, thread: str) -> Conversation | None:
         return next(iter(self._conversations("WHERE thread_id = ?", key(thread))), None)
@@ -89,15 +96,19 @@ class SqlStore(ABC):
                 execute(f"DELETE FROM {table} WHERE thread_id = ?", (key(thread),))
 
     def _conversations(self, where: str, *values: str) -> list[Conversation]:
-        records = self._column(f"SELECT record FROM conversations {where} ORDER BY updated DESC", *values)
-        try:
-            return [Conversation(**json.loads(record)) for record in records]
-        except (ValueError, TypeError) as error:
-            raise unreadable() from error
+        query = f"SELECT thread_id, user_id, updated, {self._record} FROM conversations"
+        return [_conversation(*row) for row in self._rows(f"{query} {where} ORDER BY updated DESC", *values)]
 
-    def _column(self, query: str, *values: Any) -> list[Any]:
+    def _rows(self, query: str, *values: Any) -> list[Sequence[Any]]:
         with self._transaction() as execute:
-            return [row[0] for row in execute(query, values)]
+            return list(execute(query, values))
+
+
+def _conversation(thread: str, user: str, updated: Any, record: str | bytes) -> Conversation:
+    try:
+        return Conversation.from_json(json.loads(record))
+    except (ValueError, TypeError, RecursionError):
+        return Conversation.damaged(thread, user, updated)
 
 
 def _append(execute: Execute, thread: str, turn: int, events: Sequence[dict[str, Any]]) -> None:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 class SqliteStore(SqlStore):
     _checkpoint_tables = ("checkpoints", "writes")
+    _record = "CAST(record AS BLOB)"  # As text, one broken letter would fail the whole query.
 
     def __init__(self, home: Path) -> None:
         self._file = SqliteFile(home / "conversations.db")

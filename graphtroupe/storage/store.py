@@ -2,12 +2,33 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, Protocol
+
+from graphtroupe.errors import StorageError
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.base import BaseCheckpointSaver
     from langgraph.store.base import BaseStore
+
+DAMAGED = "damaged"
+"""The status of a conversation whose row cannot be read."""
+
+_YEAR_3000 = 32_503_680_000
+
+
+class DamageError(StorageError):
+    def __init__(self, thread: str, turn: int | None = None, intact: Sequence[Any] = ()) -> None:
+        place = f'turn {abs(turn)} of "{thread}"' if turn else f'the conversation "{thread}"'
+        super().__init__(
+            f"A stored record is damaged in {place}. Restore the store from a backup, "
+            "or remove the conversation with `graphtroupe history delete`."
+        )
+        self.thread, self.turn, self.intact = thread, turn, intact
+        """`intact` holds the turn's events that could be read."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.thread, self.turn)
 
 
 @dataclass(frozen=True)
@@ -27,6 +48,32 @@ class Conversation:
     """How the last run ended, or "running" if it has not, or if its process died."""
     turns: int
     updated: float
+
+    @classmethod
+    def from_json(cls, data: Any) -> "Conversation":
+        """Leaves out a newer release's fields. Raises `TypeError` or `ValueError` if it is no such row."""
+        given = dict(data)
+        row = cls(**{field.name: given[field.name] for field in fields(cls) if field.name in given})
+        texts = row.thread, row.graph, row.target or "", row.user, row.model or "", row.title, row.status
+        if not (all(isinstance(text, str) for text in texts) and isinstance(row.turns, int)):
+            raise TypeError("A field is of the wrong type.")
+        if row.turns < 0 or not 0 <= row.updated < _YEAR_3000:
+            raise ValueError("A number is out of range.")
+        return row
+
+    @classmethod
+    def damaged(cls, thread: str, user: str, updated: Any) -> "Conversation":
+        """Stands in for a row that cannot be read, so that it is listed and can be deleted."""
+        updated = updated if isinstance(updated, float) and 0 <= updated < _YEAR_3000 else 0.0
+        return cls(
+            thread, "", None, user, None, "Cannot be read. Delete it, or restore it.", DAMAGED, 0, updated
+        )
+
+    def readable(self) -> "Conversation":
+        """Raises `StorageError` if this stands in for a damaged row."""
+        if self.status == DAMAGED:
+            raise DamageError(self.thread)
+        return self
 
 
 class Store(Protocol):
@@ -61,7 +108,8 @@ class Store(Protocol):
     def events(self, thread: str, turn: int) -> list[dict[str, Any]]:
         """The journal of a turn, oldest first."""
 
-    def find(self, thread: str) -> Conversation | None: ...
+    def find(self, thread: str) -> Conversation | None:
+        """As in the list, a row that cannot be read has the status `DAMAGED`."""
 
     def conversations(self, user: str | None = None) -> list[Conversation]:
         """Newest first."""

@@ -105,7 +105,7 @@ def test_a_damaged_record_is_an_error_and_can_be_deleted(stored, damage):
     sql(f"UPDATE {damage}")(stored)
     store = current_store()
     with pytest.raises(StorageError, match="record is damaged"):
-        store.find("t"), store.events("t", 1), pipeline(store).get_state(on("t"))
+        store.find("t").readable(), store.events("t", 1), pipeline(store).get_state(on("t"))
     store.delete("t")
     assert store.conversations() == []
 

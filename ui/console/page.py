@@ -1,18 +1,21 @@
 """The page: the gallery, or one graph's chat beside its inspector."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import streamlit as st
 
 from graphtroupe.errors import GraphtroupeError
-from graphtroupe.storage.store import Conversation
+from graphtroupe.storage.store import DAMAGED, Conversation
 from ui.backend import Backend, open_backend
 from ui.console import bar, chat, forking, gallery, inspector
+from ui.console.bits import callout
 from ui.console.shelf import Offer, offers
-from ui.console.visit import Chat, find_row, go
+from ui.console.visit import Chat, attempt, find_row, go
 from ui.console.widgets import add_styles, html, on_click
 
+_MOST_DAMAGED = 3
 _WATCH_SECONDS = 1.5
 
 
@@ -29,6 +32,7 @@ def show(specs: Sequence[str]) -> None:
     try:
         backend = open_backend()
         rows = backend.conversations()
+        _offer_to_delete(backend, [row.thread for row in rows if row.status == DAMAGED])
         if offer:
             _show_graph(backend, shelf, offer, rows)
         else:
@@ -36,6 +40,15 @@ def show(specs: Sequence[str]) -> None:
             gallery.show(shelf, backend)
     except GraphtroupeError as error:  # The settings, the store or the server.
         _refuse(error, None)
+
+
+def _offer_to_delete(backend: Backend, damaged: list[str]) -> None:
+    """Their graph is unknown, so no list has a place for them."""
+    for thread in damaged[:_MOST_DAMAGED]:
+        with st.container(horizontal=True, vertical_alignment="center"):
+            html(callout("failed", "", f'The conversation "{thread}" is damaged, and cannot be opened.'))
+            delete = functools.partial(backend.delete, thread)
+            st.button("Delete for good", key=f"damaged-{thread}", on_click=attempt, args=(delete,))
 
 
 def _refuse(error: GraphtroupeError, offer: Offer | None) -> None:
