@@ -1,9 +1,11 @@
 """Current weather and a short forecast from Open-Meteo."""
 
+import json
 import re
 import unicodedata
 from typing import Any
 
+from graphtroupe.reading import MB
 from graphtroupe.settings import load_settings
 from tools._service import REQUEST_SECONDS, Result, ask, shorten, without_blanks
 
@@ -107,12 +109,15 @@ def _get(base_url: str | None, endpoint: str, **params: str | float) -> Any:
     import httpx
 
     host = base_url.rstrip("/").removesuffix("/v1") if base_url else _HOSTS[endpoint]
-    response = httpx.get(
-        f"{host}/v1/{endpoint}", params=params, timeout=REQUEST_SECONDS, follow_redirects=True
-    )
+    url, body = f"{host}/v1/{endpoint}", bytearray()
+    with httpx.stream("GET", url, params=params, timeout=REQUEST_SECONDS, follow_redirects=True) as response:
+        for chunk in response.iter_bytes():
+            body += chunk
+            if len(body) > MB:
+                raise ValueError("its reply is over 1 MB")
     try:
-        data = response.json()
-    except ValueError:
+        data = json.loads(body)
+    except (ValueError, RecursionError):
         data = None
     if not isinstance(data, dict):
         raise ValueError(f"HTTP {response.status_code}, with a reply that could not be read")

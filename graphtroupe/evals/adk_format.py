@@ -1,4 +1,4 @@
-"""ADK's eval sets, scored by the criteria in the `test_config.json` beside them."""
+"""ADK's eval sets, and the files that hold their criteria."""
 
 import base64
 from dataclasses import replace
@@ -11,11 +11,11 @@ from pydantic.alias_generators import to_camel, to_snake
 from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
 from graphtroupe.evals import matching
-from graphtroupe.evals.cases import Average, Case, Turn
+from graphtroupe.evals.cases import Average, Case, Criteria, Turn
 from graphtroupe.evals.observing import Seen
 from graphtroupe.evals.rouge import rouge_1
 
-CONFIG = "test_config.json"
+_FOLDERS_SEARCHED = 3  # As far as tests/, from tests/eval/evalsets/.
 
 _TRAJECTORY, _RESPONSE = "tool_trajectory_avg_score", "response_match_score"
 _DEFAULT_CRITERIA = {_TRAJECTORY: 1.0, _RESPONSE: 0.8}
@@ -142,12 +142,27 @@ def is_adk(data: Any) -> bool:
     return isinstance(data, dict) and bool({"eval_cases", "eval_set_id"} & set(map(to_snake, data)))
 
 
-def cases_in(data: Any, path: Path, config: Any) -> list[Case]:
-    """`config` is the content of `test_config.json`, or None."""
-    criteria, unscored = _criteria(config, path.with_name(CONFIG))
+def criteria_files(path: Path) -> list[Path]:
+    """Those that may apply to the eval set at `path`, best first."""
+    folder = path.absolute().parent
+    places = [folder / "test_config.json"]
+    for above in [folder, *folder.resolve().parents][:_FOLDERS_SEARCHED]:
+        places.append(above / "eval_config.json")
+        if (above / ".git").exists() or (above / "pyproject.toml").exists():
+            break
+    return [place for place in places if place.exists()]
+
+
+def cases_in(data: Any, path: Path, config: Any, files: list[Path]) -> list[Case]:
+    """`config` is the content of the first of the criteria `files`, or None if there are none."""
+    rules, unscored = (
+        _criteria(config, files[0]) if files else _criteria({"criteria": _DEFAULT_CRITERIA}, path)
+    )
+    thresholds = {name: rule.threshold for name, rule in rules.items()}
+    criteria = Criteria(str(files[0]) if files else None, thresholds, [str(file) for file in files[1:]])
     try:
         given = _EvalSet.model_validate(_from_old_form(data, path) if isinstance(data, list) else data)
-        return [_case(case, path, criteria, unscored) for case in given.eval_cases]
+        return [replace(_case(case, path, rules, unscored), criteria=criteria) for case in given.eval_cases]
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else explain(error)
         raise UsageError(f"{path} is not an eval set as ADK writes it: {cause}.") from None
@@ -156,10 +171,10 @@ def cases_in(data: Any, path: Path, config: Any) -> list[Case]:
 def _criteria(data: Any, path: Path) -> tuple[dict[str, _Criterion], list[str]]:
     scored, unscored = {}, []
     try:
-        config = _Config.model_validate({"criteria": _DEFAULT_CRITERIA} if data is None else data)
+        config = _Config.model_validate(data)
         for name, given in config.criteria.items():
             if name in (_TRAJECTORY, _RESPONSE) and name not in (config.custom_metrics or ()):
-                rule = _Criterion.model_validate(given if isinstance(given, dict) else {"threshold": given})
+                rule = _rule(name, given, path)
                 options = [option for option, value in (rule.model_extra or {}).items() if value]
                 if options or rule.order not in _ORDERS:
                     unscored.append(f"{name} with {', '.join(options) or rule.order}")
@@ -172,6 +187,13 @@ def _criteria(data: Any, path: Path) -> tuple[dict[str, _Criterion], list[str]]:
     if not (scored or unscored):
         raise UsageError(f'{path} has no criteria. List some under "criteria", or remove the file.')
     return scored, unscored + ["multi_run_config"] * bool(config.multi_run_config)
+
+
+def _rule(name: str, given: Any, path: Path) -> _Criterion:
+    try:
+        return _Criterion.model_validate(given if isinstance(given, dict) else {"threshold": given})
+    except ValidationError as error:
+        raise UsageError(f'{path} is wrong at "{name}": {explain(error)}.') from None
 
 
 def _case(case: _Case, path: Path, criteria: dict[str, _Criterion], unscored: list[str]) -> Case:

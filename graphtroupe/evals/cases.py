@@ -47,6 +47,17 @@ class Average:
     explain: Callable[[int, Seen], str]
 
 
+@dataclass(frozen=True)
+class Criteria:
+    """What an ADK eval set is scored by."""
+
+    file: str | None
+    """None for ADK's defaults."""
+    thresholds: dict[str, float]
+    passed_over: list[str]
+    """Other criteria files that were found."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Case:
     name: str
@@ -55,5 +66,6 @@ class Case:
     state: Mapping[str, Any] = field(default_factory=dict)
     """Inputs that hold for the whole conversation."""
     averages: Sequence[Average] = ()
+    criteria: Criteria | None = None
     unscored: Sequence[str] = ()
     """Criteria in the file that we cannot score. While there is one, the case does not pass."""

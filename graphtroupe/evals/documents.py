@@ -3,17 +3,20 @@
 YAML's own types would misread cases: `no` is a message, and `251.30` is not the text `251.3`.
 """
 
-import codecs
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from graphtroupe.errors import UsageError
+from graphtroupe.reading import MAX_DEPTH, MAX_VALUES, MB, encoding_of, read_bytes
 
-_MAX_BYTES = 50 * 2**20
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_MAX_BYTES = 50 * MB
+_MAX_LINES = 2_000_000
+_MAX_DIGITS = 4000  # Python converts little more.
+_NUMBER = re.compile(r"[-+]?(\d++\.?\d*+|\.\d++)([eE][-+]?\d++)?", re.ASCII)
 _WORDS = {"true": True, "yes": True, "false": False, "no": False, "null": None, "~": None, "": None}
 _TYPOGRAPHIC_QUOTES = re.compile(r"[“„‘]([^“”„]*)[”“’]")
 _FENCED = re.compile(r"(\s*)```\w*[ \t]*(\n.*\n)```\s*", re.DOTALL)  # As pasted from a chat.
@@ -31,7 +34,7 @@ class Text(str):
         """As a number, a truth value or None, if it reads as one."""
         if self.quoted:
             return str(self)
-        if _NUMBER.fullmatch(self):
+        if len(self) <= _MAX_DIGITS and _NUMBER.fullmatch(self):
             return int(self) if self.lstrip("+-").isdigit() else float(self)
         return _WORDS.get(self.lower(), str(self))
 
@@ -54,25 +57,16 @@ class Mistake(Exception):
 
 def read_text(path: Path) -> str:
     try:
-        with path.open("rb") as file:
-            data = file.read(_MAX_BYTES + 1)
+        data = read_bytes(path, _MAX_BYTES, "Split it.")
+        text = data.decode(encoding_of(data))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if len(data) > _MAX_BYTES:
-        raise UsageError(f"{path} is over {_MAX_BYTES // 2**20} MB. Split it.")
-    encoding = "utf-8-sig"
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        text = data.decode(encoding)
     except UnicodeDecodeError as error:  # A guess at the code page would change the messages silently.
         line = error.object[: error.start].count(b"\n") + 1
         raise UsageError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
-    text = re.sub(r"\r+\n|\r", "\n", text).rstrip("\x1a\0")
+    if max(text.count("\n"), text.count("\r")) > _MAX_LINES:
+        raise UsageError(f"{path} has more than {_MAX_LINES:,} lines. Split it.")
+    text = re.sub(r"(?<!\r)\r++\n", "\n", text).replace("\r", "\n").rstrip("\x1a\0")
     fenced = _FENCED.fullmatch(text)
     return fenced[1] + fenced[2] if fenced else text
 
@@ -81,8 +75,14 @@ def parse_yaml(text: str) -> list[Node]:
     """Each document that is not empty. Raises `Mistake`."""
     # What a page or a word processor leaves where spaces were meant.
     text = re.sub(r"(?m)^[ \u00a0\ufeff]+", lambda m: " " * len(m[0].replace("\ufeff", "")), text)
-    text = re.sub(r"(?m)^( *(?:-|(?:- )?[\w.-]+:))[\t\u00a0]+", r"\1 ", re.sub(r"(?m)[ \t]+$", "", text))
+    text = re.sub(
+        r"(?m)^( *(?:-|(?:- )?[\w.-]+:))[\t\u00a0]+", r"\1 ", re.sub(r"(?m)(?<![ \t])[ \t]++$", "", text)
+    )
     try:
+        try:
+            _check_size(yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+        except yaml.YAMLError:  # The C parser is quick, but it is stricter, and explains less.
+            _check_size(yaml.parse(text, yaml.SafeLoader))
         roots = list(yaml.compose_all(text, yaml.SafeLoader))
         nodes = [_convert(root, text, {}) for root in roots]
     except yaml.MarkedYAMLError as error:
@@ -90,9 +90,39 @@ def parse_yaml(text: str) -> list[Node]:
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise Mistake(line, f"it holds the control character U+{error.character:04X}. Remove it.") from None
-    except RecursionError:
-        raise Mistake(1, "it is nested without end. Look for an anchor that holds itself.") from None
+    except (ValueError, OverflowError) as error:  # An escape or a directive that is out of range.
+        raise Mistake(1, f"this file is not valid YAML ({error}). Check its backslash escapes.") from None
     return [node for node in nodes if node != ""]
+
+
+def _check_size(events: Iterable[Any]) -> None:
+    """Counts each alias as a copy of its anchor, as whoever walks the result will."""
+    values = letters = deepest = 0
+    opened: list[tuple[str | None, int, int, int]] = []
+    anchors: dict[str | None, tuple[int, int, int]] = {}
+    for event in events:
+        line = event.start_mark.line + 1
+        if isinstance(event, yaml.ScalarEvent):
+            values, letters = values + 1, letters + len(event.value)
+            anchors[event.anchor] = 1, len(event.value), 0
+        elif isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values, letters, deepest))
+            values, deepest = values + 1, len(opened)
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, values_before, letters_before, deepest_before = opened.pop()
+            anchors[anchor] = values - values_before, letters - letters_before, deepest - len(opened)
+            deepest = max(deepest, deepest_before)
+        elif isinstance(event, yaml.AliasEvent):
+            if any(event.anchor == anchor for anchor, *_ in opened):
+                raise Mistake(line, f"it is nested without end: the anchor &{event.anchor} holds itself.")
+            its_values, its_letters, its_depth = anchors.get(event.anchor, (0, 0, 0))
+            values, letters = values + its_values, letters + its_letters
+            deepest = max(deepest, len(opened) + its_depth)
+        if deepest > MAX_DEPTH:
+            raise Mistake(line, f"it is nested too deeply: the limit is {MAX_DEPTH} levels. Flatten it.")
+        if values > MAX_VALUES or letters > _MAX_BYTES:
+            limit = f"{MAX_VALUES:,} values" if values > MAX_VALUES else f"{_MAX_BYTES // MB} MB of text"
+            raise Mistake(line, f"with each alias written out, it holds more than {limit}. Split the file.")
 
 
 def plain(node: Node) -> Any:

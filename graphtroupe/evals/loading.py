@@ -13,17 +13,21 @@ from graphtroupe.errors import UsageError
 from graphtroupe.evals import adk_format, own_format
 from graphtroupe.evals.cases import Case
 from graphtroupe.evals.documents import Mistake, parse_yaml, read_text
+from graphtroupe.reading import check_json
 from graphtroupe.wiring import Key, wiring_of
 
 
-def load_cases(path: Path) -> list[Case]:
-    """Raises `UsageError`, which names the place and the cause."""
+def load_cases(path: Path, config: Path | None = None) -> list[Case]:
+    """`config` holds an ADK eval set's criteria. Raises `UsageError`, which names the place and the cause."""
     text = read_text(path)
     is_json = path.suffix.lower() == ".json"
     data = _json(text, path) if is_json and text.strip() else None
     if adk_format.is_adk(data):
-        config = path.with_name(adk_format.CONFIG)
-        cases = adk_format.cases_in(data, path, _json(read_text(config), config) if config.exists() else None)
+        files = [config] if config else adk_format.criteria_files(path)
+        criteria = _json(read_text(files[0]), files[0]) if files else None
+        cases = adk_format.cases_in(data, path, criteria, files)
+    elif config:
+        raise UsageError(f"--config gives an ADK eval set's criteria, and {path} is not one. Leave it out.")
     else:
         try:
             documents = parse_yaml(text.expandtabs(1) if is_json else text)
@@ -79,21 +83,23 @@ def _json(text: str, path: Path) -> Any:
             raise UsageError(f'{path} gives "{twins[0]}" twice in one object. Remove one.')
         return dict(pairs)
 
+    check_json(text, str(path))
     try:
         return json.loads(text, object_pairs_hook=without_twins, strict=False)
     except json.JSONDecodeError as error:
         hint = "JSON allows no comments, no comma before a closing bracket, and only straight double quotes"
         raise UsageError(f"{path}, line {error.lineno}: {error.msg}. {hint}.") from None
-    except RecursionError:
-        raise UsageError(f"{path} is nested too deeply to be a case file.") from None
+    except ValueError:
+        raise UsageError(f"{path} holds a number of thousands of digits. Put it in quotes.") from None
 
 
 def _named_apart(cases: Sequence[Case]) -> list[Case]:
     named: dict[str, Case] = {}
+    copies = Counter[str]()
     for case in cases:
-        name, copy = case.name, 1
+        name = case.name
         while name in named:
-            copy += 1
-            name = f"{case.name} ({copy})"
+            copies[case.name] += 1
+            name = f"{case.name} ({copies[case.name] + 1})"
         named[name] = replace(case, name=name)
     return list(named.values())

@@ -1,7 +1,8 @@
 """Our own case files. docs/evals.md describes them."""
 
+import functools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, get_args
 
@@ -18,24 +19,27 @@ _TURN = ("message", "attach", "inputs", "approve", "status", "route", "tools", "
 TESTS = ("equals", "contains", "excludes", "matches")
 _MORE = ("...", "…")
 
+Load = Callable[[Path], Attachment]
+
 
 def cases_in(document: Node, path: Path) -> list[Case]:
     """Raises `Mistake`."""
     if isinstance(document, Fields) and any(name.lower() == "cases" for name in document):
         document = _fields(document, ["cases"], "The file")["cases"]
-    return [_case(node, path) for node in _listed(document)]
+    load = functools.cache(load_attachment)  # A file that many cases attach is held once.
+    return [_case(node, path, load) for node in _listed(document)]
 
 
-def _case(node: Node, path: Path) -> Case:
+def _case(node: Node, path: Path, load: Load) -> Case:
     fields = _fields(node, ["name", "turns", *_TURN], "A case")
     name, listed = fields.pop("name", None), fields.pop("turns", None)
     if listed is None:
-        turns = [_turn(fields, node.line, path)]
+        turns = [_turn(fields, node.line, path, load)]
     elif fields:
         stray, value = next(iter(fields.items()))
         raise Mistake(value.line, f'a case with "turns" takes "{stray}" inside a turn. Indent it.')
     else:
-        turns = [_turn(_turn_fields(turn), turn.line, path) for turn in _listed(listed)]
+        turns = [_turn(_turn_fields(turn), turn.line, path, load) for turn in _listed(listed)]
     if not turns:
         raise Mistake(node.line, '"turns" is empty. Add a turn with a message.')
     default = " ".join(turns[0].message.split()) or f"line {node.line}"
@@ -46,7 +50,7 @@ def _turn_fields(node: Node) -> dict[str, Node]:
     return {"message": node} if isinstance(node, Text) else _fields(node, _TURN, "A turn")
 
 
-def _turn(fields: dict[str, Node], line: int, path: Path) -> Turn:
+def _turn(fields: dict[str, Node], line: int, path: Path, load: Load) -> Turn:
     if not fields.keys() & {"message", "attach", "inputs"}:
         raise Mistake(line, 'there is no "message". Check the dashes and the indentation.')
     turn: dict[str, Any] = {"message": ""}
@@ -55,7 +59,7 @@ def _turn(fields: dict[str, Node], line: int, path: Path) -> Turn:
             case "message":
                 turn[name] = _text(node, name)
             case "attach":
-                turn["attachments"] = [_attachment(one, path) for one in _listed(node)]
+                turn["attachments"] = [_attachment(one, path, load) for one in _listed(node)]
             case "inputs" if isinstance(node, Fields):
                 turn[name] = plain(node)
             case "inputs":
@@ -83,9 +87,9 @@ def _turn(fields: dict[str, Node], line: int, path: Path) -> Turn:
     return Turn(where=f"{path}, line {line}", **turn)
 
 
-def _attachment(node: Node, path: Path) -> Attachment:
+def _attachment(node: Node, path: Path, load: Load) -> Attachment:
     try:
-        return load_attachment(path.parent / Path(_text(node, "attach").replace("\\", "/")).expanduser())
+        return load(path.parent / Path(_text(node, "attach").replace("\\", "/")).expanduser())
     except UsageError as error:
         raise Mistake(node.line, str(error)) from None
 
@@ -165,7 +169,7 @@ def _tests(fields: dict[str, Node]) -> Matcher:
 def _pattern(text: str, line: int) -> re.Pattern[str]:
     try:
         return re.compile(text)
-    except re.error as error:
+    except (re.error, RecursionError, OverflowError) as error:
         raise Mistake(line, f"/{text}/ is not a regular expression: {error}.") from None
 
 

@@ -12,6 +12,7 @@ from pydantic import SecretStr
 
 from graphtroupe.errors import ModelError
 from graphtroupe.models.request import ModelRequest
+from graphtroupe.reading import MAX_DEPTH, is_too_deep
 
 OnText = Callable[[str], None]
 
@@ -94,6 +95,10 @@ def _whole(parts: list[Any]) -> AIMessage:
         reply = message_chunk_to_message(reply)
     if not isinstance(reply, AIMessage):
         raise TypeError(f"it returned {type(reply).__name__}, not a chat message")
+    for deep in [call for call in reply.tool_calls if is_too_deep(call["args"])]:
+        reply.tool_calls = [call for call in reply.tool_calls if call is not deep]
+        error = f"The arguments are nested more than {MAX_DEPTH} levels deep."
+        reply.invalid_tool_calls.append(invalid_tool_call(name=deep["name"], id=deep["id"], error=error))
     seen: set[str | None] = {None, ""}
     calls: list[Any] = [*reply.tool_calls, *reply.invalid_tool_calls]
     for call in calls:

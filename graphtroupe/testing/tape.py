@@ -15,8 +15,10 @@ from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.nodes.shown import item
+from graphtroupe.reading import MB, check_json, encoding_of, read_bytes
 from graphtroupe.runtime.frame import Frame
 
+_MAX_BYTES, _MAX_VALUES, _MAX_DEPTH = 500 * MB, 10_000_000, 300
 FORMAT = "graphtroupe-recording"
 VERSION = 2
 """Version 1 has the same form. Its requests were built as in `version_1.py`."""
@@ -145,7 +147,10 @@ def as_data(value: Any) -> Any:
 
 def read(path: Path) -> Tape:
     try:
-        data = json.loads(path.read_bytes())
+        held = read_bytes(path, _MAX_BYTES, "Record a shorter run.")
+        text = held.decode(encoding_of(held))
+        check_json(text, f"The recording {path}", max_values=_MAX_VALUES, max_depth=_MAX_DEPTH)
+        data = json.loads(text)
     except FileNotFoundError:
         raise UsageError(f"There is no recording {path}. Make it with `run --record`.") from None
     except OSError as error:
@@ -172,7 +177,8 @@ def read(path: Path) -> Tape:
 def check_writable(path: Path) -> None:
     """Refuse before any call is paid for, and never overwrite a file of another kind."""
     try:
-        if path.exists() and (held := path.read_bytes()).strip() and FORMAT.encode() not in held:
+        held = read_bytes(path, _MAX_BYTES, "Choose another name.") if path.exists() else b""
+        if held.strip() and FORMAT.encode() not in held:
             raise UsageError(f"{path} exists and is not a recording. Choose another name.")
         path.parent.mkdir(parents=True, exist_ok=True)
         _draft(path).touch()

@@ -3,6 +3,7 @@
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections import Counter
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ from graphtroupe.errors import UsageError
 from ui.cli.output import one_line, print_json, tell
 
 if TYPE_CHECKING:
+    from graphtroupe.evals.cases import Criteria
     from graphtroupe.evals.running import Trial
 
 _JOBS = 4
@@ -19,6 +21,7 @@ def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("target", metavar="TARGET", help="a scenario, file.py or module:attribute")
     add("cases", metavar="CASES", type=Path, help="a YAML file, or an ADK .evalset.json")
+    add("--config", "--config_file_path", metavar="FILE", type=Path, help="an ADK eval set's criteria")
     add("--model", metavar="SPEC", action="append", help="give it twice to compare two models")
     add("--judge", metavar="SPEC", help="the model for `judge` checks; by default the first --model")
     add("--repeat", metavar="N", type=_count, default=1, help="run each case N times")
@@ -39,7 +42,7 @@ def run(args: Namespace) -> int:
     from graphtroupe.settings import load_settings
     from ui.targets import load_target
 
-    cases, target, settings = load_cases(args.cases), load_target(args.target), load_settings()
+    cases, target, settings = load_cases(args.cases, args.config), load_target(args.target), load_settings()
     if "messages" not in target.graph.channels:
         raise UsageError(f"{target.name} has no `messages`, so it cannot take a case's message.")
     check_names(cases, target.graph)
@@ -53,9 +56,20 @@ def run(args: Namespace) -> int:
     passed = not stopped and all(result["pass_rate"] >= args.min_pass for result in results)
     if args.json:
         status = "stopped" if stopped else "passed" if passed else "failed"
-        print_json({"status": status, "target": target.name, "unscored": unscored, "models": results})
+        criteria = cases[0].criteria and asdict(cases[0].criteria)
+        print_json(
+            {
+                "status": status,
+                "target": target.name,
+                "criteria": criteria,
+                "unscored": unscored,
+                "models": results,
+            }
+        )
     else:
         _print_report(results)
+        if cases[0].criteria:
+            _print_criteria(cases[0].criteria)
     if unscored:
         tell(
             f"Not scored here, so their cases do not pass: {', '.join(unscored)}. Remove them to go without."
@@ -118,6 +132,16 @@ def _print_report(results: list[dict[str, Any]]) -> None:
         checks = ", ".join(f"{kind} {n['passed']}/{n['total']}" for kind, n in result["checks"].items())
         judged = f" The judge used {tokens:,} tokens." if (tokens := _tokens(result["judge_usage"])) else ""
         print(f"{result['model']}: {result['pass_rate']:.0%} passed. Checks: {checks or 'none'}.{judged}")
+
+
+def _print_criteria(criteria: "Criteria") -> None:
+    listed = ", ".join(f"{name} {least:g}" for name, least in criteria.thresholds.items()) or "none scored"
+    if criteria.file:
+        print(f"Criteria, from {one_line(criteria.file)}: {listed}.")
+    else:
+        print(f"Criteria, ADK's defaults: {listed}. To set your own, give --config FILE.")
+    for file in criteria.passed_over:
+        print(f"Not used: {one_line(file)}. To use it, give it with --config.")
 
 
 def _print_table(results: list[dict[str, Any]]) -> None:

@@ -48,5 +48,5 @@ def _message(args: Namespace) -> str | None:
             raise UsageError("--json prints one result, so it cannot chat. Give a message.")
         return ""
     if args.message == "-" or (args.message is None and args.json):
-        return "".join(piped_lines()).rstrip()
+        return "".join(piped_lines(as_one_message=True)).rstrip()
     return None if args.message is None else str(args.message)

@@ -1,6 +1,5 @@
 """Values that are typed on the command line or piped in."""
 
-import codecs
 import io
 import json
 import sys
@@ -8,12 +7,18 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from graphtroupe.errors import UsageError
+from graphtroupe.reading import MB, check_json, encoding_of
 
 if TYPE_CHECKING:
     from graphtroupe.declare.graphs import Graph
 
 
-def json_or_text(text: str) -> Any:
+_MAX_PIPED = 20 * MB
+
+
+def json_or_text(text: str, what: str = "The value") -> Any:
+    if text.lstrip().startswith(("[", "{")):
+        check_json(text, what)
     try:
         return json.loads(text)
     except ValueError:
@@ -36,18 +41,21 @@ def key_values(pairs: Sequence[str], flag: str, graph: "Graph") -> dict[str, Any
             raise UsageError(f"{flag} takes KEY=VALUE, not {pair!r}.")
         if key in values:
             raise UsageError(f'{flag} gives "{key}" twice. Give it once; a list is written as JSON.')
-        values[key] = text if _holds_text(graph, key) else json_or_text(text)
+        values[key] = text if _holds_text(graph, key) else json_or_text(text, f'{flag} "{key}"')
     return values
 
 
-def piped_lines() -> Iterator[str]:
+def piped_lines(*, as_one_message: bool = False) -> Iterator[str]:
     """Standard input, as UTF-8 or as the UTF-16 that Windows tools write."""
     if isinstance(sys.stdin, io.TextIOWrapper):
-        start = sys.stdin.buffer.peek(2)[:2] if isinstance(sys.stdin.buffer, io.BufferedReader) else b""
-        is_wide = start in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        sys.stdin.reconfigure(encoding="utf-16" if is_wide else "utf-8-sig", errors="strict", newline=None)
+        start = sys.stdin.buffer.peek(4)[:4] if isinstance(sys.stdin.buffer, io.BufferedReader) else b""
+        sys.stdin.reconfigure(encoding=encoding_of(start), errors="strict", newline=None)
     try:
-        for line in sys.stdin:
+        size = 0
+        while line := sys.stdin.readline(_MAX_PIPED + 1):
+            size = size * as_one_message + len(line)
+            if size > _MAX_PIPED:
+                raise UsageError(f"The piped message is over {_MAX_PIPED // MB} MB. Send a part of it.")
             if "\0" in line:
                 raise UnicodeError
             yield line
