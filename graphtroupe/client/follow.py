@@ -63,7 +63,7 @@ class Follower:
 
     def _create(self, graph: str, request: dict[str, Any]) -> str:
         mark = uuid.uuid4().hex
-        context = {"stream": self._on_event is not None}
+        context = {**request.get("context", {}), "stream": self._on_event is not None}
         options: Any = {**request, "stream_mode": "custom", "context": context, "config": {"tags": [mark]}}
         try:
             with self._connection.sdk() as sdk:

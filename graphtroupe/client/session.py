@@ -10,7 +10,6 @@ from langchain_core.messages import BaseMessage, messages_from_dict
 from langgraph.types import Interrupt
 from pydantic_core import to_jsonable_python
 
-from graphtroupe.attachments import load_attachment
 from graphtroupe.client.connection import Connection
 from graphtroupe.client.follow import Follower
 from graphtroupe.errors import BusyError, GraphtroupeError, UsageError
@@ -19,8 +18,9 @@ from graphtroupe.runtime.forking import reset_after_fork
 from graphtroupe.runtime.workers import submit
 from graphtroupe.sessions import archive, pauses, waiting
 from graphtroupe.sessions.journal import parsed
+from graphtroupe.sessions.repeats import CONTENT_FIELD, ID_FIELD, MessageId
 from graphtroupe.sessions.result import Result
-from graphtroupe.sessions.starts import MAX_ATTACHMENTS
+from graphtroupe.sessions.starts import read_message
 from graphtroupe.sessions.steps import ForkPoint
 from graphtroupe.sessions.stored import MAX_NAME_CHARS
 from graphtroupe.sessions.waiting import Launched, OnEvent
@@ -44,17 +44,12 @@ class RemoteSession:
         *,
         attachments: Sequence[Any] = (),
         inputs: Mapping[str, Any] | None = None,
+        id: str | None = None,
         on_event: OnEvent | None = None,
     ) -> Result:
-        if len(attachments) > MAX_ATTACHMENTS:
-            raise UsageError(
-                f"The message has {len(attachments)} attachments; the limit is {MAX_ATTACHMENTS}."
-            )
-        text = message.encode(errors="replace").decode()
-        images = [load_attachment(source).block() for source in attachments]
-        content = [{"type": "text", "text": text}, *images] if images else text
-        given = {**to_jsonable_python(inputs or {}), "messages": [{"role": "user", "content": content}]}
-        return self._run(lambda: self._sending(given), on_event)
+        read = read_message(message, attachments, inputs, id)
+        given = {**to_jsonable_python(read.inputs), "messages": [{"role": "user", "content": read.content}]}
+        return self._run(lambda: self._sending(given, read.id), on_event, read.id)
 
     def resume(
         self,
@@ -86,7 +81,7 @@ class RemoteSession:
 
     def result(self) -> Result | None:
         data = self._call("result")
-        return Result(**{**data, "approvals": parsed(data["approvals"])}) if data else None
+        return _result(data) if data else None
 
     def request(self, call: str, turn: int | None = None) -> list[dict[str, Any]]:
         return list(self._call("request", call=call, turn=turn))
@@ -126,7 +121,7 @@ class RemoteSession:
             with self._connection.sdk() as sdk:
                 sdk.threads.delete(self.thread)
 
-    def _sending(self, given: dict[str, Any]) -> dict[str, Any]:
+    def _sending(self, given: dict[str, Any], message_id: MessageId | None) -> dict[str, Any]:
         try:
             with self._connection.sdk() as sdk:
                 sdk.threads.create(thread_id=self.thread, if_exists="do_nothing")
@@ -134,7 +129,17 @@ class RemoteSession:
             raise UsageError(
                 f'The thread "{self.thread}" belongs to another user. Use another thread.'
             ) from None
-        return {"input": given}
+        context = {ID_FIELD: message_id.id, CONTENT_FIELD: message_id.content} if message_id else {}
+        return {"input": given, "context": context}
+
+    def _repeat(self, message_id: MessageId | None, follower: Follower) -> Result | None:
+        """The turn that the message went to, if it was sent before. Asking starts no run."""
+        found = self._call("repeat", graph=self._graph, **vars(message_id)) if message_id else None
+        if not found:
+            return None
+        for event in parsed(found["events"]):
+            follower.tell(event)
+        return _result(found["result"])
 
     def _resuming(self, *said: Any) -> dict[str, Any] | Result:
         status = self._row()["status"]
@@ -144,19 +149,26 @@ class RemoteSession:
             return result
         return {"command": {"resume": values}} if values else {"checkpoint": {"checkpoint_ns": ""}}
 
-    def _run(self, prepare: Callable[[], dict[str, Any] | Result], on_event: OnEvent | None) -> Result:
+    def _run(
+        self,
+        prepare: Callable[[], dict[str, Any] | Result],
+        on_event: OnEvent | None,
+        message_id: MessageId | None = None,
+    ) -> Result:
         follower = Follower(self._connection, self.thread, on_event)
         self._running.add(follower)
 
         def work() -> Result:
             try:
-                request = prepare()
+                request = self._repeat(message_id, follower) or prepare()
                 if isinstance(request, Result):
                     return request
                 status, error = follower.run(self._graph, request)
             finally:
                 self._running.discard(follower)
             if not follower.began:
+                if repeat := self._repeat(message_id, follower):  # Another client was quicker.
+                    return repeat
                 raise _refusal(error)
             result = self.result() or Result(status="failed", thread=self.thread)
             if status == "error":  # Also when the server had no way to store how it ended.
@@ -183,6 +195,10 @@ class RemoteSession:
 
 def no_conversation(thread: str, connection: Connection) -> UsageError:
     return UsageError(f'You have no conversation "{thread}" on {connection.url}. Check the thread id.')
+
+
+def _result(data: dict[str, Any]) -> Result:
+    return Result(**{**data, "approvals": parsed(data["approvals"])})
 
 
 def _refusal(error: str | None) -> GraphtroupeError:

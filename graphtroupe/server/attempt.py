@@ -23,9 +23,10 @@ from graphtroupe.server import policy
 from graphtroupe.server.journal import RunJournal, cut_off
 from graphtroupe.server.plan import Plan, make_plan
 from graphtroupe.server.records import Records, lost_database
-from graphtroupe.sessions import pauses
+from graphtroupe.sessions import pauses, repeats
 from graphtroupe.sessions.journal import parsed, usage_of
 from graphtroupe.sessions.receipts import Receipts, finished_tools
+from graphtroupe.sessions.repeats import Repeat
 from graphtroupe.sessions.result import reply_in
 from graphtroupe.sessions.starts import GIVEN_UP, missing_results
 from graphtroupe.sessions.stored import Stored
@@ -59,7 +60,10 @@ class Attempt:
         frame = Frame(await off_loop(Run), loop=asyncio.get_running_loop())
         with hiding(frame.run.settings.secrets()):
             try:
-                given, config, receipts = await off_loop(self._begin, frame, given, context)
+                begun = await off_loop(self._begin, frame, given, context)
+                if isinstance(begun, Repeat):
+                    return await off_loop(self._retell, frame, begun)
+                given, config, receipts = begun
                 with entered(frame), facing(receipts):
                     options: Any = {**self.options, "durability": "sync"}
                     async for part in self.stored.graph.astream(given, config, **options):
@@ -75,7 +79,9 @@ class Attempt:
         assert self._journal is not None
         await off_loop(self._journal.require_lease)
 
-    def _begin(self, frame: Frame, given: Any, context: Mapping[str, Any]) -> tuple[Any, Any, Receipts]:
+    def _begin(
+        self, frame: Frame, given: Any, context: Mapping[str, Any]
+    ) -> tuple[Any, Any, Receipts] | Repeat:
         """Refuses the run, or announces it. Gives the graph's input and config, and the kept replies."""
         stored, run, address = self.stored, frame.run, dict(self.config["configurable"])
         user = stored.user or ""
@@ -85,7 +91,10 @@ class Attempt:
             policy.check_command(given)
         elif given is not None:
             given = policy.clean_input(stored.graph, redacted(given), first_turn=not last)
+        message_id = policy.message_id(context, given)
         hold = self.records.hold(stored.thread, address["run_id"], user, self.graph_id)
+        if not hold.plan and (repeat := repeats.find(stored, message_id, locked=True)):
+            return repeat
         plan = Plan(**hold.plan) if hold.plan else make_plan(stored, address, given)
         if not hold.plan:
             self.records.keep_plan(hold, asdict(plan))
@@ -113,7 +122,9 @@ class Attempt:
                 journal.record(ending)
             journal.record(Notice(text="The turn was cut off, and goes on from its last finished step."))
         else:
-            journal.record(_started(given, parsed(earlier)), **{_APPROVED: plan.approved})
+            began = repeats.with_id(_started(given, parsed(earlier)), message_id)
+            repeats.index(stored, plan.turn, [began])
+            journal.record(began, **{_APPROVED: plan.approved})
             if plan.gives_up:
                 journal.record(Notice(text=GIVEN_UP))
 
@@ -129,6 +140,21 @@ class Attempt:
             given = plan.command(attempted)
         metadata = {"run_id": hold.run, "turn": plan.turn}
         return given, {**self.config, "configurable": address, "metadata": metadata}, receipts
+
+    def _retell(self, frame: Frame, repeat: Repeat) -> None:
+        """Streams a turn's stored events and its state, so that this run ends as the turn stands."""
+        *events, ending = repeat.events
+        for event in events:
+            self._publisher(frame)(event.to_json())
+        if repeat.result.status == "failed":
+            raise RunError(repeat.result.error)
+        self._publisher(frame)(ending.to_json())
+        values = self.stored.values_after(repeat.turn)
+        if repeat.result.status == "paused":
+            waiting = {"__interrupt__": self.stored.snapshot().interrupts}
+            self._publisher(frame, "updates")(waiting)
+            values |= waiting
+        self._publisher(frame, "values")(values)
 
     def _finish(self) -> None:
         assert self._journal is not None
@@ -160,14 +186,14 @@ class Attempt:
         kind = type(error) if isinstance(error, BusyError | UsageError | StorageError) else RunError
         return kind(ending.error)
 
-    def _publisher(self, frame: Frame) -> Callable[[dict[str, Any]], None]:
-        """Puts an event on the `custom` stream, in the shape that `astream` was asked for."""
+    def _publisher(self, frame: Frame, mode: str = "custom") -> Callable[[dict[str, Any]], None]:
+        """Puts data on one of the streams, in the shape that `astream` was asked for."""
 
         def publish(data: dict[str, Any]) -> None:
-            part: Any = ((), "custom", data) if self.options.get("subgraphs") else ("custom", data)
+            part: Any = ((), mode, data) if self.options.get("subgraphs") else (mode, data)
             if self.options.get("version") == "v2":
-                part = {"type": "custom", "ns": (), "data": data}
-            if frame.loop and "custom" in (self.options.get("stream_mode") or ()):
+                part = {"type": mode, "ns": (), "data": data}
+            if frame.loop and mode in (self.options.get("stream_mode") or ()):
                 frame.loop.call_soon_threadsafe(self.put, part)
 
         return publish

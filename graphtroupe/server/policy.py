@@ -15,6 +15,7 @@ from graphtroupe.nodes.log import LOG, TURN_START
 from graphtroupe.nodes.turn import check_message, clean_inputs
 from graphtroupe.runtime.run import RunOptions
 from graphtroupe.sessions import edits
+from graphtroupe.sessions.repeats import CONTENT_FIELD, ID_FIELD, MessageId, content_digest
 from graphtroupe.settings import Settings
 from graphtroupe.wiring import Site, wiring_of
 
@@ -55,6 +56,16 @@ def run_options(graph: Graph, context: Mapping[str, Any], user: str, settings: S
     if options.user not in (None, "", user):
         raise UsageError(f'The token decides who the user is, and this one belongs to "{user}".')
     return options.model_copy(update={"model": None, "user": user})
+
+
+def message_id(context: Mapping[str, Any], given: Any) -> MessageId | None:
+    """The id that a client gave its message. `given` is from `clean_input`."""
+    if (id := context.get(ID_FIELD)) is None:
+        return None
+    if not isinstance(given, dict):
+        raise UsageError(f"`{ID_FIELD}` names a message, and this run has no input. Leave it out.")
+    inputs = {name: value for name, value in given.items() if name != "messages"}
+    return MessageId(id, str(context.get(CONTENT_FIELD) or content_digest(given.get("messages", ()), inputs)))
 
 
 def check_command(command: Command[Any]) -> None:

@@ -16,7 +16,7 @@ _ROWS = """
 SELECT thread_id, graph, metadata_json ->> 'thread_name', updated_at, turn, event,
     EXISTS (SELECT 1 FROM runs WHERE runs.thread_id = thread.thread_id AND status IN ('pending', 'running'))
 FROM thread JOIN graphtroupe_holds USING (thread_id), LATERAL (
-    SELECT turn, event FROM graphtroupe_events WHERE thread_id = thread.thread_id
+    SELECT turn, event FROM graphtroupe_events WHERE thread_id = thread.thread_id AND turn > 0
     ORDER BY turn DESC, id DESC LIMIT 1) AS last
 WHERE user_id = %s"""
 

@@ -8,12 +8,12 @@ made from the id. The pointer is written first and is only a hint: a kill may le
 import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from operator import itemgetter
 from typing import Any
 
 from langchain_core.messages import BaseMessage
-from pydantic import TypeAdapter
+from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from graphtroupe.errors import UsageError
@@ -29,7 +29,6 @@ ID_FIELD, CONTENT_FIELD = "graphtroupe_message_id", "graphtroupe_message_content
 
 _POINTERS = 2**30  # From its negative down: below any turn's input, and within Postgres's INTEGER.
 _GIVEN_UP = "This turn was not finished, and a later message gave it up."
-_ANY: TypeAdapter[Any] = TypeAdapter(Any)
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,10 @@ class Repeat:
 def content_digest(messages: Sequence[BaseMessage], inputs: Mapping[str, Any]) -> str:
     """The same in every process, whatever the order of a dict or a set."""
     said = [(message.type, message.content) for message in messages]
-    return _hash(json.dumps(_ordered([said, _ANY.dump_python(dict(inputs))])))
+    try:
+        return _hash(json.dumps(_ordered([said, inputs])))
+    except RecursionError:
+        raise UsageError("An input holds itself, or is nested too deeply. Give plain data.") from None
 
 
 def with_id(began: TurnStarted, message_id: MessageId | None) -> TurnStarted:
@@ -125,6 +127,10 @@ def _hash(text: str) -> str:
 
 
 def _ordered(value: Any) -> Any:
+    if isinstance(value, BaseModel):
+        value = dict(value)
+    elif is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
     if isinstance(value, Mapping):
         return {
             "items": sorted(([str(name), _ordered(item)] for name, item in value.items()), key=itemgetter(0))

@@ -17,8 +17,10 @@ _LEAVE = ("exit", "quit", "/exit", "/quit")
 _RESUME = "/resume"
 
 
-def send(turns: Turns, message: str, attachments: Sequence[str], inputs: Mapping[str, Any]) -> Result:
-    return turns.take(partial(turns.session.send, message, attachments=attachments, inputs=inputs))
+def send(
+    turns: Turns, message: str, attachments: Sequence[str], inputs: Mapping[str, Any], id: str | None = None
+) -> Result:
+    return turns.take(partial(turns.session.send, message, attachments=attachments, inputs=inputs, id=id))
 
 
 def chat(turns: Turns, name: str, attachments: Sequence[str], inputs: Mapping[str, Any]) -> int:

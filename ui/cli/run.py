@@ -1,5 +1,6 @@
 """`graphtroupe run`."""
 
+import hashlib
 import sys
 from argparse import ArgumentParser, Namespace
 
@@ -14,6 +15,7 @@ def configure(parser: ArgumentParser) -> None:
         "message", metavar="MESSAGE", nargs="?", help="leave it out to chat; - sends all of standard input"
     )
     parser.add_argument("--thread", metavar="ID", help="the conversation to start or to go on with")
+    parser.add_argument("--id", help="names the message, so that sending it again starts nothing")
     parser.add_argument(
         "--attach", metavar="FILE", action="append", default=[], help="an image to send (repeatable)"
     )
@@ -26,6 +28,10 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     message = _message(args)
+    if args.id is not None and message is None:
+        raise UsageError(
+            "--id names one message, so it cannot chat. Give a message, or - for standard input."
+        )
     backend = backend_of(args)
     target = backend.load(args.target)
 
@@ -33,12 +39,21 @@ def run(args: Namespace) -> int:
     from ui.cli.turns import Turns
 
     inputs = key_values(args.input, "--input", target.graph)
-    turns = Turns(backend.open(target, args.thread, model=args.model, user=args.user), args)
+    turns = Turns(
+        backend.open(target, _thread(args, target.graph.name), model=args.model, user=args.user), args
+    )
     with recorded(args):
         if message is None:
             return chat(turns, target.name, args.attach, inputs)
-        result = send(turns, message, args.attach, inputs)
+        result = send(turns, message, args.attach, inputs, args.id)
     return turns.report(result)
+
+
+def _thread(args: Namespace, graph: str) -> str | None:
+    """An id counts within a thread, so with none named, the same command must come to the same one."""
+    if args.thread is None and args.id is not None:
+        return hashlib.sha256(ascii((graph, args.user or "", args.id)).encode()).hexdigest()[:12]
+    return None if args.thread is None else str(args.thread)
 
 
 def _message(args: Namespace) -> str | None:
