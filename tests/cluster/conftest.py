@@ -14,7 +14,7 @@ from tests.support.providers import FakeProvider
 from tests.support.services import Services
 
 TEAMS = Path(__file__).with_name("teams.py")
-NAMES = ("relay", "chat", "cashier", "memory", "fan", "files", "counting", "by_hand", "lingering")
+NAMES = ("relay", "chat", "cashier", "memory", "fan", "files", "counting", "by_hand", "lingering", "awaiting")
 BUDGET = 12
 
 # Short, so that a crash is noticed soon, but long enough for a starved server to keep its leases.

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 from langchain_core.messages import AIMessage
+from langgraph.config import get_store
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.runtime import Runtime
 from langgraph.types import interrupt
@@ -90,3 +91,22 @@ def _linger(state: MessagesState):
 
 lingering = StateGraph(MessagesState).add_node("linger", _linger).add_edge(START, "linger").compile()
 by_hand = StateGraph(Notes, Tone).add_node("answer", _answer).add_edge(START, "answer").compile()
+
+
+async def _echo(state: MessagesState):
+    return {"messages": [AIMessage(state["messages"][-1].text)]}
+
+
+_echoing = StateGraph(MessagesState).add_node("echo", _echo).add_edge(START, "echo").compile()
+
+
+async def _use_the_database(context: Context) -> str:
+    """Blocks its event loop for a message that starts with "block"."""
+    if context.message.startswith("block"):
+        _linger({"messages": [AIMessage(context.message)]})
+    await get_store().aput(("scratch",), context.message, {"text": "Kept."})
+    kept = await get_store().aget(("scratch",), context.message)
+    return (await _echoing.ainvoke({"messages": kept.value["text"]}))["messages"][-1].text
+
+
+awaiting = build(Sequential("awaiting", [Step("use", _use_the_database), Step("again", _echoing)]))
