@@ -3,8 +3,10 @@
 import html
 import os
 import re
+import sqlite3
 import threading
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -288,3 +290,13 @@ def test_the_command_refuses_a_wrong_name_or_port(provider, capsys):
     assert main(["ui", "--port", provider.url.rpartition(":")[2]]) == 2
     errors = capsys.readouterr().err
     assert "Did you mean science_teacher?" in errors and "is in use" in errors
+
+
+def test_a_damaged_conversation_is_named_and_can_be_deleted(tmp_path):
+    Session(build(Step("say", lambda: "Hi.")), "odd").send("Go")
+    with closing(sqlite3.connect(tmp_path / "home" / "conversations.db")) as database, database:
+        database.execute("UPDATE conversations SET record = CAST(x'7bff' AS TEXT)")
+    page = visit()
+    page.button(key="damaged-odd").click()
+    drawn(page)
+    assert Session.conversations() == []
