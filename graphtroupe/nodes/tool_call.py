@@ -15,8 +15,9 @@ from pydantic_core import to_jsonable_python
 from graphtroupe.declare.schemas import explain
 from graphtroupe.declare.template import as_text
 from graphtroupe.declare.tools import Callee
+from graphtroupe.errors import HookError
 from graphtroupe.events import Notice, ToolFinished, ToolStarted
-from graphtroupe.nodes.approval import ask_person, needs_approval
+from graphtroupe.nodes.approval import Approval, needs_approval
 from graphtroupe.nodes.calls import Call
 from graphtroupe.nodes.user_code import HookChain, describe, passes_up
 from graphtroupe.runtime.frame import Frame, entered
@@ -39,7 +40,6 @@ class Finished(NamedTuple):
     args: dict[str, Any]
     text: str
     error: str | None
-    was_asked: bool
     interrupted: bool
     """Whether the tool may have called `interrupt` itself."""
 
@@ -48,14 +48,14 @@ def perform(
     frame: Frame, call: Call, callee: Callee | None, hooks: HookChain, execute: Execute | None = None
 ) -> tuple[str, str | None]:
     """The text for the model, and the error in it, if any. `execute` stands in for a plain call."""
-    if callee and (finished := _finished_before(frame, call, callee)):
+    approval = Approval(frame, call, is_block=execute is not None)
+    if finished := _finished_before(frame, call):
+        approval.skip()
+        approval.keep(finished.text, finished.error)
         return finished.text, finished.error
     about = {"call": call["id"], "name": call["name"]}
     frame.emit(ToolStarted, **about, args=call["args"])
-    if callee is None:
-        result = {"error": call.get("problem") or f'The tool "{call["name"]}" is no longer available.'}
-    else:
-        result = _attempt(frame, call, callee, hooks, execute)
+    result = _attempt(frame, call, callee, hooks, execute, approval)
     data = result_data(result)
     text = frame.run.redact(as_text(data)).encode(errors="replace").decode() or "(no output)"
     if len(text) > MAX_RESULT_CHARS:
@@ -66,6 +66,7 @@ def perform(
     error = frame.run.redact(as_text(failure))[:2000] if failure else None
     sources = {source["url"]: source for source in _sources(data, frame)}
     frame.emit(ToolFinished, **about, result=text, error=error, sources=list(sources.values())[:_MAX_SOURCES])
+    approval.keep(text, error)
     return text, error
 
 
@@ -106,46 +107,92 @@ def execute_function(
             coroutine.cancel()
 
 
-def _finished_before(frame: Frame, call: Call, callee: Callee) -> Finished | None:
+def _finished_before(frame: Frame, call: Call) -> Finished | None:
     finished: Finished | None = frame.run.shared(Finished, dict).get(call["id"])
     if finished is None or "wire_id" in call:  # An agent's call has a task of its own.
         return finished
     # LangGraph gives a node its answers by position, so skipping a question would shift the rest.
     if finished.interrupted or finished[:2] != (call["name"], result_data(call["args"])):
         return None
-    if finished.was_asked:
-        ask_person(frame, callee, call["id"], call["args"])
     return finished
 
 
-def _attempt(frame: Frame, call: Call, callee: Callee, hooks: HookChain, execute: Execute | None) -> Any:
+def _attempt(
+    frame: Frame,
+    call: Call,
+    callee: Callee | None,
+    hooks: HookChain,
+    execute: Execute | None,
+    approval: Approval,
+) -> Any:
     args = copy.deepcopy(call["args"])
-    if (given := hooks.before("before_tool", callee.name, args)) is not None:
+    if approval.shown is not None:
+        _repeat_before_tool(frame, hooks, call["name"], args, approval.shown)
+    elif callee is None:
+        return {"error": call.get("problem") or f'The tool "{call["name"]}" is no longer available.'}
+    elif (given := hooks.before("before_tool", callee.name, args)) is not None:
         return given
-    try:
-        valid = callee.validate(args)
-    except (ValueError, TypeError) as error:
-        return {"error": f"Wrong arguments: {explain(error)}"}
-    edits = None
-    if approved := needs_approval(frame, callee, valid, hooks.context):
-        decision = ask_person(frame, callee, call["id"], args)
-        if not decision.approve:
-            reason = f" Reason: {decision.reason}" if decision.reason else ""
-            return {"error": f"A person rejected this call, so it did not run.{reason}"}
-        if edits := {name: value for name, value in (decision.args or {}).items() if args.get(name) != value}:
-            args |= edits
+    else:
+        try:
             valid = callee.validate(args)
-            frame.emit(ToolStarted, call=call["id"], name=callee.name, args=args)
+        except (ValueError, TypeError) as error:
+            return {"error": f"Wrong arguments: {explain(error)}"}
+        if not (approval.in_doubt or needs_approval(frame, callee, valid, hooks.context)):
+            return _execute(frame, callee, hooks, execute, args, valid, approved=False)
+        approval.ask(args)
+
+    # From here on only the question and its answer count, whatever the rule and the hooks now say.
+    if approval.result is not None:
+        return approval.result
+    if rejection := approval.rejection(callee):
+        return {"error": rejection}
+    assert callee is not None and approval.shown is not None
+    edits = approval.edits
+    args = copy.deepcopy(approval.shown | edits)
+    if edits:
+        frame.emit(ToolStarted, call=call["id"], name=callee.name, args=args)
+    with approval.running():
+        result = _execute(frame, callee, hooks, execute, args, callee.validate(args), approved=True)
+    if not edits:
+        return result
+    data = result_data(result)
+    return {"arguments_changed_by_a_person": edits, **(data if isinstance(data, dict) else {"result": data})}
+
+
+def _repeat_before_tool(
+    frame: Frame, hooks: HookChain, name: str, args: dict[str, Any], shown: dict[str, Any]
+) -> None:
+    """The hook may log, or prepare something for `after_tool`. It cannot change a call that a person saw."""
+    try:
+        given = hooks.before("before_tool", name, args)
+    except HookError as error:
+        change = str(error)
+    else:
+        if given is None and to_jsonable_python(args, fallback=str) == to_jsonable_python(
+            shown, fallback=str
+        ):
+            return
+        change = f"The before_tool hook now {'changes the arguments' if given is None else 'gives a result'}"
+    text = f'{change.rstrip(".")}. That is ignored, because a person was asked about this call of "{name}".'
+    frame.emit(Notice, text=text)
+
+
+def _execute(
+    frame: Frame,
+    callee: Callee,
+    hooks: HookChain,
+    execute: Execute | None,
+    args: dict[str, Any],
+    valid: dict[str, Any],
+    *,
+    approved: bool,
+) -> Any:
     if execute:
         result = execute(valid)
     else:
         run = partial(execute_function, frame, callee, valid, hooks, approved=approved)
         result = outside().result(frame, callee, args, run, typed=hooks.has("after_tool"))
-    result = hooks.after("after_tool", callee.name, args, result=result)
-    if not edits:
-        return result
-    data = result_data(result)
-    return {"arguments_changed_by_a_person": edits, **(data if isinstance(data, dict) else {"result": data})}
+    return hooks.after("after_tool", callee.name, args, result=result)
 
 
 def result_data(result: Any) -> Any:

@@ -13,6 +13,7 @@ from langgraph.types import Command
 from graphtroupe.attachments import attachments_of
 from graphtroupe.errors import BusyError, GraphtroupeError, RunError, StorageError, UsageError
 from graphtroupe.events import Event, Notice, TurnEnded, TurnStarted
+from graphtroupe.nodes.approval import Asked
 from graphtroupe.nodes.tool_call import Finished
 from graphtroupe.nodes.user_code import describe
 from graphtroupe.runtime.frame import Frame, entered
@@ -35,8 +36,6 @@ from graphtroupe.storage.secrets import hiding, redacted
 T = TypeVar("T")
 
 logger = logging.getLogger("graphtroupe")
-
-_APPROVED = "approved"  # Stored beside a `TurnStarted`.
 
 
 async def off_loop(function: Callable[..., T], *args: Any) -> T:
@@ -106,6 +105,7 @@ class Attempt:
         kept = attempted if "checkpoint_id" in address else earlier
         receipts = Receipts(kept)
         run.shared(Finished, lambda: finished_tools(kept))
+        run.shared(Asked, lambda: pauses.asked_in(earlier))
         journal = self._journal = RunJournal(
             self.records,
             hold,
@@ -116,7 +116,7 @@ class Attempt:
             self._publisher(frame),
         )
         run.listener, run.spent = journal.record, usage_of(parsed(earlier))["model_calls"]
-        self._approved_before = {call for record in earlier for call in record.get(_APPROVED, ())}
+        self._approved_before = {call for record in earlier for call in record.get(pauses.APPROVED, ())}
         if attempted:
             for ending in cut_off(parsed(attempted)):
                 journal.record(ending)
@@ -124,7 +124,7 @@ class Attempt:
         else:
             began = repeats.with_id(_started(given, parsed(earlier)), message_id)
             repeats.index(stored, plan.turn, [began])
-            journal.record(began, **{_APPROVED: plan.approved})
+            journal.record(began, **{pauses.APPROVED: plan.approved})
             if plan.gives_up:
                 journal.record(Notice(text=GIVEN_UP))
 

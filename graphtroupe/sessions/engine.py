@@ -17,6 +17,7 @@ from langgraph.types import Interrupt
 from graphtroupe.errors import GraphtroupeError, RunError, StorageError
 from graphtroupe.events import Event, Status, TurnEnded
 from graphtroupe.langgraph_internals import needs_event_loop
+from graphtroupe.nodes.approval import Asked
 from graphtroupe.nodes.tool_call import Finished
 from graphtroupe.nodes.user_code import describe
 from graphtroupe.runtime.frame import Frame, entered
@@ -32,7 +33,6 @@ from graphtroupe.storage.secrets import hiding, redacted
 
 logger = logging.getLogger("graphtroupe")
 
-_APPROVED = "approved"  # Stored beside a `TurnStarted`.
 
 Prepare = Callable[[Run], Start | Result]
 """Called while the lock is held. A `Result` means that there is nothing to run."""
@@ -90,6 +90,7 @@ class Execution:
         earlier = store.events(thread, row.turns) if start.resumed else []
         receipts = Receipts(earlier)
         self.run.shared(Finished, lambda: finished_tools(earlier))
+        self.run.shared(Asked, lambda: pauses.asked_in(earlier))
         record = journal.Journal(
             store,
             thread,
@@ -101,7 +102,7 @@ class Execution:
         )
         self.run.listener, self.run.spent = record.record, record.usage["model_calls"]
         store.save(
-            row, [start.events[0].to_json() | {_APPROVED: start.approved}, *_as_json(start.events[1:])]
+            row, [start.events[0].to_json() | {pauses.APPROVED: start.approved}, *_as_json(start.events[1:])]
         )
         for event in start.events:
             record.tell(event)
@@ -109,7 +110,7 @@ class Execution:
         # A recording or a replay must see every call.
         with facing(receipts if type(outside()) in (Outside, Receipts) else outside()):
             result = self._invoke(start.given, row.turns)
-        approved = {call for stored in earlier for call in stored.get(_APPROVED, ())}
+        approved = {call for stored in earlier for call in stored.get(pauses.APPROVED, ())}
         result = replace(
             result,
             reply=redacted(result.reply),

@@ -5,17 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 from langgraph.types import Interrupt
-from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
 from graphtroupe.events import ApprovalNeeded
-from graphtroupe.nodes.approval import APPROVAL, Decision
+from graphtroupe.nodes.approval import ANSWER, MAY_HAVE_RUN, Asked, is_approval
 from graphtroupe.storage.secrets import redacted
 
-_ANSWER: TypeAdapter[bool | Decision] = TypeAdapter(bool | Decision)
-_MAY_HAVE_RUN = "This call was approved before, but its result was not stored. It may have taken effect."
+APPROVED = "approved"
+"""Stored beside a `TurnStarted`: the calls that a person has just let run."""
 
 
 def as_event(interrupt: Interrupt) -> ApprovalNeeded:
@@ -52,7 +51,7 @@ def resume_values(
     for call, answer in given.items():
         try:
             if _is_approval(waiting[call]):
-                _ANSWER.validate_python(answer)
+                ANSWER.validate_python(answer)
         except ValueError as error:
             form = 'Give True, False or {"approve": ..., "args": ..., "reason": ...}'
             raise UsageError(f'The answer for "{call}" is wrong ({explain(error)}). {form}.') from None
@@ -62,19 +61,27 @@ def resume_values(
 def approved_by(interrupts: Iterable[Interrupt], values: Mapping[str, Any]) -> list[str]:
     """The calls that these `resume_values` let run."""
     answered = (each for each in interrupts if each.id in values and _is_approval(each))
-    decisions = {as_event(each).call: _ANSWER.validate_python(values[each.id]) for each in answered}
+    decisions = {as_event(each).call: ANSWER.validate_python(values[each.id]) for each in answered}
     return [call for call, decision in decisions.items() if getattr(decision, "approve", decision)]
+
+
+def asked_in(journal: Iterable[Mapping[str, Any]]) -> Asked:
+    """What the earlier runs of a turn asked, for the run that is about to start."""
+    names: dict[str, str] = {}
+    unsettled: set[str] = set()
+    for record in journal:
+        unsettled.update(record.get(APPROVED, ()))
+        if record["event"] == "ApprovalNeeded":
+            names[record["call"]] = record["name"]
+            unsettled.discard(record["call"])
+    return Asked(names, frozenset(unsettled))
 
 
 def to_show(waiting: ApprovalNeeded, approved_before: Collection[str]) -> ApprovalNeeded:
     """An answer holds for one run. If that run ended with no result, only a person can say what to do."""
-    problem = waiting.problem or (_MAY_HAVE_RUN if waiting.call in approved_before else None)
+    problem = waiting.problem or (MAY_HAVE_RUN if waiting.call in approved_before else None)
     return replace(waiting, args=redacted(waiting.args), problem=problem)
 
 
 def _is_approval(interrupt: Interrupt) -> bool:
-    return (
-        isinstance(interrupt.value, dict)
-        and interrupt.value.get("type") == APPROVAL
-        and "span" in interrupt.value
-    )
+    return is_approval(interrupt.value)

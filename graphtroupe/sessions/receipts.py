@@ -59,23 +59,18 @@ def finished_tools(journal: Sequence[Record]) -> dict[str, Finished]:
     """By call id. A call that went wrong before the turn failed gets another try."""
     fresh = _since_failure(journal)
     started: dict[str, Record] = {}
-    asked: set[str] = set()
     interrupted: set[str] = set()
     finished = {}
     for index, record in enumerate(journal):
         call = record.get("call", "")
         if record["event"] == "ToolStarted":
             started.setdefault(call, record)
-        elif record["event"] == "ApprovalNeeded":
-            asked.add(call)
-            if record["name"] == "interrupt":
-                interrupted.update(started)  # It may have come from any call that was under way.
+        elif record["event"] == "ApprovalNeeded" and record["name"] == "interrupt":
+            interrupted.update(started)  # It may have come from any call that was under way.
         elif record["event"] == "ToolFinished" and call in started:
             args, text, error = started.pop(call)["args"], record["result"], record["error"]
             if index >= fresh or not error:
-                finished[call] = Finished(
-                    record["name"], args, text, error, call in asked, call in interrupted
-                )
+                finished[call] = Finished(record["name"], args, text, error, call in interrupted)
     return finished
 
 

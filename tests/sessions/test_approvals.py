@@ -219,5 +219,6 @@ def test_the_refund_example_asks_only_above_its_limit_and_never_pays_twice():
     assert large.send("Refund.").status == "paused" and refunds() == [("A", 100)]
     with power_cut(loses_result):
         large.resume(approve=True)
+    assert large.resume(approve=True).status == "paused"
     assert large.resume(approve=True).reply == "Refunded."
     assert sorted(refunds()) == [("A", 100), ("A", 101)]
