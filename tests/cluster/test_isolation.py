@@ -14,7 +14,7 @@ pytestmark = pytest.mark.cluster
 
 def test_a_damaged_event_spoils_no_list_and_its_conversation_can_be_deleted(cluster):
     cluster.model.script({"talker": "Hello."})
-    good, odd = remote(cluster.a, "chat"), remote(cluster.a, "chat")
+    good, odd = remote(cluster.a, "teams:chat"), remote(cluster.a, "teams:chat")
     good.send("Hi"), odd.send("Hi")
     cluster.query("UPDATE graphtroupe_events SET event = '{' WHERE thread_id = %s RETURNING 1", odd.thread)
     backend = RemoteBackend(cluster.a.url, TOKENS["ann"])
@@ -30,10 +30,10 @@ def test_a_blocking_coroutine_stalls_neither_the_server_nor_another_user(cluster
     stuck = cluster.a.folder / "block.stuck"
     cluster.b.kill()  # Both runs must meet in one process.
     with ThreadPoolExecutor() as pool:
-        turn = pool.submit(remote(cluster.a, "awaiting").send, "block")
+        turn = pool.submit(remote(cluster.a, "teams:awaiting").send, "block")
         try:
             wait_until(stuck.exists, "the step blocks")
-            assert remote(cluster.a, "awaiting", user="bob").send("Go").status == "done"
+            assert remote(cluster.a, "teams:awaiting", user="bob").send("Go").status == "done"
             assert not turn.done()
         finally:
             stuck.unlink(missing_ok=True)
