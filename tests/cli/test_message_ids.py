@@ -5,6 +5,7 @@ import pytest
 
 @pytest.mark.parametrize("thread", [(), ("--thread", "t")])
 def test_the_same_command_with_an_id_runs_once(cli, server, thread):
+    server.script({"*": "Air scatters blue light."})
     command = ("run", "science_teacher", "Why?", "--id", "request-81", *thread)
     first = cli(*command, "--json").json
     assert cli(*command, "--json").json == first
