@@ -26,6 +26,8 @@ class Key:
     readers: list["Site"] = field(default_factory=list)
     private_to: "Site | None" = None
     """The `ForEach` whose items each have their own copy."""
+    origins: list[Schema] = field(default_factory=list)
+    """The types, beside `schema`, that may have validated its value: other writers', or a whole list's."""
 
 
 @dataclass(eq=False)

@@ -48,6 +48,7 @@ def declare_key(
         known = site.space.add(name, schema)
         known.private_to = inside
         return known
+    known.origins += [known.schema, schema]
     first = f'"{known.writers[0].name}"' if known.writers else "the input"
     if inside is site and known.private_to is not None and known.private_to in site.enclosing():
         fix = "Give it another name with item=..."
@@ -86,18 +87,24 @@ def find_writes(report: Report, site: Site, inside: Site | None = None) -> None:
         if isinstance(block, Agent) and block.fallback is not None and site.writes:
             write(fallback_key(block.output_key), bool)
     if isinstance(block, ForEach):
-        declare_key(report, site, block.item, _item_type(site, block), site)
+        over = parse_read(block.over) if isinstance(block.over, str) else None
+        source = site.space.keys.get(over.key) if over else None
+        item = declare_key(report, site, block.item, _item_type(source, over), site)
+        if item and source:
+            item.origins += [source.schema, *source.origins]
     for child in site.children:
         find_writes(report, child, site if isinstance(block, ForEach) else inside)
     if isinstance(block, ForEach) and block.output_key is not None:
         write(block.output_key, list[_answer_type(site.children[0]) if site.children else Any])  # type: ignore[misc]
+        for name in site.writes:
+            site.space.keys[name].origins += [inner.schema for inner in site.walk() if inner.schema]
     if isinstance(block, Loop) and isinstance(block.name, str) and block.name.strip():
         write(block.name, LoopResult)
     for tool in site.tool_blocks:
         callee = site.tools.get(tool.name)
         for name, annotation in callee.fields.items() if callee else ():
             if is_key(name) and name != TODAY:
-                tool.space.add(name, schema_of(annotation))
+                tool.space.add(name, schema_of(annotation)).origins += _input_schemas(tool)
         find_writes(report, tool)
 
 
@@ -139,7 +146,17 @@ def instruction_reader(
 
 
 def _function(report: Report, site: Site, function: Any, what: str) -> KeyFunction | None:
-    return report.attempt(site, what, _FUNCTION_FIX, lambda: KeyFunction(function, site.space.spelling))
+    def written_as(name: str) -> list[Schema]:
+        key = site.space.keys.get(name)
+        return [key.schema, *key.origins] if key else _input_schemas(site)
+
+    return report.attempt(
+        site, what, _FUNCTION_FIX, lambda: KeyFunction(function, site.space.spelling, written_as)
+    )
+
+
+def _input_schemas(site: Site) -> list[Schema]:
+    return [schema_of(site.block.input_schema)] if site.block.input_schema else []
 
 
 def _type_value(report: Report, site: Site, what: str, annotation: Callable[[], Any]) -> None:
@@ -174,9 +191,7 @@ def _check_fallback(report: Report, site: Site, agent: Agent) -> None:
             report.add(site, f"The fallback breaks the schema ({explain(error)}).", "Correct it.")
 
 
-def _item_type(site: Site, block: ForEach) -> Any:
-    over = parse_read(block.over) if isinstance(block.over, str) else None
-    key = site.space.keys.get(over.key) if over else None
+def _item_type(key: Key | None, over: Read | None) -> Any:
     annotation = without_constraints(key.schema.annotation) if key else Any
     for name in over.fields if over else ():
         field = getattr(annotation, "model_fields", {}).get(name)

@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 
 from graphtroupe.langgraph_internals import list_channel, messages_channel
 from graphtroupe.nodes import log
+from graphtroupe.nodes.keys import EXACT
 from graphtroupe.wiring import Key, Wiring
 
 
@@ -24,11 +25,26 @@ class KeyChannel(LastValue[Any]):
         return changed
 
 
+class ExactChannel(LastValue[dict[str, Any]]):
+    """Merges the writes of a step, by key. It stays empty while no key needs an exact form."""
+
+    __slots__ = ()
+
+    def update(self, values: Sequence[dict[str, Any]]) -> bool:
+        if not values:
+            return False
+        merged = dict(self.value) if self.is_available() else {}
+        for written in values:
+            merged |= written
+        return super().update([{name: stored for name, stored in merged.items() if stored is not None}])
+
+
 def root_schemas(wiring: Wiring) -> tuple[Any, Any, Any]:
     """State, input and output."""
     messages = {"messages": Annotated[list[AnyMessage], messages_channel()]}
     keys = _key_fields(wiring.keys.values())
     private = {**_private_fields(), log.TURN: dict[str, Any], log.ACTIVE: dict[str, str]}
+    private[EXACT] = Annotated[dict[str, Any], ExactChannel]
     inputs = {
         name: keys[name] if needed else NotRequired[keys[name]] for name, needed in wiring.inputs.items()
     }

@@ -4,14 +4,16 @@ import copy
 import functools
 import inspect
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from types import SimpleNamespace
 from typing import Annotated, Any, Optional, get_origin, get_type_hints
 
 from graphtroupe.declare.context import Context
-from graphtroupe.declare.schemas import schema_of, without_none
+from graphtroupe.declare.exact import visible
+from graphtroupe.declare.schemas import Schema, explain, schema_of, without_none
 from graphtroupe.declare.template import Read
+from graphtroupe.errors import UsageError
 
 EMPTY = inspect.Parameter.empty
 
@@ -73,10 +75,18 @@ def wants_context(parameter: inspect.Parameter) -> bool:
 
 
 class KeyFunction:
-    """`spelling` gives the key for a parameter name, which cannot hold a hyphen or a colon."""
+    """`spelling` gives the key for a parameter name, which cannot hold a hyphen or a colon.
 
-    def __init__(self, function: Callable[..., Any], spelling: Callable[[str], str] = str) -> None:
-        self.function = function
+    `written_as` gives the types that have validated a key's value already.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        spelling: Callable[[str], str] = str,
+        written_as: Callable[[str], Sequence[Schema]] = lambda _: (),
+    ) -> None:
+        self.function, self._written_as = function, written_as
         signature = signature_of(function)
         self._context = [name for name, parameter in signature.parameters.items() if wants_context(parameter)]
         self._reads = {
@@ -96,8 +106,16 @@ class KeyFunction:
         arguments: dict[str, Any] = {name: context() for name in self._context}
         for name, read in self._reads.items():
             if read.key in keys:
-                value = keys[read.key]
-                arguments[name] = (
-                    self._types[name].load(value) if name in self._types else copy.deepcopy(value)
-                )
+                arguments[name] = self._argument(name, read.key, keys[read.key])
         return arguments
+
+    def _argument(self, name: str, key: str, stored: Any) -> Any:
+        if name not in self._types:
+            return copy.deepcopy(visible(stored))
+        try:
+            return self._types[name].restore(stored, self._written_as(key))
+        except ValueError as error:
+            raise UsageError(
+                f'It takes "{key}" as {self._types[name]}, but the value does not fit: {explain(error)}. '
+                "Give the parameter the type that the value was written with."
+            ) from None

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from graphtroupe.declare.exact import field_of, items_of, visible
+
 USER_PREFIX = "user:"
 TODAY = "today"
 
@@ -27,13 +29,11 @@ class Read:
         return ".".join((self.key, *self.fields))
 
     def value(self, keys: Mapping[str, Any]) -> Any:
-        """Raises `LookupError` if the key or a field is missing."""
+        """A list's items are in stored form. Raises `LookupError` if the key or a field is missing."""
         value = keys[self.key]
         for name in self.fields:
-            if not isinstance(value, dict):
-                raise KeyError(name)
-            value = value[name]
-        return value
+            value = field_of(value, name)
+        return items_of(value)
 
 
 class Template:
@@ -68,12 +68,13 @@ def is_key(name: object) -> bool:
 
 def as_text(value: Any) -> str:
     """Text as it is, and other JSON-shaped data as JSON."""
+    value = visible(value)
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _insert(read: Read, keys: Mapping[str, Any]) -> str:
     try:
-        value = read.value(keys)
+        value = visible(read.value(keys))
     except LookupError:
         if read.optional:
             return ""

@@ -16,6 +16,7 @@ from typing_extensions import TypedDict
 
 from graphtroupe.declare.blocks import Block
 from graphtroupe.declare.context import Context
+from graphtroupe.declare.exact import fields_of
 from graphtroupe.declare.functions import EMPTY, KeyFunction, signature_of, wants_context
 from graphtroupe.declare.options import Tool
 from graphtroupe.declare.schemas import Schema, schema_of, without_none, without_titles
@@ -44,6 +45,8 @@ class Callee:
     """For a function: its return type, in which a replay gives back a recorded result."""
     function: Callable[..., Any] | None = None
     """The plain function that it was made from, if any."""
+    schema: Schema | None = None
+    """What `validate` goes by, if it converts the arguments."""
 
     @property
     def name(self) -> str:
@@ -82,7 +85,12 @@ def callee_of(declared: Any) -> Callee:
         raise TypeError(
             f'providers take only up to 64 ASCII letters, digits, _ and - in a name, not "{callee.name}"'
         )
-    approval = KeyFunction(rules.approval) if callable(rules.approval) else bool(rules.approval)
+    validated_as = [callee.schema] if callee.schema else []
+    approval = (
+        KeyFunction(rules.approval, written_as=lambda _: validated_as)
+        if callable(rules.approval)
+        else bool(rules.approval)
+    )
     if approval and callee.approval:
         approval = True
     return replace(callee, approval=approval or callee.approval, timeout=rules.timeout or callee.timeout)
@@ -142,6 +150,7 @@ def _from_function(function: Callable[..., Any]) -> Callee:
         lambda args, context: function(**args, **{name: context() for name in takes_context}),
         returns=Any if returns is EMPTY or isinstance(returns, str) else returns,
         function=function,
+        schema=schema,
     )
 
 
@@ -159,7 +168,7 @@ def _from_block(block: Block) -> Callee:
     wrapped = fields == {REQUEST: block.input_schema or str}
     schema = argument_schema(fields) if wrapped else schema_of(block.input_schema)
     spec = tool_spec(block.name, block.description, schema)
-    return Callee(spec, lambda args: dict(schema.dump(schema.load(args))), fields=fields)
+    return Callee(spec, lambda args: fields_of(schema.dump(schema.load(args))), fields=fields, schema=schema)
 
 
 def _from_langchain(tool: Any) -> Callee:

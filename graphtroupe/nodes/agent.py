@@ -11,6 +11,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from graphtroupe.declare.blocks import Agent
+from graphtroupe.declare.exact import fields_of, visible
 from graphtroupe.declare.options import exit_loop
 from graphtroupe.declare.schemas import schema_of
 from graphtroupe.declare.template import as_text
@@ -170,13 +171,24 @@ class _Activation:
 
     def _finish(self, answer: Answer | None, *, exits: bool) -> Outcome:
         if answer is not None and self._hooks.has("after_agent"):
-            typed = self._schema.load(answer.value)
-            final = self._hooks.after(
-                "after_agent", result=typed, clean=lambda v: self._schema.load(self._clean(v))
-            )
-            if (value := self._hooks.checked("after_agent", self._schema.clean, final)) != answer.value:
-                answer = Answer(value, fell_back=answer.fell_back)
+            value = self._after_agent(answer.value)
+            answer = answer if value == answer.value else Answer(value, fell_back=answer.fell_back)
         return self._conclude(answer, exits=exits)
+
+    def _after_agent(self, stored: Any) -> Any:
+        current = self._schema.restore(stored)
+
+        def clean(returned: Any) -> Any:
+            nonlocal current
+            if returned is not current:  # What a hook hands back as it got it has been validated.
+                current = self._schema.restore(self._clean(returned))
+            return current
+
+        first, before = current, self._schema.dump(current)
+        self._hooks.after("after_agent", result=current, clean=clean)
+        if current is first and self._hooks.checked("after_agent", self._schema.dump, current) == before:
+            return stored
+        return self._hooks.checked("after_agent", self._schema.dump_changed, current)
 
     def _conclude(self, answer: Answer | None, *, exits: bool) -> Outcome:
         name, key = self._site.name, self._agent.output_key
@@ -194,7 +206,7 @@ class _Activation:
         if exits:
             outcome.entries.append({"kind": "exit"})
         text = None if answer is None else as_text(answer.value)
-        self._frame.emit(AgentFinished, answer=text, keys=outcome.keys, exited_loop=exits)
+        self._frame.emit(AgentFinished, answer=text, keys=visible(outcome.keys), exited_loop=exits)
         return outcome
 
     def _message_id(self, answer: Answer) -> str:
@@ -222,4 +234,4 @@ class _Activation:
             raise StepError(
                 f'The message does not fit the input_schema of "{self._site.name}": {problem}.'
             ) from None
-        return {REQUEST: value} if argument_types(annotation) == {REQUEST: annotation} else dict(value)
+        return {REQUEST: value} if argument_types(annotation) == {REQUEST: annotation} else fields_of(value)

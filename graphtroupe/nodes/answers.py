@@ -23,7 +23,7 @@ class Misfit(ValueError):
 @dataclass(frozen=True)
 class Answer:
     value: Any
-    """JSON-shaped."""
+    """In stored form."""
     extras: Any = None
     """The provider's signature on the text."""
     streamed_as: str | None = None
@@ -43,7 +43,7 @@ def answer_in(reply: AIMessage, schema: Schema) -> Answer:
 
 
 def parse(text: str, schema: Schema) -> Any:
-    """The JSON-shaped value of an answer in text. Raises `Misfit`."""
+    """The stored form of an answer in text. Raises `Misfit`."""
     if not text.strip():
         raise Misfit("the answer is empty")
     if schema.annotation is str:

@@ -18,6 +18,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from graphtroupe.declare.context import Context
+from graphtroupe.declare.exact import with_exact_form
 from graphtroupe.declare.schemas import explain
 from graphtroupe.declare.tools import Callee
 from graphtroupe.events import Notice
@@ -80,9 +81,8 @@ def needs_approval(
     if isinstance(rule, bool):
         return rule
     try:
-        return bool(
-            frame.call(rule.function, **rule.arguments(to_jsonable_python(valid, fallback=str), context))
-        )
+        stored = {name: with_exact_form(value) for name, value in valid.items()}
+        return bool(frame.call(rule.function, **rule.arguments(stored, context)))
     except Exception as error:  # When in doubt, a person decides.
         frame.emit(Notice, text=f'The approval rule of "{callee.name}" failed: {describe(frame, error)}')
         return True

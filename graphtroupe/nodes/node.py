@@ -13,6 +13,7 @@ from graphtroupe.declare.graphs import Graph
 from graphtroupe.errors import RunError
 from graphtroupe.langgraph_internals import read_channels, runtime_of, untraced
 from graphtroupe.nodes import log
+from graphtroupe.nodes.keys import EXACT, key_updates, stored_keys
 from graphtroupe.nodes.publish import publish
 from graphtroupe.nodes.view import Outcome, Scope, View, enclosing_scope
 from graphtroupe.runtime.entry import frame_for
@@ -35,7 +36,7 @@ class Level:
 
     @property
     def channels(self) -> list[str]:
-        return [*self.keys, log.LOG, *(("messages", log.TURN, log.ACTIVE) if self.is_root else ())]
+        return [*self.keys, log.LOG, *(("messages", log.TURN, log.ACTIVE, EXACT) if self.is_root else ())]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,7 +109,7 @@ class Node:
         return self._update(view, outcome)
 
     def _scope(self, state: State) -> Scope:
-        keys = {name: state[name] for name in self.level.keys if name in state}
+        keys = stored_keys(state, self.level.keys)
         entries = state.get(log.LOG, ())
         if not self.level.is_root:
             outer = enclosing_scope()
@@ -127,7 +128,8 @@ class Node:
         )
 
     def _update(self, view: View, outcome: Outcome) -> dict[str, Any]:
-        update, entries = dict(outcome.keys), outcome.entries
+        update = key_updates(view.state, outcome.keys) if self.level.is_root else dict(outcome.keys)
+        entries = outcome.entries
         if self.started_by == "fan-out":  # The join writes the entries, in declared order.
             update[log.BRANCHES] = {"name": self.site.name, "entries": entries}
             entries = []

@@ -4,10 +4,10 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 from langgraph.types import Command
-from pydantic_core import to_jsonable_python
 
 from graphtroupe.check.keys import gives_answer
 from graphtroupe.declare.blocks import Step
+from graphtroupe.declare.exact import visible
 from graphtroupe.declare.graphs import input_names
 from graphtroupe.declare.schemas import explain
 from graphtroupe.declare.template import as_text
@@ -34,12 +34,12 @@ def run_step(view: View) -> Outcome:
     outcome, answer = Outcome(), None
     if value is not None and step.output_key is not None:
         outcome.keys[step.output_key] = value
-    if value is not None and value != "" and gives_answer(step):
+    if value is not None and visible(value) != "" and gives_answer(step):
         answer = as_text(value)
         outcome.entries.append(answer_entry(site.name, view.frame.task, value, step.output_key))
     elif outcome.keys:
         outcome.entries.append({"kind": "wrote", "key": step.output_key})
-    view.frame.emit(AgentFinished, answer=answer, keys=outcome.keys)
+    view.frame.emit(AgentFinished, answer=answer, keys=visible(outcome.keys))
     return outcome
 
 
@@ -59,7 +59,7 @@ def _checked(view: View, returned: Any) -> Any:
     if schema.annotation is Any and site.writes:  # Another writer may have given the key a type.
         schema = site.space.keys[site.writes[0]].schema
     try:
-        return to_jsonable_python(returned) if schema.annotation is Any else schema.clean(returned)
+        return schema.clean(returned)
     except ValueError as error:
         wanted = "data that JSON can hold" if schema.annotation is Any else schema
         problem = view.frame.run.redact(explain(error))
@@ -69,7 +69,7 @@ def _checked(view: View, returned: Any) -> Any:
 def _run_graph(view: View, step: Step) -> Any:
     assert view.subgraph is not None
     scope, names = view.scope, input_names(view.subgraph)
-    given = {name: value for name, value in scope.readable.items() if name in names}
+    given = {name: visible(value) for name, value in scope.readable.items() if name in names}
     shown: list[BaseMessage] = []
     if "messages" in names:
         turns = earlier_turns(scope.earlier, step.name) if scope.arguments is None else []

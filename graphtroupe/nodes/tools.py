@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from graphtroupe.declare.exact import visible
 from graphtroupe.declare.options import Tool
 from graphtroupe.declare.tools import EXIT, TRANSFER, Callee, callee_of, offered
 from graphtroupe.errors import HookError, StepError
@@ -57,7 +58,7 @@ def run_block(view: View) -> Outcome:
                 raise
             return {"error": str(error.__cause__ if isinstance(error, HookError) else error)}
         spent.extend(log.only(output[log.LOG], "spent"))
-        result = result_of(output)
+        result = visible(result_of(output))
         return {"error": "It finished without an answer."} if result is None else result
 
     return _answer_call(view, execute, spent)

@@ -7,6 +7,7 @@ from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Overwrite
 
+from graphtroupe.declare.exact import contents, is_same, sealed
 from graphtroupe.declare.schemas import explain
 from graphtroupe.declare.template import USER_PREFIX
 from graphtroupe.errors import UsageError
@@ -15,6 +16,7 @@ from graphtroupe.langgraph_internals import runtime_of
 from graphtroupe.nodes import log
 from graphtroupe.nodes.answers import answer_entry
 from graphtroupe.nodes.conversation import is_answer
+from graphtroupe.nodes.keys import key_updates, stored_keys
 from graphtroupe.nodes.memory import recall
 from graphtroupe.nodes.publish import PARTS, WITHDRAWN
 from graphtroupe.nodes.transfer import active_after
@@ -32,6 +34,8 @@ def start_turn(
     runtime = runtime_of(config)
     turn = task_id(runtime)
     frame = frame_for(runtime, (), turn=turn)
+    inputs = {name: state.get(name) for name in given}
+    state = {**state, **stored_keys(state, wiring.keys)}
     messages = state.get("messages", [])
     start, end = _new_from_user(messages, state.get(log.TURN, {}).get("last"))
     check_message(messages[start:end], optional=bool(given))
@@ -43,10 +47,12 @@ def start_turn(
         if name.startswith(USER_PREFIX):
             value = recall(runtime.store, frame.run.options.user, name)
             try:
-                update.update({} if value is None else {name: key.schema.dump(key.schema.load(value))})
+                update.update({} if value is None else {name: key.schema.refit(value)})
             except ValueError as error:
-                frame.emit(Notice, text=f'The stored "{name}" was not used: {explain(error)}.')
-    update.update(clean_inputs(wiring, {name: state.get(name) for name in given}, held=state))
+                problem = f"it is not {key.schema}: {explain(error)}"
+                frame.emit(Notice, text=f'The stored "{name}" was not used: {problem}.')
+    update.update(clean_inputs(wiring, inputs, held=state, unseal=True))
+    update = key_updates(state, update)
     update[log.LOG] = Overwrite(_answered_already(messages[end:]))
     if log.TURN not in state and (active := active_after(wiring, messages[:start])):
         update[log.ACTIVE] = active
@@ -74,17 +80,25 @@ def check_message(messages: Sequence[BaseMessage], *, optional: bool) -> None:
         raise UsageError("The message is empty. Write something to send.")
 
 
-def clean_inputs(wiring: Wiring, inputs: Mapping[str, Any], held: Collection[str] = ()) -> dict[str, Any]:
-    """Declared inputs as they are stored. `held` names the keys that the conversation has already."""
+def clean_inputs(
+    wiring: Wiring, inputs: Mapping[str, Any], held: Collection[str] = (), *, unseal: bool = False
+) -> dict[str, Any]:
+    """Declared inputs as they are stored. `held` names the keys that the conversation has already.
+
+    What validating has changed is sealed, so that the turn's first node, with `unseal`, takes it as it is.
+    """
     declared = f"It takes: {', '.join(wiring.inputs)}." if wiring.inputs else "It declares none."
     if unknown := [name for name in inputs if name not in wiring.inputs]:
         raise UsageError(f'The graph has no input "{unknown[0]}". {declared}')
     cleaned = {}
     for name, required in wiring.inputs.items():
         schema = wiring.keys[name].schema
-        if inputs.get(name) is not None:
+        if unseal and "sealed" in (seal := contents(inputs.get(name)) or {}):
+            cleaned[name] = seal["sealed"]
+        elif inputs.get(name) is not None:
             try:
-                cleaned[name] = schema.clean(inputs[name])
+                stored = schema.clean(inputs[name])
+                cleaned[name] = stored if unseal or is_same(inputs[name], stored) else sealed(stored)
             except ValueError as error:
                 raise UsageError(f'The input "{name}" must be {schema}: {explain(error)}.') from None
         elif required and not (name in held and wiring.outlasts_turn(name)):

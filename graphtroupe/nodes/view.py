@@ -12,6 +12,7 @@ from langchain_core.runnables import RunnableConfig
 
 from graphtroupe.declare.blocks import Loop
 from graphtroupe.declare.context import Context
+from graphtroupe.declare.exact import visible
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.declare.template import TODAY, as_text
 from graphtroupe.declare.tools import REQUEST
@@ -41,6 +42,7 @@ class Scope:
     today: str
     active: Mapping[str, str]
     keys: Mapping[str, Any]
+    """In stored form: show a value only through `visible` or `as_text`."""
     log: Sequence[Entry]
     items: Mapping[str, int] = field(default_factory=dict)
     parent_call: str | None = None
@@ -137,7 +139,7 @@ class _Copies(Mapping[str, Any]):
         self._keys = keys
 
     def __getitem__(self, name: str) -> Any:
-        return copy.deepcopy(self._keys[name])
+        return copy.deepcopy(visible(self._keys[name]))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._keys)
@@ -146,7 +148,7 @@ class _Copies(Mapping[str, Any]):
         return len(self._keys)
 
     def __repr__(self) -> str:
-        return repr(dict(self._keys))
+        return repr(dict(self))
 
 
 def request_text(arguments: Mapping[str, Any]) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from langchain_core.messages import RemoveMessage
 from langgraph.types import Overwrite
 
+from graphtroupe.declare.exact import items_of, visible
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.declare.schemas import explain, schema_of
 from graphtroupe.declare.template import as_text
@@ -14,6 +15,7 @@ from graphtroupe.errors import UsageError
 from graphtroupe.events import AgentFinished, Event
 from graphtroupe.nodes import log
 from graphtroupe.nodes.answers import answer_entry, given_by_code, value_of
+from graphtroupe.nodes.keys import key_updates
 from graphtroupe.nodes.log import Entry
 from graphtroupe.nodes.publish import EXTRAS, PARTS, message_for
 from graphtroupe.wiring import Wiring, wiring_of
@@ -47,25 +49,26 @@ def with_answers(state: Mapping[str, Any], values: Mapping[str, Any]) -> dict[st
         wrote = log.last(entries, "answer", "wrote", key=name)
         if wrote and wrote["kind"] == "answer":
             changes[wrote["id"]] = wrote, _saying(wrote, value)
-        elif wrote and isinstance(value, list):
-            changes |= _item_changes(entries, name, state.get(name) or [], value)
+        elif wrote and isinstance(items := items_of(value), list):
+            changes |= _item_changes(entries, name, state.get(name) or [], items)
     for summary in log.only(entries, "summary"):
         text = summary["text"]
         for old, new in (changes[part] for part in summary[PARTS] if part in changes):
             text = text.replace(f":\n{old['text']}", f":\n{new['text'] if new else ''}", 1)
         if text != summary["text"]:
             changes[summary["id"]] = summary, {**summary, "text": text}
+    update = key_updates(state, values)
     if not changes:
-        return dict(values)
+        return update
     rewritten = (changes[entry["id"]][1] if entry.get("id") in changes else entry for entry in entries)
     said = {message.id for message in state["messages"]} & changes.keys()
     messages = [message_for(new) if (new := changes[id][1]) else RemoveMessage(id) for id in said]
-    return {**values, log.LOG: Overwrite([entry for entry in rewritten if entry]), "messages": messages}
+    return {**update, log.LOG: Overwrite([entry for entry in rewritten if entry]), "messages": messages}
 
 
 def in_events(events: Sequence[Event], values: Mapping[str, Any]) -> list[Event]:
     """The events, with each edited key's last writer giving the new value."""
-    result, left = list(events), dict(values)
+    result, left = list(events), visible(dict(values))
     for index, event in reversed(list(enumerate(events))):
         if isinstance(event, AgentFinished) and (names := [name for name in event.keys if name in left]):
             keys = {**event.keys, **{name: left.pop(name) for name in names}}
@@ -86,7 +89,7 @@ def _item_changes(
     answers = [entry for entry in log.only(entries, "answer") if entry.get("item_of") == key]
     changes: dict[str, tuple[Entry, Entry | None]] = {}
     for index, value in reversed(list(enumerate(old))):
-        given = (e for e in reversed(answers) if e["id"] not in changes and value_of(e) == value)
+        given = (e for e in reversed(answers) if e["id"] not in changes and visible(value_of(e)) == value)
         if entry := next(given, None):
             changes[entry["id"]] = entry, _saying(entry, new[index]) if index < len(new) else None
     return changes

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 from typing_extensions import TypedDict
 
+from graphtroupe.declare.exact import visible
 from graphtroupe.events import ApprovalNeeded, Status
 
 
@@ -58,7 +59,7 @@ def keys_in(values: Mapping[str, Any]) -> dict[str, Any]:
     public = {
         name: value for name, value in values.items() if name != "messages" and not name.startswith("_")
     }
-    return dict(to_jsonable_python(public, fallback=str, bytes_mode="base64"))
+    return dict(to_jsonable_python(visible(public), fallback=str, bytes_mode="base64"))
 
 
 def reply_in(values: Mapping[str, Any]) -> str | None:

@@ -117,7 +117,7 @@ class _Player(Outside):
             interrupt(exchange.interrupts[0])
         if typed and exchange.typed:  # Only when needed, since a set made anew has another order.
             with suppress(ValueError, TypeError):
-                return schema_of(callee.returns).load(exchange.result)
+                return schema_of(callee.returns).restore(exchange.result)
         return copy.deepcopy(exchange.result)
 
     def toolset(self, frame: Frame, rules: Tool, fetch: Callable[[], list[Callee]]) -> list[Callee]:
