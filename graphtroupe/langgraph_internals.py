@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
-from langgraph._internal._constants import CONF, CONFIG_KEY_RUNTIME, RESERVED
+from langgraph._internal._constants import CONF, CONFIG_KEY_CHECKPOINTER, CONFIG_KEY_RUNTIME, RESERVED
 from langgraph._internal._runnable import RunnableCallable
 from langgraph.channels.delta import DeltaChannel
 from langgraph.graph.message import _messages_delta_reducer
@@ -12,6 +12,7 @@ from langgraph.pregel._read import ChannelRead
 from langgraph.runtime import Runtime
 
 RESERVED_CHANNELS = frozenset(RESERVED)
+CHECKPOINTER = CONFIG_KEY_CHECKPOINTER  # Lends a subgraph its parent's, in a config.
 
 # A snapshot stores the whole history again, so they are rare. Without any, loading would slow down.
 _UPDATES_PER_SNAPSHOT = 1000

@@ -17,6 +17,8 @@ from graphtroupe.compile.state import root_schemas
 from graphtroupe.declare.blocks import Block, Instruction
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.declare.options import Hooks
+from graphtroupe.errors import Problem, WiringError
+from graphtroupe.resuming.guard import guarded
 from graphtroupe.importing import collector_paused
 from graphtroupe.langgraph_internals import read_channels, untraced
 from graphtroupe.nodes import log
@@ -35,6 +37,7 @@ _MAX_TASKS = 1024
 def build(
     root: Block,
     *,
+    name: str | None = None,
     inputs: Mapping[str, Any] | Sequence[str] | None = None,
     keep: Sequence[str] = (),
     instruction: Instruction | None = None,
@@ -46,6 +49,7 @@ def build(
 
     Args:
         root: The block that takes each turn.
+        name: The name that conversations belong to. By default the root's, which an edit may change.
         inputs: Keys that come with the message, and their types. `str | None` makes one optional.
         keep: Keys that keep their value from turn to turn.
         instruction: Put before every agent's own instruction.
@@ -53,6 +57,9 @@ def build(
         checkpointer: As for `StateGraph.compile`. A `Session` brings its own.
         store: Holds the `user:` keys. A `Session` brings its own.
     """
+    if name is not None and not (isinstance(name, str) and name.strip() and name.isprintable()):
+        problem = Problem(("build",), f"name is {name!r}.", 'Give one line of text, such as "shop".')
+        raise WiringError([problem])
     wiring = check(root, inputs, keep, instruction, hooks)
     state, given, output = root_schemas(wiring)
     builder: StateGraph[Any, Any, Any, Any] = StateGraph(
@@ -62,10 +69,10 @@ def build(
     _add_turn_start(builder, wiring, level)
     Layout(builder, level).place(wiring.root, [END], [END])
     connect(builder, TURN_START, {log.DONE: entry(wiring.root)}, {})
-    graph = builder.compile(checkpointer, store=store, name=root.name)
+    graph = builder.compile(checkpointer, store=store, name=name or root.name)
     graph.config = {**(graph.config or {}), "max_concurrency": _MAX_TASKS}
     draw_offline(graph)
-    return graph
+    return guarded(graph)
 
 
 def draw_offline(graph: Any) -> None:

@@ -13,7 +13,7 @@ transfer  agent, to, tell: whether the target is told who handed over
 active    agent, to: the specialist that keeps a supervisor's next turn, or None
 exit      exit_loop was called; the next `round` uses it up
 round     loop, round, outcome
-items     block, span: a ForEach began, or with no span, ended
+items     block, span, over: a ForEach began, or with no span, ended
 item      block, index, value, entries
 collected value: a ForEach's answers, as the result of the tool call or item that it is in
 spent     task, calls: model calls, for the budget after a resume

@@ -1,5 +1,6 @@
 """Whether a run may start on a thread, and with which model and user."""
 
+import shlex
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +9,7 @@ from graphtroupe.errors import UsageError
 from graphtroupe.models.choice import choose
 from graphtroupe.runtime.outside import outside
 from graphtroupe.runtime.run import Run
-from graphtroupe.sessions.checkpoints import nodes_due, nodes_run
+from graphtroupe.resuming.progress import nodes_due, nodes_run
 from graphtroupe.sessions.stored import Stored
 from graphtroupe.storage.store import Conversation
 from graphtroupe.wiring import wiring_of
@@ -27,7 +28,6 @@ def admit(stored: Stored, run: Run, model: Any, *, resuming: bool) -> Conversati
         )
     check_graph(stored, row)
     if resuming:
-        _check_next_nodes(stored)
         model = row.model if model is None else model
     if outside().needs_model and not (resuming and row.status == "done"):
         _check_models(stored, run, model)
@@ -35,11 +35,17 @@ def admit(stored: Stored, run: Run, model: Any, *, resuming: bool) -> Conversati
     return replace(row, model=model if isinstance(model, str) else None)
 
 
+def another_graph(row: Conversation, name: str) -> UsageError:
+    return UsageError(
+        f'The thread "{row.thread}" belongs to the graph "{row.graph}", not to "{name}". If that is this '
+        "graph's old name, carry the conversation over with `graphtroupe adopt TARGET --thread "
+        f"{shlex.quote(row.thread)}` or `Session(graph, thread).adopt()`. Otherwise, use another thread."
+    )
+
+
 def check_graph(stored: Stored, row: Conversation) -> None:
     if row.graph != stored.graph.name:
-        raise UsageError(
-            f'The thread "{stored.thread}" belongs to the graph "{row.graph}". Use another thread.'
-        )
+        raise another_graph(row, stored.graph.name)
     # Graphs that were compiled without a name all have the same one, so their nodes must tell.
     if row.graph == _UNNAMED and (saved := stored.saver.get_tuple(stored.config())):
         nodes = nodes_run(saved.checkpoint) | nodes_due(saved.checkpoint)
@@ -48,16 +54,6 @@ def check_graph(stored: Stored, row: Conversation) -> None:
                 f'The thread "{stored.thread}" belongs to a graph with other nodes '
                 f"({', '.join(sorted(nodes))}). Use another thread."
             )
-
-
-def _check_next_nodes(stored: Stored) -> None:
-    """LangGraph would skip a node that is gone, and call the turn finished."""
-    saved = stored.saver.get_tuple(stored.config())
-    if saved and (gone := sorted(nodes_due(saved.checkpoint).difference(stored.graph.nodes))):
-        raise UsageError(
-            f'The turn stopped before "{gone[0]}", which the graph no longer has. '
-            "Put it back to resume, or send a new message."
-        )
 
 
 def _check_models(stored: Stored, run: Run, model: Any) -> None:

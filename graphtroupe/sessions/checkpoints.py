@@ -1,24 +1,10 @@
-"""Reads and copies LangGraph's checkpoints. pyproject.toml bounds its version."""
+"""Copies LangGraph's checkpoints. pyproject.toml bounds its version."""
 
 import itertools
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import Checkpoint
 
 from graphtroupe.sessions.stored import Stored
-
-_TRIGGER = "branch:to:"
-_SENDS = "__pregel_tasks"
-
-
-def nodes_run(checkpoint: Checkpoint) -> set[str]:
-    return {name for name in checkpoint["versions_seen"] if not name.startswith("__")}
-
-
-def nodes_due(checkpoint: Checkpoint) -> set[str]:
-    values = checkpoint["channel_values"]
-    by_edge = {name.removeprefix(_TRIGGER) for name in values if name.startswith(_TRIGGER)}
-    return by_edge | {send.node for send in values.get(_SENDS, ())}
 
 
 def copy_up_to(source: Stored, checkpoint_id: str, target: Stored) -> None:

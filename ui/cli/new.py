@@ -2,6 +2,7 @@
 
 import json
 import re
+import secrets
 import shlex
 from argparse import ArgumentParser, Namespace
 from importlib.resources import files
@@ -24,6 +25,9 @@ def run(args: Namespace) -> int:
     template = files("ui.cli") / "template"
     contents = {name: (template / f"{name.lstrip('.')}.txt").read_bytes() for name in _FILES}
     graph_id = re.sub(r"[^\w-]+", "_", folder.resolve().name).strip("_") or "agent"
+    # All projects share one store, and two folders may have the same name.
+    own_name = f"{graph_id}-{secrets.token_hex(2)}"
+    contents["agent.py"] = contents["agent.py"].replace(b"PROJECT_NAME", own_name.encode())
     config = {"dependencies": ["."], "graphs": {graph_id: "./agent.py:graph"}, "env": ".env"}
     contents["langgraph.json"] = f"{json.dumps(config, indent=2)}\n".encode()
     try:

@@ -1,0 +1,59 @@
+"""Checks a resume under plain `invoke`. No node could: LangGraph runs none if the one that is due is gone."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, suppress
+from functools import partial
+from typing import Any
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.types import Command
+
+from graphtroupe.declare.graphs import Graph
+from graphtroupe.resuming.check import check_resume
+from graphtroupe.runtime.frame import current_frame
+from graphtroupe.runtime.workers import submit
+
+logger = logging.getLogger("graphtroupe")
+
+
+def guarded(graph: Graph) -> Graph:
+    """The methods are set on the object, so that its class stays LangGraph's own. `invoke` calls `stream`."""
+    methods: dict[str, Any] = {"stream": _stream, "astream": _astream, "copy": _copy}
+    vars(graph).update({name: partial(method, graph) for name, method in methods.items()})
+    return graph
+
+
+def _copy(graph: Graph, update: dict[str, Any] | None = None) -> Graph:
+    return guarded(type(graph).copy(graph, update))
+
+
+def _stream(graph: Graph, input: Any, config: Any = None, **options: Any) -> Iterator[Any]:
+    if address := _resumed_at(graph, input, config):
+        _check(graph, address)
+    yield from type(graph).stream(graph, input, config, **options)
+
+
+async def _astream(graph: Graph, input: Any, config: Any = None, **options: Any) -> AsyncIterator[Any]:
+    if address := _resumed_at(graph, input, config):
+        await asyncio.wrap_future(submit(_check, graph, address))
+    parts: Any = type(graph).astream(graph, input, config, **options)
+    async with aclosing(parts):
+        async for part in parts:
+            yield part
+
+
+def _resumed_at(graph: Graph, given: Any, config: Any) -> dict[str, Any] | None:
+    """A `Session` and the server have checked already. With `goto` or `update`, the caller steers."""
+    resumes = given is None or (isinstance(given, Command) and not (given.goto or given.update))
+    if not resumes or current_frame() or not isinstance(graph.checkpointer, BaseCheckpointSaver):
+        return None
+    address = {**(graph.config or {}).get("configurable", {}), **(config or {}).get("configurable", {})}
+    return address if "thread_id" in address and not address.get("checkpoint_ns") else None
+
+
+def _check(graph: Graph, address: dict[str, Any]) -> None:
+    with suppress(NotImplementedError):  # A checkpointer with only async methods.
+        for notice in check_resume(graph, address):
+            logger.warning("%s", notice)

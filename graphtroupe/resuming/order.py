@@ -1,0 +1,131 @@
+"""Whether today's graph could have taken a turn to where it stands, with no block skipped or repeated."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from langgraph.constants import END
+
+from graphtroupe.declare.blocks import Agent, Step
+from graphtroupe.nodes import log
+from graphtroupe.resuming.progress import Progress
+from graphtroupe.resuming.routes import Routes, reachable
+from graphtroupe.wiring import Site
+
+
+class Changed(Exception):
+    """The turn cannot go on with this graph. The text says what is different."""
+
+
+class Order:
+    def __init__(
+        self, progress: Progress, routes: Routes, here: set[str], entries: Sequence[log.Entry]
+    ) -> None:
+        """`here` has the nodes at which the turn stands."""
+        self._routes, self._here = routes, here
+        self.renamed: dict[str, str] = {}
+        """For a node that is new, the finished one in whose place it stands."""
+        self._done = {node: at for node, at in progress.reached.items() if node not in here}
+        self._done.pop(log.TURN_START, None)
+        self._heard = _speakers(entries)
+        for loop, index in _open_loops(entries).items():
+            site = routes.sites.get(loop)
+            members = {inner.name for inner in site.walk()} if site else set()
+            if not here or not members.issuperset(map(routes.name, here)):
+                raise Changed(f'the turn is in a later round of the loop "{loop}", which is no longer around it')
+            # What ran in an earlier round is to run again.
+            ended = progress.last_run(loop)
+            self._done = {
+                node: at
+                for node, at in self._done.items()
+                if routes.name(node) not in members or (node != loop and (ended is None or at > ended))
+            }
+            self._heard = {name: at for name, at in self._heard.items() if name not in members or at > index}
+        for node in self._done.keys() & routes.sites.keys():
+            self._match_renamed(node)
+        self._match_renamed(routes.first)
+
+    def finished(self) -> set[str]:
+        """The names of the blocks that have run, and that no loop is bringing back."""
+        names = {self._routes.name(node) for node in self._done} | self._heard.keys()
+        return names - set(map(self._routes.name, self._here))
+
+    def to_come(self) -> list[str]:
+        """The names of the blocks that follow, with no transfer and no new round."""
+        nodes = reachable(self._routes.onward, sorted(self._here))
+        sites = (site for node in nodes for site in (self._routes.sites[node], *self._routes.inner(node)))
+        return [site.name for site in sites if isinstance(site.block, Agent | Step) or site.name in nodes]
+
+    def skipped(self, started: set[str] | None) -> Iterator[str]:
+        """The blocks that would never run. `started` has those that the turn's journal names, if it has one."""
+        routes, passed = self._routes, self._done.keys() | self._here
+        frontier = reachable(routes.forward, [routes.first], self._done)
+        for node in (routes.first, *frontier):
+            if node in passed:
+                yield from (branch for branch in routes.branches.get(node, ()) if branch not in passed)
+            if node == routes.first or node in self._done:
+                ways = routes.forward[node]
+                if passed.isdisjoint(ways) and (self._here or END not in ways):
+                    yield from (routes.name(way) for way in ways if way != END)
+        if not self._here.issubset(frontier):
+            yield from (routes.name(node) for node in frontier if node not in passed)
+            raise Changed(f'no route leads to "{min(self._here)}" from the blocks that have run')
+        for node in frontier:
+            if node in self._done and node not in self.renamed:
+                yield from self.skipped_inside(node, set(self._heard), started)
+
+    def skipped_inside(self, node: str, heard: set[str], started: set[str] | None) -> Iterator[str]:
+        """For a finished branch or `ForEach`. Its checkpoints are not read, so this goes by who was heard."""
+        inner = self._routes.inner(node)
+        if inner and any(site.name in heard for site in inner):
+            for site in _sure_to_run(inner[0], heard):
+                if started is not None and site.name not in started | heard:
+                    yield site.name
+                elif isinstance(site.block, Agent) and site.name not in heard | (started or set()):
+                    yield site.name
+
+    def _match_renamed(self, node: str) -> None:
+        """A node that has not run stands for one that ran at the same point, and is gone."""
+        routes, done = self._routes, self._done
+        while new := [way for way in routes.onward[node] if way not in (END, *self._here) and way not in done]:
+            later = [at for at in done.values() if node not in done or at > done[node]]
+            step = min(later, default=None)
+            gone = sorted(old for old, at in done.items() if at == step and old not in routes.sites)
+            if not gone or (len(new) > len(gone) and new[0] in routes.branches):
+                return
+            for node, old in zip(new, gone, strict=False):  # noqa: B020 - The chain goes on from the last.
+                done[node], self.renamed[node] = done.pop(old), old
+
+
+def _sure_to_run(site: Site, heard: set[str]) -> Iterator[Site]:
+    """The agents and steps that a block runs whenever it finishes, by the route that was heard."""
+    if isinstance(site.block, Agent | Step) and not site.children:
+        yield site
+    for child in site.children:
+        inside = list(child.walk())
+        certain = child.role in ("step", "branch") and child.name not in getattr(site.block, "optional", ())
+        if certain or any(inner.name in heard for inner in inside):
+            yield from _sure_to_run(child, heard)
+        if child.role == "step" and any(inner.exits for inner in inside):
+            return
+
+
+def speakers(entries: Sequence[log.Entry]) -> set[str]:
+    return set(_speakers(entries))
+
+
+def _speakers(entries: Sequence[log.Entry]) -> dict[str, int]:
+    """Each block that ended with an answer or a transfer, and where the log last says so."""
+    found = {}
+    closed = {entry["block"]: index for index, entry in enumerate(entries) if entry["kind"] == "items"}
+    for index, entry in enumerate(entries):
+        if entry["kind"] in ("answer", "withdraw", "transfer"):
+            found[entry["agent"]] = index
+        elif entry["kind"] == "item" and index < closed[entry["block"]]:
+            found |= dict.fromkeys(_speakers(entry["entries"]), index)
+    return found
+
+
+def _open_loops(entries: Sequence[Mapping[str, Any]]) -> dict[str, int]:
+    """Each loop that is past its first round, and where the last round ended."""
+    ends = {entry["loop"]: index for index, entry in enumerate(entries) if entry["kind"] == "round"}
+    return {loop: index for loop, index in ends.items() if entries[index]["outcome"] is None}

@@ -1,0 +1,183 @@
+"""Whatever is edited while a turn waits, a resume does the right work, or is refused and loses nothing."""
+
+import collections
+import copy
+import itertools
+import random
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+
+from graphtroupe import Agent, ForEach, Loop, Parallel, Sequential, Session, Tool, WiringError, build
+from graphtroupe.errors import UsageError
+from graphtroupe.testing import ScriptedModel, call
+
+TRIALS_PER_SEED = 12
+NAMES = [f"b{n}" for n in range(80)]
+GROUPS = ("sequence", "parallel", "loop", "each")
+
+
+def random_tree(rng, names, depth):
+    """Plain data, so that it can be edited. A caller uses its block as a tool; a supervisor transfers to it."""
+    kind = rng.choice([*GROUPS, "sequence", "caller", "supervisor"] if depth else ["agent", "payer"])
+    count = 0 if not depth else 1 if kind in ("each", "caller", "supervisor") else 2
+    inside = [random_tree(rng, names, rng.randrange(depth)) for _ in range(count)]
+    return {"kind": kind, "name": next(names), "inside": inside, "prompt": "Work."}
+
+
+def walk(node):
+    yield node
+    for child in node["inside"]:
+        yield from walk(child)
+
+
+def edit(rng, root, names):
+    """Changes the tree in place. Gives the kind of edit, and the old name of a block that it renamed."""
+    nodes = list(walk(root))
+    lists = [node["inside"] for node in nodes if node["kind"] in ("sequence", "parallel", "loop")]
+    node, members, fresh = rng.choice(nodes[1:]), rng.choice(lists), random_tree(rng, names, 0)
+    agents = [each for each in nodes if each["kind"] not in GROUPS]
+    how = rng.choice("prompt append rename insert remove reorder move wrap regroup key".split())
+    match how:
+        case "prompt":
+            rng.choice(agents)["prompt"] = "Work harder."
+        case "append":
+            root["inside"].append(fresh)
+        case "rename":
+            node["name"], old = fresh["name"], node["name"]
+            return how, {node["name"]: old}
+        case "insert":
+            members.insert(rng.randint(0, len(members)), fresh)
+        case "remove":
+            members.pop(rng.randrange(len(members)))
+        case "reorder":
+            members.reverse()
+        case "move":
+            moved = members.pop(rng.randrange(len(members)))
+            target = rng.choice([each for each in walk(root) if each["kind"] == "sequence"])["inside"]
+            target.insert(rng.randint(0, len(target)), moved)
+        case "wrap":
+            node.update(fresh, kind=rng.choice(["sequence", "parallel"]), inside=[dict(node)])
+        case "regroup" if node["kind"] in ("sequence", "parallel"):
+            node["kind"] = "sequence" if node["kind"] == "parallel" else "parallel"
+        case "key":
+            rng.choice(agents)["key"] = "note"
+            rng.choice(agents)["prompt"] = "Use {note}."
+    return how, {}
+
+
+def declare(node, pay):
+    name, inside, about = node["name"], [declare(c, pay) for c in node["inside"]], {"description": "A block."}
+    match node["kind"]:
+        case "sequence":
+            return Sequential(name, inside, **about)
+        case "parallel":
+            return Parallel(name, inside, **about)
+        case "loop":
+            return Loop(name, inside, max_iterations=2, **about)
+        case "each":
+            return ForEach(name, inside[0], over="pair", item=f"{name}_item", concurrency=2, **about)
+    options = {
+        "payer": {"tools": [Tool(pay, approval=True)]},
+        "caller": {"tools": inside},
+        "supervisor": {"sub_agents": inside},
+    }
+    options = {**options.get(node["kind"], {}), "output_key": node.get("key"), "transfer_to": ()}
+    return Agent(name, node["prompt"], **options, **about)
+
+
+def work_of(node, times=1):
+    """How often each agent ends its work in one whole turn."""
+    own = collections.Counter({} if node["kind"] in GROUPS else {node["name"]: times})
+    times *= 2 if node["kind"] in ("loop", "each") else 1
+    return sum((work_of(child, times) for child in node["inside"]), own)
+
+
+class Trial:
+    """One turn. `ended` counts the agents that end their work, and `paid` the approved calls that run."""
+
+    def __init__(self, plain):
+        self.saver, self.plain, self.session = InMemorySaver(), plain, None
+        self.ended, self.asked, self.paid = [], [], []
+        self.model = ScriptedModel(dict.fromkeys(NAMES, self.reply))
+
+    def reply(self, request):
+        node = self.nodes[request.agent]
+        if node["kind"] in ("payer", "caller") and request.messages[-1].type != "tool":
+            if node["kind"] == "caller":
+                return call(node["inside"][0]["name"], request="Do it")
+            self.asked.append(request.agent)
+            return call("pay")
+        self.ended.append(request.agent)
+        if node["kind"] == "supervisor":
+            return call("transfer_to_agent", agent_name=node["inside"][0]["name"])
+        return "Done."
+
+    def use(self, tree):
+        def pay() -> str:
+            """Pay."""
+            self.paid.append(1)
+            return "Paid."
+
+        self.graph = build(declare(tree, pay), inputs={"pair": list[int]}, checkpointer=self.saver)
+        self.nodes = {node["name"]: node for node in walk(tree)}
+        self.session = Session(self.graph, self.session and self.session.thread, model=self.model)
+
+    def go(self, *, start=False):
+        """Starts the turn, or approves all that waits. Says whether it has paused again."""
+        if self.plain:
+            given = {"messages": "Go", "pair": [1, 2]} if start else Command(resume=self.waiting)
+            output = self.graph.invoke(given, {"configurable": {"thread_id": "t"}}, context={"model": self.model})
+            self.waiting = {each.id: True for each in output.get("__interrupt__", ())}
+            return bool(self.waiting)
+        result = self.session.send("Go", inputs={"pair": [1, 2]}) if start else self.session.resume(approve=True)
+        assert result.status in ("paused", "done"), result.error
+        return result.status == "paused"
+
+
+def trials(rng):
+    while True:
+        names = iter(NAMES)
+        blocks = [random_tree(rng, names, depth) for depth in rng.sample([0, 1, 2], 3)]
+        old = {"kind": "sequence", "name": "root", "inside": blocks}
+        new = copy.deepcopy(old)
+        how, renamed = edit(rng, new, names)
+        trial = Trial(plain=rng.random() < 0.5)
+        try:
+            trial.use(new)
+            trial.use(old)
+        except WiringError:
+            continue
+        if new != old and trial.go(start=True) and all(trial.go() for _ in range(rng.randrange(3))):
+            yield trial, old, new, how, renamed
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_resume_after_an_edit_does_the_right_work_or_is_refused(seed):
+    resumed = 0
+    for trial, old, new, how, renamed in itertools.islice(trials(random.Random(seed)), TRIALS_PER_SEED):
+        before, calls = collections.Counter(trial.ended), (len(trial.model.requests), len(trial.paid))
+        trial.use(new)
+        try:
+            paused, tree = trial.go(), new
+            resumed += 1
+        except UsageError as error:
+            assert how not in ("prompt", "append"), error
+            assert any(f'"{name}' in str(error) for name in NAMES), error
+            assert (len(trial.model.requests), len(trial.paid)) == calls
+            trial.use(old)
+            paused, tree = True, old
+        while paused:
+            paused = trial.go()
+
+        assert len(trial.paid) == len(trial.asked), (how, old, new)
+        ended, was = collections.Counter(trial.ended), work_of(old)
+        for name, times in work_of(tree).items():
+            count = ended[name] + (ended[renamed[name]] if name in renamed else 0)
+            # A block that joins or leaves a loop or a ForEach under way takes part in the passes that are left.
+            if was.get(renamed.get(name, name)) == times and how != "move":
+                assert count == times, (name, how, old, new)
+            else:
+                assert 1 <= count <= max(times, before[name] + times - 1), (name, how, old, new)
+    assert resumed >= TRIALS_PER_SEED // 3
