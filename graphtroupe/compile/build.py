@@ -18,13 +18,13 @@ from graphtroupe.declare.blocks import Block, Instruction
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.declare.options import Hooks
 from graphtroupe.errors import Problem, WiringError
-from graphtroupe.resuming.guard import guarded
 from graphtroupe.importing import collector_paused
 from graphtroupe.langgraph_internals import read_channels, untraced
 from graphtroupe.nodes import log
 from graphtroupe.nodes.log import TURN_START
 from graphtroupe.nodes.node import Level
 from graphtroupe.nodes.turn import start_turn
+from graphtroupe.resuming.guard import guarded
 from graphtroupe.runtime.run import RunOptions
 from graphtroupe.runtime.workers import submit
 from graphtroupe.wiring import Wiring

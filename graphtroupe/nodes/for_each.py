@@ -22,7 +22,9 @@ def hand_out(view: View) -> Outcome:
     entries: list[log.Entry] = []
     if span is None:
         view.frame.emit(ItemsListed, items=items)
-        entries.append({"kind": "items", "block": block.name, "span": view.frame.span, "over": str(view.site.reads[0])})
+        entries.append(
+            {"kind": "items", "block": block.name, "span": view.frame.span, "over": str(view.site.reads[0])}
+        )
     exits = any(log.exit_pending(item["entries"]) for item in done)
     if len(done) < len(items) and not exits:
         end = len(done) + 1 if block.concurrency == 1 else len(items)

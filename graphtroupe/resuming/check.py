@@ -141,7 +141,9 @@ class _Check:
         stored = [*joining, *values.get(log.BRANCHES, ()), *log.only(entries, "item")]
         if log.exit_pending(entries) or any(log.exit_pending(each["entries"]) for each in stored):
             return dict.fromkeys(top.space.keys, PROMISED)
-        starts = {routes.senders.get(node, node) for node in progress.due if node in waiting or progress.sends}
+        starts = {
+            routes.senders.get(node, node) for node in progress.due if node in waiting or progress.sends
+        }
         ends_with = dict(keys)
         for edges, held, known in ((routes.forward, ends_with, under_way), (routes.all, dict(keys), {})):
             nodes = {*starts, *reachable(edges, here)}

@@ -20,8 +20,7 @@ logger = logging.getLogger("graphtroupe")
 
 def guarded(graph: Graph) -> Graph:
     """The methods are set on the object, so that its class stays LangGraph's own. `invoke` calls `stream`."""
-    methods: dict[str, Any] = {"stream": _stream, "astream": _astream, "copy": _copy}
-    vars(graph).update({name: partial(method, graph) for name, method in methods.items()})
+    vars(graph).update({name: partial(method, graph) for name, method in GUARDED.items()})
     return graph
 
 
@@ -57,3 +56,6 @@ def _check(graph: Graph, address: dict[str, Any]) -> None:
     with suppress(NotImplementedError):  # A checkpointer with only async methods.
         for notice in check_resume(graph, address):
             logger.warning("%s", notice)
+
+
+GUARDED: dict[str, Any] = {"stream": _stream, "astream": _astream, "copy": _copy}

@@ -1,6 +1,6 @@
 """Whether today's graph could have taken a turn to where it stands, with no block skipped or repeated."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
 
 from langgraph.constants import END
@@ -31,7 +31,9 @@ class Order:
             site = routes.sites.get(loop)
             members = {inner.name for inner in site.walk()} if site else set()
             if not here or not members.issuperset(map(routes.name, here)):
-                raise Changed(f'the turn is in a later round of the loop "{loop}", which is no longer around it')
+                raise Changed(
+                    f'the turn is in a later round of the loop "{loop}", which is no longer around it'
+                )
             # What ran in an earlier round is to run again.
             ended = progress.last_run(loop)
             self._done = {
@@ -40,9 +42,8 @@ class Order:
                 if routes.name(node) not in members or (node != loop and (ended is None or at > ended))
             }
             self._heard = {name: at for name, at in self._heard.items() if name not in members or at > index}
-        for node in self._done.keys() & routes.sites.keys():
+        for node in (routes.first, *sorted(self._done.keys() & routes.sites.keys())):
             self._match_renamed(node)
-        self._match_renamed(routes.first)
 
     def finished(self) -> set[str]:
         """The names of the blocks that have run, and that no loop is bringing back."""
@@ -56,7 +57,7 @@ class Order:
         return [site.name for site in sites if isinstance(site.block, Agent | Step) or site.name in nodes]
 
     def skipped(self, started: set[str] | None) -> Iterator[str]:
-        """The blocks that would never run. `started` has those that the turn's journal names, if it has one."""
+        """The blocks that would never run. `started` has those that the journal names, if there is one."""
         routes, passed = self._routes, self._done.keys() | self._here
         frontier = reachable(routes.forward, [routes.first], self._done)
         for node in (routes.first, *frontier):
@@ -71,32 +72,33 @@ class Order:
             raise Changed(f'no route leads to "{min(self._here)}" from the blocks that have run')
         for node in frontier:
             if node in self._done and node not in self.renamed:
-                yield from self.skipped_inside(node, set(self._heard), started)
+                yield from self.skipped_inside(node, self._heard, started)
 
-    def skipped_inside(self, node: str, heard: set[str], started: set[str] | None) -> Iterator[str]:
+    def skipped_inside(self, node: str, heard: Container[str], started: set[str] | None) -> Iterator[str]:
         """For a finished branch or `ForEach`. Its checkpoints are not read, so this goes by who was heard."""
         inner = self._routes.inner(node)
         if inner and any(site.name in heard for site in inner):
             for site in _sure_to_run(inner[0], heard):
-                if started is not None and site.name not in started | heard:
-                    yield site.name
-                elif isinstance(site.block, Agent) and site.name not in heard | (started or set()):
+                traced = started is not None or isinstance(site.block, Agent)  # A step may log nothing.
+                if traced and site.name not in heard and site.name not in (started or ()):
                     yield site.name
 
     def _match_renamed(self, node: str) -> None:
         """A node that has not run stands for one that ran at the same point, and is gone."""
         routes, done = self._routes, self._done
-        while new := [way for way in routes.onward[node] if way not in (END, *self._here) and way not in done]:
+        while new := [
+            way for way in routes.onward[node] if way not in (END, *self._here) and way not in done
+        ]:
             later = [at for at in done.values() if node not in done or at > done[node]]
             step = min(later, default=None)
             gone = sorted(old for old, at in done.items() if at == step and old not in routes.sites)
             if not gone or (len(new) > len(gone) and new[0] in routes.branches):
                 return
-            for node, old in zip(new, gone, strict=False):  # noqa: B020 - The chain goes on from the last.
+            for node, old in zip(new, gone, strict=False):
                 done[node], self.renamed[node] = done.pop(old), old
 
 
-def _sure_to_run(site: Site, heard: set[str]) -> Iterator[Site]:
+def _sure_to_run(site: Site, heard: Container[str]) -> Iterator[Site]:
     """The agents and steps that a block runs whenever it finishes, by the route that was heard."""
     if isinstance(site.block, Agent | Step) and not site.children:
         yield site

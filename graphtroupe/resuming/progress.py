@@ -107,7 +107,9 @@ class Progress:
     def had_blocks(self, task: PregelTask) -> bool:
         """Whether the task was running a subgraph of blocks."""
         saved = self.saver.get_tuple({"configurable": self._place(task)})
-        return saved is not None and log.LOG in (v := saved.checkpoint["channel_versions"]) and log.TURN not in v
+        return (
+            saved is not None and log.LOG in (v := saved.checkpoint["channel_versions"]) and log.TURN not in v
+        )
 
     def was_set_by_hand(self) -> bool:
         """Whether `update_state` moved this turn. It may jump over nodes on purpose; our own forks do not."""

@@ -13,6 +13,7 @@ from langgraph.store.base import BaseStore, Op, Result
 
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.errors import GraphtroupeError
+from graphtroupe.resuming.guard import GUARDED
 from graphtroupe.runtime.loops import reserve
 from graphtroupe.runtime.workers import submit_awaitable
 from graphtroupe.server import policy
@@ -102,7 +103,8 @@ class Saver(AsyncPostgresSaver):
 
 class _ServedGraph(CompiledStateGraph[Any, Any, Any, Any]):
     def __init__(self, caller: Caller, graph: Graph) -> None:
-        vars(self).update(vars(graph))
+        # `build` sets methods on its graph, which would hide ours.
+        vars(self).update({name: part for name, part in vars(graph).items() if name not in GUARDED})
         self._caller, self._plain = caller, graph
 
     def copy(self, update: dict[str, Any] | None = None) -> Any:

@@ -6,10 +6,12 @@ from typing import Any
 
 from graphtroupe.declare.blocks import Agent
 from graphtroupe.errors import UsageError
+from graphtroupe.events import Notice
 from graphtroupe.models.choice import choose
+from graphtroupe.resuming.check import check_resume
+from graphtroupe.resuming.progress import nodes_due, nodes_run
 from graphtroupe.runtime.outside import outside
 from graphtroupe.runtime.run import Run
-from graphtroupe.resuming.progress import nodes_due, nodes_run
 from graphtroupe.sessions.stored import Stored
 from graphtroupe.storage.store import Conversation
 from graphtroupe.wiring import wiring_of
@@ -54,6 +56,17 @@ def check_graph(stored: Stored, row: Conversation) -> None:
                 f'The thread "{stored.thread}" belongs to a graph with other nodes '
                 f"({', '.join(sorted(nodes))}). Use another thread."
             )
+
+
+def check_turn(stored: Stored, checkpoint_id: str | None = None) -> list[Notice]:
+    """Before a resume: raises `UsageError` if the graph has been edited so that the turn cannot go on."""
+    config = stored.config(checkpoint_id=checkpoint_id) if checkpoint_id else stored.config()
+    saved, last = stored.saver.get_tuple(config), stored.turn_number(None)
+    turn: Any = dict(saved.metadata).get("turn", last) if saved else None
+    if not turn or (turn != last and not checkpoint_id):  # The last turn has stored nothing yet.
+        return []
+    notices = check_resume(stored.graph, config["configurable"], stored.events(turn))
+    return [Notice(text=text) for text in notices]
 
 
 def _check_models(stored: Stored, run: Run, model: Any) -> None:

@@ -215,6 +215,15 @@ class Session:
             forks.fork(self._stored, row, fork._stored, redacted(edits), at)
         return fork
 
+    def adopt(self) -> None:
+        """Carry the conversation over to this session's graph, after the graph's name has changed."""
+        with self._stored.store.lock(self.thread):
+            row = self._stored.row()
+            if row is None:
+                raise UsageError(f'There is no conversation "{self.thread}" to adopt. Check the thread id.')
+            name = self._stored.graph.get_name()
+            self._stored.store.save(replace(row, graph=name, target=self._target or row.target))
+
     def export(self, format: archive.Format = "json") -> str:
         """The whole conversation, as "json" or "markdown"."""
         self._stored.row()

@@ -16,6 +16,7 @@ from graphtroupe.events import ApprovalNeeded, Event, Notice, TurnStarted
 from graphtroupe.nodes.calls import error_text
 from graphtroupe.nodes.turn import check_message, clean_inputs
 from graphtroupe.sessions import pauses, repeats
+from graphtroupe.sessions.admission import check_turn
 from graphtroupe.sessions.result import Result
 from graphtroupe.sessions.stored import Stored
 from graphtroupe.storage.secrets import redacted
@@ -96,6 +97,7 @@ def new_turn(stored: Stored, row: Conversation, message: Message) -> Start:
 
 def same_turn(stored: Stored, row: Conversation, *answers: Any) -> Start | Result:
     """`answers` are the arguments of `Session.resume`."""
+    notices = [] if row.status == "done" else check_turn(stored)
     snapshot, events = stored.snapshot(), stored.events()
     # A run may fail or die while a call waits. "Approve" must not reach one that nobody was shown.
     shown = {event.call for event in events if isinstance(event, ApprovalNeeded)}
@@ -108,7 +110,9 @@ def same_turn(stored: Stored, row: Conversation, *answers: Any) -> Start | Resul
     if not stored.has_begun(row.turns, snapshot):
         return Start(row, _kept_input(stored, row.turns, began), [event], resumed=True)
     approved = pauses.approved_by(waiting, values)
-    return Start(row, Command(resume=values) if values else None, [event], resumed=True, approved=approved)
+    return Start(
+        row, Command(resume=values) if values else None, [event, *notices], resumed=True, approved=approved
+    )
 
 
 def _keep_input(stored: Stored, turn: int, began: TurnStarted, given: dict[str, Any]) -> None:

@@ -15,11 +15,12 @@ from graphtroupe.testing import ScriptedModel, call
 
 TRIALS_PER_SEED = 12
 NAMES = [f"b{n}" for n in range(80)]
+EDITS = ["prompt", "append", "rename", "insert", "remove", "reorder", "move", "wrap", "regroup", "key"]
 GROUPS = ("sequence", "parallel", "loop", "each")
 
 
 def random_tree(rng, names, depth):
-    """Plain data, so that it can be edited. A caller uses its block as a tool; a supervisor transfers to it."""
+    """Plain data, so that it can be edited. A caller uses its block as a tool."""
     kind = rng.choice([*GROUPS, "sequence", "caller", "supervisor"] if depth else ["agent", "payer"])
     count = 0 if not depth else 1 if kind in ("each", "caller", "supervisor") else 2
     inside = [random_tree(rng, names, rng.randrange(depth)) for _ in range(count)]
@@ -38,7 +39,7 @@ def edit(rng, root, names):
     lists = [node["inside"] for node in nodes if node["kind"] in ("sequence", "parallel", "loop")]
     node, members, fresh = rng.choice(nodes[1:]), rng.choice(lists), random_tree(rng, names, 0)
     agents = [each for each in nodes if each["kind"] not in GROUPS]
-    how = rng.choice("prompt append rename insert remove reorder move wrap regroup key".split())
+    how = rng.choice(EDITS)
     match how:
         case "prompt":
             rng.choice(agents)["prompt"] = "Work harder."
@@ -128,10 +129,14 @@ class Trial:
         """Starts the turn, or approves all that waits. Says whether it has paused again."""
         if self.plain:
             given = {"messages": "Go", "pair": [1, 2]} if start else Command(resume=self.waiting)
-            output = self.graph.invoke(given, {"configurable": {"thread_id": "t"}}, context={"model": self.model})
+            output = self.graph.invoke(
+                given, {"configurable": {"thread_id": "t"}}, context={"model": self.model}
+            )
             self.waiting = {each.id: True for each in output.get("__interrupt__", ())}
             return bool(self.waiting)
-        result = self.session.send("Go", inputs={"pair": [1, 2]}) if start else self.session.resume(approve=True)
+        result = (
+            self.session.send("Go", inputs={"pair": [1, 2]}) if start else self.session.resume(approve=True)
+        )
         assert result.status in ("paused", "done"), result.error
         return result.status == "paused"
 
@@ -175,7 +180,7 @@ def test_a_resume_after_an_edit_does_the_right_work_or_is_refused(seed):
         ended, was = collections.Counter(trial.ended), work_of(old)
         for name, times in work_of(tree).items():
             count = ended[name] + (ended[renamed[name]] if name in renamed else 0)
-            # A block that joins or leaves a loop or a ForEach under way takes part in the passes that are left.
+            # A block that joins a loop or a ForEach under way takes part in the passes that are left.
             if was.get(renamed.get(name, name)) == times and how != "move":
                 assert count == times, (name, how, old, new)
             else:

@@ -22,6 +22,7 @@ COMMANDS = {
     "resume": Command("finish a stopped or failed turn, or answer an approval", "ui.cli.resume"),
     "history": Command("list, show, export or delete conversations", "ui.cli.history"),
     "fork": Command("copy a conversation with an edited key, and rerun what follows", "ui.cli.fork"),
+    "adopt": Command("carry conversations over to a graph that was renamed", "ui.cli.adopt"),
     "new": Command("start a project of your own", "ui.cli.new"),
     "check": Command("check a graph's wiring, with no model call", "ui.cli.check"),
     "draw": Command("draw a graph", "ui.cli.draw"),

@@ -11,6 +11,7 @@ import streamlit as st
 from graphtroupe import Session
 from graphtroupe.errors import GraphtroupeError, UsageError
 from graphtroupe.events import ModelStarted
+from graphtroupe.sessions.admission import another_graph
 from graphtroupe.storage.store import Conversation
 from ui.backend import Backend
 from ui.console import runs
@@ -108,5 +109,5 @@ def find_row(rows: Sequence[Conversation], target: Target) -> Conversation | Non
     if thread and row is None:
         raise UsageError(f'There is no conversation "{thread}". It may have been deleted.')
     if row and row.graph != target.graph.name:
-        raise UsageError(f'The conversation "{thread}" belongs to the graph "{row.graph}", not to this one.')
+        raise another_graph(row, target.graph.name)
     return row
