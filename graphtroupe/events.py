@@ -108,6 +108,22 @@ class ModelFinished(Event):
     """False when the provider gave no reply at all, which costs no budget."""
     stopped: bool = False
     """The run ended under the call. Nothing was wrong with the call itself."""
+    model: str = ""
+    """The model that served the call, as the provider names it. Empty if it did not say."""
+    cached_tokens: int = 0
+    """The part of `input_tokens` that was read from the provider's cache."""
+    cache_write_tokens: int = 0
+    """The part of `input_tokens` that was written to it, where that has a price of its own."""
+    reasoning_tokens: int = 0
+    """The part of `output_tokens` that was spent on thinking."""
+    thoughts: str = ""
+    """The model's thinking, or the provider's summary of it."""
+    sources: list[dict[str, str]] = field(default_factory=list)
+    """The `title` and `url` of each page that the provider says the reply rests on."""
+    provider_tools: list[dict[str, Any]] = field(default_factory=list)
+    """The `name`, `args` and `result` of each tool that the provider ran itself, such as a search."""
+    media: list[str] = field(default_factory=list)
+    """The kind of each image, sound or file in the reply. An agent passes on only text."""
 
 
 @dataclass(frozen=True, kw_only=True)

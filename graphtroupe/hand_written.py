@@ -49,6 +49,7 @@ def ask_model(
         temperature=settings.temperature,
         max_output_tokens=settings.max_output_tokens,
         stop=stop,
+        thinking=settings.thinking,
     )
 
     def show(sent: Sequence[BaseMessage]) -> list[dict[str, Any]]:

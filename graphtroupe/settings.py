@@ -24,6 +24,15 @@ _UNPREFIXED = {
     "OPENAI_API_KEY": "openai_api_key",
     "OPENAI_BASE_URL": "openai_base_url",
 }
+_GOOGLE_CLOUD = {  # Other libraries read these too, so they are also foreign.
+    "GOOGLE_GENAI_USE_VERTEXAI": "vertex",
+    "GOOGLE_GENAI_USE_ENTERPRISE": "vertex",
+    "GOOGLE_CLOUD_PROJECT": "vertex_project",
+    "GOOGLE_CLOUD_LOCATION": "vertex_location",
+    "GOOGLE_VERTEX_BASE_URL": "vertex_base_url",
+    "GOOGLE_APPLICATION_CREDENTIALS": "google_credentials",
+}
+_UNPREFIXED |= _GOOGLE_CLOUD
 _SECRET_ENDINGS = ("_API_KEY", "_TOKEN", "_SECRET_ACCESS_KEY")
 _PLACEHOLDER = re.compile(
     r"""(?:sk-|AIza)?(?: <.*> | \[.*\] | \{.*\} | [.…*x]{3,} | … | \#.* | todo | change[-_ ]?me
@@ -57,6 +66,13 @@ def check_url(url: str) -> str:
 _Key = Annotated[SecretStr, AfterValidator(_check_secret)]
 _Url = Annotated[str, AfterValidator(check_url)]
 _Seconds = Annotated[float, Field(gt=0, le=86_400)]
+# Google's libraries take any other word for "no", so it is no error here either.
+_Switch = Annotated[bool, BeforeValidator(lambda word: str(word).lower() in ("true", "1", "yes"))]
+_Filled = Annotated[
+    str | None, AfterValidator(lambda text: None if _PLACEHOLDER.fullmatch(text or "") else text)
+]
+
+Thinking = Literal["off", "low", "medium", "high"]
 
 
 class Settings(BaseSettings):
@@ -70,6 +86,13 @@ class Settings(BaseSettings):
     google_base_url: _Url | None = None
     openai_api_key: _Key | None = None
     openai_base_url: _Url | None = None
+    openai_api: Annotated[Literal["responses", "chat"], BeforeValidator(str.lower)] | None = None
+    vertex: _Switch = False
+    vertex_project: _Filled = None
+    vertex_location: _Filled = None
+    vertex_base_url: _Url | None = None
+    google_credentials: _Filled = None
+    thinking: Annotated[Thinking, BeforeValidator(str.lower)] | None = None
 
     home: Annotated[Path, AfterValidator(lambda path: Path(os.path.abspath(os.path.expanduser(path))))] = (
         Field(default_factory=lambda: user_data_path("graphtroupe", appauthor=False))
@@ -162,7 +185,9 @@ def _gather() -> tuple[dict[str, Any], dict[str, str]]:
     values: dict[str, Any] = {}
     origins: dict[str, str] = {}
     placeholders: dict[str, str] = {}
-    for place, variables in ((".env", in_file), ("the environment", dict(os.environ))):
+    # What we exported from the file must not outrank the file's next version.
+    outside = {name: value for name, value in os.environ.items() if _exported.get(name) != value}
+    for place, variables in ((".env", in_file), ("the environment", outside)):
         given = {name.upper(): value for name, value in variables.items()}
         for name, field in VARIABLES.items():
             value = _tidy(given.get(name, ""))
@@ -174,7 +199,8 @@ def _gather() -> tuple[dict[str, Any], dict[str, str]]:
         if "\ufffd" in value:
             raise UsageError(f"{origins[field]} holds unreadable characters. Save the file as UTF-8.")
     values["placeholders"] = [name for name, field in placeholders.items() if field not in values]
-    values["foreign"] = {name: value for name, value in in_file.items() if name.upper() not in VARIABLES}
+    only_ours = VARIABLES.keys() - _GOOGLE_CLOUD.keys()
+    values["foreign"] = {name: value for name, value in in_file.items() if name.upper() not in only_ours}
     values["foreign_secrets"] = _secrets_in((*in_file.items(), *os.environ.items()))
     return values, origins
 

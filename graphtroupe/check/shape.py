@@ -139,6 +139,10 @@ class Surveyor:
         temperature = generation.temperature
         if temperature is not None and not (isinstance(temperature, int | float) and 0 <= temperature <= 2):
             self._report.add(site, f"temperature is {temperature!r}.", "Give a number from 0 to 2.")
+        if generation.thinking not in (None, "off", "low", "medium", "high"):
+            self._report.add(
+                site, f"thinking is {generation.thinking!r}.", 'Use "off", "low", "medium" or "high".'
+            )
 
     def _tool(self, site: Site, declared: Any) -> None:
         rules = unwrapped(declared)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Literal
 
 Hook = Callable[..., Any] | None
 
@@ -13,6 +13,8 @@ class Generation:
 
     temperature: float | None = None
     max_output_tokens: int | None = None
+    thinking: Literal["off", "low", "medium", "high"] | None = None
+    """How much the model thinks before it writes. It is mapped to each provider's own setting."""
 
 
 @dataclass(frozen=True, kw_only=True)

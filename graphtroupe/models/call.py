@@ -14,6 +14,7 @@ from langgraph.errors import GraphBubbleUp
 from graphtroupe.errors import GraphtroupeError, ModelError, UsageError
 from graphtroupe.events import ModelFinished, ModelStarted, Notice, Text
 from graphtroupe.models.base import Model
+from graphtroupe.models.details import details
 from graphtroupe.models.faults import ContextOverflow, Fault, NoVision, diagnose, judge
 from graphtroupe.models.limits import admitted
 from graphtroupe.models.request import ModelRequest
@@ -25,7 +26,7 @@ from graphtroupe.runtime.workers import submit
 FIRST_DELAY = 1.0  # Seconds before the first retry. It doubles each time.
 
 _LONGEST_DETAIL = 300
-_OPTIONS = ("schema", "temperature", "max_output_tokens", "stop")
+_OPTIONS = ("schema", "temperature", "max_output_tokens", "stop", "thinking")
 _IMAGE_TYPES = ("image", "image_url")
 _IMAGE_LEFT_OUT = {"type": "text", "text": "[An image was attached here, but you cannot see images.]"}
 
@@ -147,6 +148,7 @@ def _try_once(
         input_tokens=usage.get("input_tokens", 0),
         output_tokens=usage.get("output_tokens", 0),
         error=fault and _sentence(frame, model, fault),
+        **details(reply),
     )
     return fault or reply
 

@@ -6,6 +6,8 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
+from graphtroupe.settings import Thinking
+
 
 @dataclass
 class ModelRequest:
@@ -20,3 +22,5 @@ class ModelRequest:
     temperature: float | None = None
     max_output_tokens: int | None = None
     stop: Sequence[str] = ()
+    thinking: Thinking | None = None
+    """None leaves it to `GRAPHTROUPE_THINKING`, and then to the default for the model."""

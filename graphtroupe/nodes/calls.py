@@ -14,7 +14,7 @@ Call = dict[str, Any]
 """`id` (ours: unique and stable), `wire_id` (the provider's), `name`, `args` and perhaps `problem`."""
 
 # What the provider's client needs to send a message back. The rest is statistics.
-_METADATA = ("model_provider", "output_version")
+_METADATA = ("model_provider", "output_version", "signed_by", "signed_after")
 
 
 @dataclass

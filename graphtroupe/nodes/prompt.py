@@ -78,7 +78,12 @@ class Asker:
         system = "\n".join(part for part in (greeting(site.name), shared, own, shape) if part)
         generation = site.block.generation or Generation()
         self._blank = ModelRequest(
-            [SystemMessage(system)], tools, schema, generation.temperature, generation.max_output_tokens
+            [SystemMessage(system)],
+            tools,
+            schema,
+            generation.temperature,
+            generation.max_output_tokens,
+            thinking=generation.thinking,
         )
 
         quoted = _quoted(site.reader, keys, own)

@@ -13,6 +13,7 @@ from pydantic_core import to_jsonable_python
 from graphtroupe.attachments import attachments_of
 from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
+from graphtroupe.models.details import RECORDED, details
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.nodes.shown import item
 from graphtroupe.reading import MB, check_json, encoding_of, read_bytes
@@ -23,7 +24,7 @@ FORMAT = "graphtroupe-recording"
 VERSION = 2
 """Version 1 has the same form. Its requests were built as in `version_1.py`."""
 
-_OPTIONS = ("tools", "schema", "temperature", "max_output_tokens", "stop")
+_OPTIONS = ("tools", "schema", "temperature", "max_output_tokens", "stop", "thinking")
 # What says whether a reply can be used. The rest of a provider's metadata may identify the account.
 _ENDINGS = ("finish_reason", "normalized_finish_reason", "stop_reason", "done_reason", "prompt_feedback")
 
@@ -40,6 +41,8 @@ class Reply(_Part):
     refusal: str | None = None
     input_tokens: int = 0
     output_tokens: int = 0
+    details: dict[str, Any] = {}
+    """The other fields of its `ModelFinished`, such as cached tokens and thoughts."""
 
     @classmethod
     def of(cls, message: AIMessage) -> "Reply":
@@ -55,6 +58,7 @@ class Reply(_Part):
             refusal=message.additional_kwargs.get("refusal") or None,
             input_tokens=usage.get("input_tokens", 0),
             output_tokens=usage.get("output_tokens", 0),
+            details=as_data(details(message)),
         )
 
     def message(self) -> AIMessage:
@@ -63,7 +67,7 @@ class Reply(_Part):
             tool_calls=[{"id": None, **call} for call in self.tool_calls],
             invalid_tool_calls=self.invalid_tool_calls,
             additional_kwargs={"refusal": self.refusal} if self.refusal else {},
-            response_metadata=self.ending,
+            response_metadata={**self.ending, RECORDED: self.details},
             usage_metadata={
                 "input_tokens": self.input_tokens,
                 "output_tokens": self.output_tokens,
