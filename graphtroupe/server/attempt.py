@@ -32,6 +32,7 @@ from graphtroupe.sessions.result import reply_in
 from graphtroupe.sessions.starts import GIVEN_UP, missing_results
 from graphtroupe.sessions.stored import Stored
 from graphtroupe.storage.secrets import hiding, redacted
+from graphtroupe.storage.text import escape
 
 T = TypeVar("T")
 
@@ -184,7 +185,7 @@ class Attempt:
         if not isinstance(error, GraphtroupeError):
             logger.error("%s", frame.run.redact("".join(traceback.format_exception(error))))
         kind = type(error) if isinstance(error, BusyError | UsageError | StorageError) else RunError
-        return kind(ending.error)
+        return kind(escape(ending.error))  # It goes into a column that holds no NUL.
 
     def _publisher(self, frame: Frame, mode: str = "custom") -> Callable[[dict[str, Any]], None]:
         """Puts data on one of the streams, in the shape that `astream` was asked for."""

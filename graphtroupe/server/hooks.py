@@ -15,10 +15,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from graphtroupe.declare.graphs import Graph
-from graphtroupe.errors import BusyError, GraphtroupeError, StorageError
+from graphtroupe.errors import BusyError, GraphtroupeError, StorageError, UsageError
 from graphtroupe.server.access import Access
 from graphtroupe.server.attempt import off_loop
-from graphtroupe.server.policy import confine_config
+from graphtroupe.server.policy import check_checkpoint, confine_config
 from graphtroupe.server.records import Records, busy
 from graphtroupe.server.routes import Routes, answer
 from graphtroupe.server.served import Caller, Saver, served
@@ -31,6 +31,10 @@ def refusal(error: GraphtroupeError) -> Exception:
     status = 409 if isinstance(error, BusyError) else 503 if isinstance(error, StorageError) else 422
     answer: Exception = HTTPException(status, str(error))
     return answer
+
+
+def _saver() -> Saver:
+    return Saver(db_manager.get_checkpointer())
 
 
 @dataclass
@@ -52,6 +56,10 @@ class Hooks:
                 # Aegra goes by the thread's metadata, which a client or a refused run can change.
                 own = await off_loop(self.records.graph_of, config["configurable"]["thread_id"])
                 chosen = own or name
+                try:
+                    await off_loop(check_checkpoint, _saver(), config["configurable"])
+                except UsageError as error:
+                    raise HTTPException(404, str(error)) from None
             if chosen not in self.graphs:
                 raise HTTPException(404, f'The server no longer has the graph "{chosen}".')
             return served(
@@ -97,7 +105,7 @@ class Hooks:
         return app
 
     async def _route(self, name: str, arguments: dict[str, Any], request: Request) -> Response:
-        storage = {"checkpointer": Saver(db_manager.get_checkpointer()), "store": db_manager.get_store()}
+        storage = {"checkpointer": _saver(), "store": db_manager.get_store()}
         store = self._store(self.access.identify(request.headers))
         routes = Routes(store, lambda graph: graph.copy(storage), self.model)
         try:
@@ -115,7 +123,7 @@ class Hooks:
             raise refusal(busy(thread))
         if command:
             # Aegra takes answers only while the thread's status is "interrupted", which a refused run ends.
-            head = await db_manager.get_checkpointer().aget_tuple({"configurable": {"thread_id": thread}})
+            head = await _saver().aget_tuple({"configurable": {"thread_id": thread}})
             if head and any(channel == "__interrupt__" for _, channel, _ in head.pending_writes):
                 await off_loop(self.records.mark_paused, thread, user)
 

@@ -17,6 +17,7 @@ from graphtroupe.errors import UsageError
 from graphtroupe.models.choice import choose
 from graphtroupe.server import services
 from graphtroupe.server.access import Access
+from graphtroupe.server.bodies import with_checked_bodies
 from graphtroupe.settings import load_settings
 
 if TYPE_CHECKING:
@@ -109,7 +110,7 @@ def _load_app(
     app = importlib.import_module("aegra_api.main").app
     if get_auth_instance() is not module.auth:
         raise RuntimeError("Aegra did not load the handlers that keep users apart.")
-    return access.guard(app)
+    return access.guard(with_checked_bodies(app))
 
 
 def _run(app: Any, listener: Any) -> None:

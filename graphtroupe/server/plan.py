@@ -7,6 +7,7 @@ from typing import Any
 from langgraph.types import Command, Interrupt
 
 from graphtroupe.errors import UsageError
+from graphtroupe.server.policy import check_checkpoint
 from graphtroupe.sessions import pauses
 from graphtroupe.sessions.stored import Stored
 
@@ -35,12 +36,13 @@ class Plan:
 
 def make_plan(stored: Stored, address: dict[str, Any], given: Any) -> Plan:
     """For a run that holds the thread. Raises `UsageError`."""
+    check_checkpoint(stored.saver, address)
     last = stored.turn_number(None)
     if isinstance(given, dict):
         ending = stored.store.events(stored.thread, last)[-1] if last else {"status": "done"}
         return Plan(last + 1, gives_up=ending.get("status") != "done" and "checkpoint_id" not in address)
     snapshot = stored.graph.get_state({"configurable": address})
-    if not last or ("checkpoint_id" in address and snapshot.created_at is None):
+    if not last:
         raise UsageError("There is nothing to resume there. Send a message.")
     turn: int = dict(snapshot.metadata or {}).get("turn") or last  # type: ignore[assignment]
     if given is not None:

@@ -4,9 +4,11 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import BaseMessage, convert_to_messages
+from langchain_core.messages import BaseMessage, HumanMessage, convert_to_messages
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import Command, StateSnapshot
 
+from graphtroupe.attachments import attachments_of
 from graphtroupe.declare.blocks import Step
 from graphtroupe.declare.graphs import Graph, input_names
 from graphtroupe.declare.schemas import explain
@@ -16,7 +18,9 @@ from graphtroupe.nodes.turn import check_message, clean_inputs
 from graphtroupe.runtime.run import RunOptions
 from graphtroupe.sessions import edits
 from graphtroupe.sessions.repeats import CONTENT_FIELD, ID_FIELD, MessageId, content_digest
+from graphtroupe.sessions.starts import read_attachments
 from graphtroupe.settings import Settings
+from graphtroupe.storage.text import map_strings, well_formed
 from graphtroupe.wiring import Site, wiring_of
 
 _POINTERS = ("url", "uri", "path", "file_id")
@@ -68,6 +72,17 @@ def message_id(context: Mapping[str, Any], given: Any) -> MessageId | None:
     return MessageId(id, str(context.get(CONTENT_FIELD) or content_digest(given.get("messages", ()), inputs)))
 
 
+def check_checkpoint(saver: BaseCheckpointSaver[Any], address: Mapping[str, Any]) -> None:
+    """LangGraph takes an unknown checkpoint for an empty one, and would start the thread again from it."""
+    if (id := address.get("checkpoint_id")) is None:
+        return
+    if not (isinstance(id, str) and id.isprintable() and saver.get_tuple({"configurable": dict(address)})):
+        raise UsageError(
+            f'The thread "{address["thread_id"]}" has no checkpoint {id!r:.80}. '
+            "Take an id from its history, or give none for the latest."
+        )
+
+
 def check_command(command: Command[Any]) -> None:
     # Either could skip a step that guards the graph, or write a tool call into the turn's log.
     if command.update or command.goto:
@@ -114,7 +129,7 @@ def clean_update(
             raise UsageError("No turn has begun at that checkpoint, so there is no key to edit yet.")
         update = edits.with_answers(now.values, update)
     if "messages" in (values or {}):
-        update["messages"] = [*update.get("messages", ()), *clean_messages(values["messages"])]
+        update["messages"] = [*update.get("messages", ()), *clean_messages(graph, values["messages"])]
     return update
 
 
@@ -123,7 +138,7 @@ def clean_input(graph: Graph, given: Mapping[str, Any], *, first_turn: bool) -> 
     cleaned = dict(given)
     wiring = wiring_of(graph)
     if "messages" in given or wiring:
-        cleaned["messages"] = clean_messages(given.get("messages", []))
+        cleaned["messages"] = clean_messages(graph, given.get("messages", []))
     if wiring:
         inputs = {name: value for name, value in given.items() if name != "messages"}
         clean_inputs(wiring, inputs, held=() if first_turn else wiring.keys)
@@ -131,7 +146,7 @@ def clean_input(graph: Graph, given: Mapping[str, Any], *, first_turn: bool) -> 
     return cleaned
 
 
-def clean_messages(given: Any) -> list[BaseMessage]:
+def clean_messages(graph: Graph, given: Any) -> list[BaseMessage]:
     """A hand-written graph passes them on to a model's client, which would fetch what they point to."""
     try:
         messages = convert_to_messages(given if isinstance(given, list) else [given])
@@ -140,7 +155,33 @@ def clean_messages(given: Any) -> list[BaseMessage]:
     blocks = (block for each in messages if isinstance(each.content, list) for block in each.content)
     if any(map(_points_elsewhere, blocks)):
         raise UsageError("On a server an attachment cannot be a URL, a path or a file id. Send it as base64.")
-    return messages
+    return [_as_if_sent(message, images_only=wiring_of(graph) is not None) for message in messages]
+
+
+def _as_if_sent(message: BaseMessage, *, images_only: bool) -> BaseMessage:
+    """With the checks of `Session.send`. A hand-written graph may have a use for other kinds of block."""
+    content = map_strings(message.content, well_formed)
+    message = message.model_copy(update={"content": content})
+    if message.type != "human":
+        return message
+    check_message([message], optional=True)
+    places = []
+    for place, block in enumerate(content if isinstance(content, list) else ()):
+        kind = "text" if isinstance(block, str) else str(block.get("type"))
+        if kind == "text":
+            continue
+        if attachments_of(HumanMessage([block])):
+            places.append(place)
+        elif images_only or "image" in kind:
+            raise UsageError(
+                f'Cannot use part {place + 1} of the message, of type "{kind:.40}": '
+                "it is not text or an image, or is damaged. Send an image as base64, with its `mime_type`."
+            )
+    given = attachments_of(message)
+    for place, sent, image in zip(places, given, read_attachments(given), strict=True):
+        if image != sent:
+            content[place] = image.block()
+    return message
 
 
 def _points_elsewhere(block: Any) -> bool:

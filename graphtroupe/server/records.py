@@ -14,6 +14,7 @@ import psycopg
 from psycopg_pool import ConnectionPool
 
 from graphtroupe.errors import BusyError, StorageError, UsageError
+from graphtroupe.storage.text import unescape
 
 _TABLES = """
 CREATE TABLE IF NOT EXISTS graphtroupe_holds (
@@ -134,7 +135,7 @@ class Records:
             "SELECT input FROM graphtroupe_events AS events JOIN runs USING (run_id) "
             "WHERE events.thread_id = %s AND turn = %s ORDER BY id LIMIT 1"
         )
-        return next((given for (given,) in self.rows(query, thread, turn)), None)
+        return next((unescape(given) for (given,) in self.rows(query, thread, turn)), None)
 
     def is_busy(self, thread: str, user: str) -> bool:
         query = f"SELECT 1 FROM runs WHERE thread_id = %s AND user_id = %s AND {_UNFINISHED} LIMIT 1"

@@ -85,7 +85,7 @@ class Routes:
         row = archive.find(thread, source.store)
         point = forks.find_step(source, row.turns, cleaned(source.graph, edits), at).point
         check_edits(source.graph, edits, [point.name])
-        clean_messages(edits.get("messages", []))
+        clean_messages(source.graph, edits.get("messages", []))
         forks.fork(source, row, self._store.stored(source.graph, into), edits, point.id)
 
     def _open(self, thread: str) -> Stored:

@@ -1,15 +1,16 @@
 """A graph as Aegra gets it. Every run and every state update, by whichever route, comes through here."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import Checkpoint
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.store.base import BaseStore, Op, Result
+from langgraph.store.base import BaseStore
+from langgraph.types import Command
 
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.errors import GraphtroupeError
@@ -20,7 +21,9 @@ from graphtroupe.server import policy
 from graphtroupe.server.attempt import Attempt, off_loop
 from graphtroupe.server.records import busy
 from graphtroupe.server.user_store import UserStore
+from graphtroupe.storage.adapters import Memory
 from graphtroupe.storage.postgres import BlobSerializer, with_blobs
+from graphtroupe.storage.text import unescape
 
 T = TypeVar("T")
 
@@ -48,18 +51,12 @@ async def _on(loop: asyncio.AbstractEventLoop, awaitable: Awaitable[T]) -> T:
     return await asyncio.wrap_future(submit_awaitable(awaitable, loop))
 
 
-class _Memory(BaseStore):
-    """Aegra's store, for callers on any loop."""
+class _Memory(Memory):
+    """Aegra's store, for any text and for callers on any loop."""
 
     def __init__(self, aegras: BaseStore) -> None:
-        self._aegras, self._loop = aegras, asyncio.get_running_loop()
+        super().__init__(aegras.batch)
         self.supports_ttl, self.ttl_config = aegras.supports_ttl, aegras.ttl_config
-
-    def batch(self, ops: Iterable[Op]) -> list[Result]:
-        return self._aegras.batch(ops)
-
-    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        return await _on(self._loop, self._aegras.abatch(ops))
 
 
 class Saver(AsyncPostgresSaver):
@@ -121,8 +118,11 @@ class _ServedGraph(CompiledStateGraph[Any, Any, Any, Any]):
         stored = caller.store.stored(graph, config["configurable"]["thread_id"])
         attempt = Attempt(stored, caller.store.records, caller.graph_id, config, options, parts.put_nowait)
         saver.attempt = attempt
+        given = unescape(input)  # It was escaped for Aegra's queue.
+        if isinstance(input, Command):
+            given = replace(input, resume=unescape(input.resume))
         # A task of its own, so that a slow or absent Redis holds back the stream and not the turn.
-        task = asyncio.create_task(attempt.run(input, caller.context))
+        task = asyncio.create_task(attempt.run(given, caller.context))
         task.add_done_callback(lambda _: parts.put_nowait(_END))
         try:
             while (part := await parts.get()) is not _END:
@@ -142,7 +142,8 @@ class _ServedGraph(CompiledStateGraph[Any, Any, Any, Any]):
         try:
             if await off_loop(store.is_locked, thread):
                 raise busy(thread)
-            update = policy.clean_update(graph, values, as_node, before, now)
+            await off_loop(policy.check_checkpoint, graph.checkpointer, config["configurable"])
+            update = await off_loop(policy.clean_update, graph, values, as_node, before, now)
             await off_loop(store.records.bind, thread, self._caller.graph_id)
         except GraphtroupeError as error:
             raise self._caller.refusal(error) from None

@@ -21,6 +21,7 @@ from graphtroupe.sessions.result import Result
 from graphtroupe.sessions.stored import Stored
 from graphtroupe.storage.secrets import redacted
 from graphtroupe.storage.store import Conversation
+from graphtroupe.storage.text import well_formed
 from graphtroupe.wiring import wiring_of
 
 MAX_ATTACHMENTS = 16
@@ -60,17 +61,20 @@ def read_message(text: Any, attachments: Any, inputs: Any, id: Any = None) -> Me
         raise UsageError(f"A message is text, not {type(text).__name__}.")
     if not isinstance(inputs, Mapping | None):
         raise UsageError(f"Inputs are a dict of keys and values, not {type(inputs).__name__}.")
-    # Half a surrogate pair, from a terminal in another encoding, could be neither sent nor stored.
-    text = redacted(text).encode(errors="replace").decode()
-    sources = _sources(attachments)
-    if len(sources) > MAX_ATTACHMENTS:
-        raise UsageError(f"The message has {len(sources)} attachments; the limit is {MAX_ATTACHMENTS}.")
+    text, sources = well_formed(redacted(text)), _sources(attachments)
     check_message([HumanMessage(text)], optional=bool(sources or inputs))
-    message = Message(text, [load_attachment(source) for source in sources], dict(inputs or {}))
+    message = Message(text, read_attachments(sources), dict(inputs or {}))
     if id is None:
         return message
     content = repeats.content_digest([HumanMessage(message.content)], message.inputs)
     return replace(message, id=repeats.MessageId(id, content))
+
+
+def read_attachments(sources: Sequence[Any]) -> list[Attachment]:
+    """One message's attachments, whether they came to `send` or to the server."""
+    if len(sources) > MAX_ATTACHMENTS:
+        raise UsageError(f"The message has {len(sources)} attachments; the limit is {MAX_ATTACHMENTS}.")
+    return [load_attachment(source) for source in sources]
 
 
 def new_turn(stored: Stored, row: Conversation, message: Message) -> Start:

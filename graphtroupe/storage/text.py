@@ -20,6 +20,11 @@ def unescape(value: Any) -> Any:
     return map_strings(value, lambda text: _ESCAPED.sub(lambda found: chr(int(found[1], 16)), text))
 
 
+def well_formed(text: str) -> str:
+    """With "?" for half a surrogate pair, which could be neither sent nor stored."""
+    return text.encode(errors="replace").decode()
+
+
 def key(name: str) -> str:
     """What a thread or user is indexed by: the name itself, or a digest if it is long or unfit."""
     if len(name) <= _LONGEST_KEY and not _UNFIT.search(name):
