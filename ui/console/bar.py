@@ -16,6 +16,7 @@ from ui.backend import open_backend
 from ui.console import runs
 from ui.console.bits import action, ago, brief, callout, dot, empty, icon
 from ui.console.shelf import Offer
+from ui.console.submits import name_for
 from ui.console.visit import Chat, attempt, chosen_model, go
 from ui.console.widgets import html, plain
 from ui.words import counted
@@ -110,7 +111,8 @@ def _manage(chat: Chat) -> None:
                 title, export, f"{name}.{ending}", icon=sign, width="stretch", on_click="ignore"
             )
         with st.expander("Delete this conversation", icon=":material/delete:"):
-            st.button("Delete for good", type="primary", width="stretch", on_click=delete)
+            key = f"delete-{name_for(session.thread)}"  # A late click must not reach another conversation.
+            st.button("Delete for good", key, type="primary", width="stretch", on_click=delete)
 
 
 def _model() -> None:

@@ -1,7 +1,7 @@
 """The conversation: past turns, the turn under way, and what it needs from you."""
 
 import contextlib
-from typing import Any
+from typing import Any, Literal
 
 import streamlit as st
 
@@ -9,7 +9,7 @@ from graphs.catalogue import PATTERNS
 from graphtroupe.display.markup import data, tag
 from graphtroupe.errors import UsageError
 from graphtroupe.events import ApprovalNeeded
-from ui.console import composer
+from ui.console import composer, submits
 from ui.console.bits import callout
 from ui.console.outline import Outline
 from ui.console.thumbnails import attached
@@ -51,7 +51,7 @@ def _welcome(chat: Chat) -> None:
             )
         )
         for index, text in enumerate(offer.samples):
-            sample = (chat, text, offer.sample_files())
+            sample = (chat, text, offer.sample_files(), submits.seen())
             st.button(plain(text), f"sample-{index}", on_click=composer.send, args=sample, width="stretch")
 
 
@@ -70,7 +70,7 @@ def _turn(chat: Chat, turn: Turn, running: bool) -> None:
             html(tag("p.gt-muted", "This turn was left unfinished. ", turn.error))
         elif turn.approvals:
             for waiting in turn.approvals:
-                _approval(chat, waiting)
+                _approval(chat, turn, waiting)
         else:
             _unfinished(chat, turn)
 
@@ -94,23 +94,26 @@ def _unfinished(chat: Chat, turn: Turn) -> None:
     label, sign = ("Retry", ":material/refresh:") if failed else ("Resume", ":material/play_arrow:")
 
     def resume() -> None:
-        attempt(chat.resume)
+        attempt(lambda: chat.resume(turn))
 
-    st.button(label, "resume", icon=sign, type="primary", on_click=resume)
+    st.button(label, _key("resume", chat, turn), icon=sign, type="primary", on_click=resume)
 
 
-def _approval(chat: Chat, waiting: ApprovalNeeded) -> None:
+def _approval(chat: Chat, turn: Turn, waiting: ApprovalNeeded) -> None:
     key = f"approval-{waiting.call}"
 
     def answer(decide: Any) -> None:
-        attempt(lambda: chat.resume({waiting.call: decide()}))
+        attempt(lambda: chat.resume(turn, {waiting.call: decide()}))
+
+    def button(label: str, decide: Any, kind: Literal["primary", "secondary"] = "primary") -> None:
+        own = _key(f"{label}-{waiting.call}", chat, turn)
+        st.form_submit_button(label, key=own, type=kind, on_click=answer, args=(decide,))
 
     with st.container(key=key), st.form(f"form-{key}", border=False, enter_to_submit=False):
         if not waiting.path:  # A hand-written `interrupt`, which may take any value.
             html(callout("waiting", "The graph asks", data(waiting.args.get("value"))))
             st.text_input("Your answer, as text or JSON", key=f"{key}-answer")
-            given = (lambda: _text_or_json(st.session_state[f"{key}-answer"]),)
-            st.form_submit_button("Answer", type="primary", on_click=answer, args=given)
+            button("Answer", lambda: _text_or_json(st.session_state[f"{key}-answer"]))
             return
         title = f"{waiting.agent} wants to call {waiting.name}"
         html(callout("waiting", title, "It runs only if you approve. You can change the arguments first."))
@@ -127,8 +130,13 @@ def _approval(chat: Chat, waiting: ApprovalNeeded) -> None:
             return {"approve": False, "reason": st.session_state[f"{key}-reason"].strip() or None}
 
         with st.container(horizontal=True, gap="xsmall"):
-            st.form_submit_button("Approve", type="primary", on_click=answer, args=(approve,))
-            st.form_submit_button("Reject", on_click=answer, args=(reject,))
+            button("Approve", approve)
+            button("Reject", reject, "secondary")
+
+
+def _key(name: str, chat: Chat, turn: Turn) -> str:
+    """New after every run, so that a late click cannot press the button that took its place."""
+    return f"{name}-{submits.name_for(chat.session.thread, turn.number, len(turn.runs))}"
 
 
 def _text_or_json(text: str) -> Any:

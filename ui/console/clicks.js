@@ -34,6 +34,11 @@ export default function ({ setTriggerValue }) {
     });
   }
 
+  // By the second click of a double click, another button may lie under the pointer: the next Approve.
+  function dropSecondClick(event) {
+    if (event.detail > 1 && event.target.closest(".stButton, .stFormSubmitButton")) event.stopPropagation();
+  }
+
   function offerCopy(event) {
     const block = event.target.closest?.(".stHtml .gt-code");
     if (block && !block.querySelector("[data-copy]")) {
@@ -47,5 +52,6 @@ export default function ({ setTriggerValue }) {
   window.graphtroupeListeners?.abort();
   const { signal } = (window.graphtroupeListeners = new AbortController());
   document.addEventListener("click", onClick, { signal });
+  document.addEventListener("click", dropSecondClick, { signal, capture: true });
   document.addEventListener("mouseover", offerCopy, { signal });
 }

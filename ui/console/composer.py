@@ -9,6 +9,7 @@ from graphtroupe.declare.graphs import input_names
 from graphtroupe.display.markup import tag
 from graphtroupe.errors import UsageError
 from graphtroupe.wiring import wiring_of
+from ui.console import submits
 from ui.console.bar import model_choice
 from ui.console.bits import callout
 from ui.console.visit import Chat, attempt
@@ -24,7 +25,7 @@ def show(chat: Chat, running: bool) -> None:
     def submit() -> None:
         if given := st.session_state["message"]:
             text, files = (given, []) if isinstance(given, str) else (given.text, given.files)
-            send(chat, text, [(file.name, file.getvalue()) for file in files])
+            send(chat, text, [(file.name, file.getvalue()) for file in files], submits.seen())
 
     with st.container(key="composer", gap="xsmall"):
         with st.container(gap="xsmall"):
@@ -42,8 +43,8 @@ def show(chat: Chat, running: bool) -> None:
         html(tag("p.gt-footnote", _about_model()))
 
 
-def send(chat: Chat, text: str, files: Sequence[tuple[str, bytes]] = ()) -> None:
-    if not attempt(lambda: chat.send(text, files, _given(chat))):
+def send(chat: Chat, text: str, files: Sequence[tuple[str, bytes]], seen: submits.Seen) -> None:
+    if not attempt(lambda: chat.send(text, files, _given(chat), seen)):
         st.session_state["message"] = text  # Back in the box, to be sent again.
         st.session_state["refusal"] += " Then attach the images again." * bool(files)
 

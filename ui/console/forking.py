@@ -14,7 +14,7 @@ def _close() -> None:
 
 
 @st.dialog("Edit and rerun", width="medium", on_dismiss=_close)
-def dialog(chat: Chat, turn: int, name: str) -> None:
+def dialog(chat: Chat, turn: int, name: str, opening: str) -> None:
     points = [point for point in chat.session.steps(turn) if name in point.keys]
     if not points:
         html(callout("failed", "", f'No finished step of this turn wrote "{name}".'))
@@ -32,7 +32,7 @@ def dialog(chat: Chat, turn: int, name: str) -> None:
     )
     if st.button("Rerun from here", "fork", type="primary", icon=":material/fork_right:"):
         try:
-            chat.fork({name: read()}, point.id)
+            chat.fork({name: read()}, point.id, opening)
         except GraphtroupeError as error:
             html(callout("failed", "", str(error)))
         else:

@@ -13,7 +13,7 @@ from graphtroupe.display.markup import code, tag
 from graphtroupe.errors import GraphtroupeError, Problem, WiringError
 from graphtroupe.storage.store import Conversation
 from ui.backend import Backend
-from ui.console import composer
+from ui.console import composer, submits
 from ui.console.bits import action, callout, empty
 from ui.console.shelf import Offer
 from ui.console.visit import Chat, go
@@ -71,9 +71,9 @@ def _problem(problem: Problem) -> Markup:
 
 
 def _card(offer: Offer, backend: Backend) -> None:
-    def try_sample(text: str) -> None:
+    def try_sample(text: str, seen: submits.Seen) -> None:
         go(offer.name)
-        composer.send(Chat(backend, offer, offer.load(), None), text, offer.sample_files())
+        composer.send(Chat(backend, offer, offer.load(), None), text, offer.sample_files(), seen)
 
     def read_source() -> None:
         go(offer.name)
@@ -90,7 +90,14 @@ def _card(offer: Offer, backend: Backend) -> None:
         with st.container(key=f"samples-{name}", gap="xxsmall", height="stretch"):
             for index, text in enumerate(samples):
                 key = f"sample-{offer.name}-{index}"
-                st.button(plain(text), key, on_click=try_sample, args=(text,), width="stretch", wrap=False)
+                st.button(
+                    plain(text),
+                    key,
+                    on_click=try_sample,
+                    args=(text, submits.seen()),
+                    width="stretch",
+                    wrap=False,
+                )
         with st.container(horizontal=True, horizontal_alignment="distribute", key=f"links-{name}"):
             st.button(
                 "Source", f"source-{name}", icon=":material/code:", type="tertiary", on_click=read_source

@@ -1,6 +1,7 @@
 """The page: the gallery, or one graph's chat beside its inspector."""
 
 import functools
+import uuid
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,10 +10,10 @@ import streamlit as st
 from graphtroupe.errors import GraphtroupeError
 from graphtroupe.storage.store import DAMAGED, Conversation
 from ui.backend import Backend, open_backend
-from ui.console import bar, chat, forking, gallery, inspector
+from ui.console import bar, chat, forking, gallery, inspector, submits
 from ui.console.bits import callout
 from ui.console.shelf import Offer, offers
-from ui.console.visit import Chat, attempt, find_row, go
+from ui.console.visit import Chat, attempt, find_row, go, unseen
 from ui.console.widgets import add_styles, html, on_click
 
 _MOST_DAMAGED = 3
@@ -25,13 +26,17 @@ def show(specs: Sequence[str]) -> None:
     title = f"{offer.title} · graphtroupe" if offer else "graphtroupe"
     st.set_page_config(title, page_icon="🎭", layout="wide")
     add_styles()
-    with st.container(key="hidden"):
+    with (hidden := st.container(key="hidden")):
         on_click(_clicked)
         if own := [each for each in ([offer] if offer else shelf.values()) if each.pattern is None]:
             _watch(own, [each.stamp() for each in own])
     try:
         backend = open_backend()
         rows = backend.conversations()
+        turns = {row.thread: row.turns for row in rows}
+        offer = unseen(shelf, turns) or offer
+        with hidden:
+            submits.mark(turns.get(st.query_params.get("thread", ""), 0), shelf, turns)
         _offer_to_delete(backend, [row.thread for row in rows if row.status == DAMAGED])
         if offer:
             _show_graph(backend, shelf, offer, rows)
@@ -101,4 +106,4 @@ def _clicked(kind: str, *details: Any) -> None:
         case "agent", (name,):
             state.update(agent=name, view="Calls")
         case "fork", _:
-            state["forking"] = details
+            state["forking"] = (*details, uuid.uuid4().hex)

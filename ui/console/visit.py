@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,12 +10,14 @@ import streamlit as st
 
 from graphtroupe import Session
 from graphtroupe.errors import GraphtroupeError, UsageError
-from graphtroupe.events import ModelStarted
+from graphtroupe.events import Event, ModelStarted, TurnStarted
 from graphtroupe.sessions.admission import another_graph
+from graphtroupe.sessions.waiting import OnEvent
 from graphtroupe.storage.store import Conversation
 from ui.backend import Backend
 from ui.console import runs
 from ui.console.shelf import Offer
+from ui.console.submits import Seen, name_for, once, seen
 from ui.console.turns import Turn, fold
 from ui.targets import Target
 
@@ -61,29 +63,63 @@ class Chat:
         except UsageError:  # It is stored when its agent ends. Until then, parts of it are only named.
             return [{"text": "[Shown when this agent has finished]", **part} for part in asked.messages]
 
-    def send(self, text: str, files: Sequence[tuple[str, bytes]], inputs: Mapping[str, Any]) -> None:
-        session = self.open(st.query_params.get("thread"))  # `row` may be from before the last message.
-        runs.start(session, functools.partial(session.send, text, attachments=files, inputs=inputs))
+    def send(
+        self, text: str, files: Sequence[tuple[str, bytes]], inputs: Mapping[str, Any], seen: Seen
+    ) -> None:
+        # `row` may be from before the last message.
+        session = self.open(st.query_params.get("thread") or seen.new_thread(self.offer.name))
+        id = f"console-{name_for(seen.turns, text, files, inputs)}"  # The same in another tab.
+        send = functools.partial(session.send, text, attachments=files, inputs=inputs, id=id)
+        # Known here without its files, which Streamlit hands over only once.
+        once((session.thread, seen.turns, text), lambda: runs.start(session, send))
         go(self.offer.name, session.thread)
 
-    def resume(self, answers: Mapping[str, Any] | None = None, *, thread: str | None = None) -> None:
-        session = self.open(thread or self.session.thread)
-        runs.start(session, functools.partial(session.resume, answers=answers), session.events())
+    def resume(self, shown: Turn, answers: Mapping[str, Any] | None = None) -> None:
+        """Only if the turn still stands as `shown`: a call may have been asked about anew."""
+        session = self.open(self.session.thread)
+
+        def unchanged() -> list[Event]:
+            events = session.events()
+            now = self.backend.find(session.thread).turns, sum(isinstance(e, TurnStarted) for e in events)
+            if now != (shown.number, len(shown.runs)):
+                raise UsageError("That click did nothing: the turn was answered already, or has moved on.")
+            return events
+
+        def resume(on_event: OnEvent) -> None:
+            unchanged()  # Again, now that no other tab can start a run.
+            session.resume(answers=answers, on_event=on_event)
+
+        submit = (session.thread, shown.number, len(shown.runs), repr(answers))
+        once(submit, lambda: runs.start(session, resume, unchanged()))
 
     def stop(self) -> None:
         if not (runs.find(self.session.thread) or self.session).stop() and self.session.busy:
             st.session_state["refusal"] = "Another process is running this turn. Stop it there."
 
-    def fork(self, edits: Mapping[str, Any], at: str) -> None:
-        thread = self.session.fork(edits, at=at).thread
+    def fork(self, edits: Mapping[str, Any], at: str, opening: str) -> None:
+        """`opening` tells one opening of the dialog from the next, which may ask for the same fork."""
+        thread = name_for(opening, edits, at)
+        source, fork = self.session, self.open(thread)
+        once(("fork", thread), lambda: source.fork(edits, at=at, thread=thread))
         go(self.offer.name, thread)
-        attempt(lambda: self.resume(thread=thread))
+        attempt(lambda: once(("rerun", thread), lambda: runs.start(fork, fork.resume, fork.events())))
 
 
 def go(graph: str | None = None, thread: str | None = None) -> None:
     st.query_params.from_dict({name: v for name, v in {"graph": graph, "thread": thread}.items() if v})
     for name in _ABOUT_ONE_CHAT:
         st.session_state.pop(name, None)
+
+
+def unseen(shelf: Mapping[str, Offer], threads: Collection[str]) -> Offer | None:
+    """Opens the conversation that this tab has just started, if its browser has not heard of it yet."""
+    if "thread" not in st.query_params:
+        before = seen()
+        for offer in shelf.values():
+            if (thread := before.new_thread(offer.name)) in threads:
+                go(offer.name, thread)
+                return offer
+    return None
 
 
 def chosen_model() -> tuple[str | None, str | None]:

@@ -1,0 +1,51 @@
+"""Makes a submit count once, however often it reaches us.
+
+A double click sends two. So can one Enter: a fragment's timer that fires just after it takes the same
+submit along. The second comes with the old URL, perhaps after the page has been drawn again, and any
+`st` call may end the first halfway. So a submit is known by what the browser showed when it was made.
+"""
+
+import hashlib
+import secrets
+from collections.abc import Callable, Collection, Hashable
+from typing import NamedTuple
+
+import streamlit as st
+
+_DRAFT, _TURNS = "seen-draft", "seen-turns"
+
+
+class Seen(NamedTuple):
+    draft: int
+    """Names the next conversation that this tab starts."""
+    turns: int
+
+    def new_thread(self, graph: str) -> str:
+        return name_for(self.draft, graph)
+
+
+def seen() -> Seen:
+    """What the browser's request says that it showed. After `mark`, what it is about to show."""
+    return Seen(st.session_state.get(_DRAFT) or secrets.randbits(48), st.session_state.get(_TURNS) or 0)
+
+
+def mark(turns: int, graphs: Collection[str], threads: Collection[str]) -> None:
+    """Draws hidden fields, because the browser sends their values back with every submit."""
+    now = Seen(seen().draft, turns)
+    while any(now.new_thread(graph) in threads for graph in graphs):
+        now = Seen(int(name_for(now.draft), 16), turns)
+    for key, value in ((_DRAFT, now.draft), (_TURNS, now.turns)):
+        st.session_state[key] = value
+        st.number_input(key, step=1, key=key)
+
+
+def once(submit: Hashable, act: Callable[[], object]) -> None:
+    """Act, unless this tab has done so for the same submit. `act` must make no `st` call."""
+    done: set[Hashable] = st.session_state.setdefault("submitted", set())
+    if submit not in done:
+        act()
+        done.add(submit)
+
+
+def name_for(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:12]
