@@ -24,6 +24,10 @@ class Problem:
         return f"{' > '.join(self.path)}: {self.message} {self.fix}"
 
 
+class WiringWarning(UserWarning):
+    """`build` found something that runs, but is probably not what was meant."""
+
+
 class WiringError(GraphtroupeError):
     """`build` found mistakes. `problems` lists all of them."""
 

@@ -1,17 +1,19 @@
 """Runs every check on a tree."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphtroupe.check.flow import Flow
-from graphtroupe.check.keys import declare_key, find_reads, find_writes, instruction_reader
+from graphtroupe.check.keys import declare_key, find_reads, find_writes, instruction_reader, own_arguments
 from graphtroupe.check.report import Report, suggestion
 from graphtroupe.check.shape import Surveyor
 from graphtroupe.declare.blocks import Block, Instruction, as_tuple
+from graphtroupe.declare.functions import KeyFunction
 from graphtroupe.declare.options import Hooks
 from graphtroupe.declare.schemas import schema_of, without_none
-from graphtroupe.declare.template import USER_PREFIX
-from graphtroupe.errors import Problem, WiringError
+from graphtroupe.declare.template import TODAY, USER_PREFIX, Template
+from graphtroupe.errors import Problem, WiringError, WiringWarning
 from graphtroupe.wiring import Site, Wiring
 
 
@@ -55,7 +57,27 @@ def check(
     if report.problems:
         order = {site.path: index for index, site in enumerate(sites)}
         raise WiringError(sorted(report.problems, key=lambda problem: order[problem.path]))
+    _warn_of_spaced_keys(report, root, reader, "The global instruction")
+    for site in sites:
+        _warn_of_spaced_keys(report, site, site.reader, "Its instruction")
+    for warning in report.warnings:
+        file, _, line = (warning.source or "build:0").rpartition(":")
+        warnings.warn_explicit(str(warning), WiringWarning, file, int(line))
     return wiring
+
+
+def _warn_of_spaced_keys(report: Report, site: Site, reader: Template | KeyFunction | None, who: str) -> None:
+    for read in reader.spaced if isinstance(reader, Template) else ():
+        own = own_arguments(report, site) if reader is site.reader else {}
+        if (
+            read.key in site.space.keys
+            or read.key in own
+            or read.key == TODAY
+            or read.key.startswith(USER_PREFIX)
+        ):
+            message = f'{who} has {read.spaced}, which is sent as it is, though "{read.key}" is a key.'
+            fix = f"Write {{{read}}} to insert the value, or {{{{{read}}}}} to keep the braces."
+            report.add(site, message, fix, warning=True)
 
 
 def _declare_inputs(report: Report, root: Site, inputs: Any) -> dict[str, bool]:

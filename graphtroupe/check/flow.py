@@ -125,15 +125,15 @@ class Flow:
             return self._check_type(site, read, schema_of(str), who)
         key = site.space.keys.get(read.key)
         if key is None:
-            self._report.add(
-                site, f'{who} reads "{read.key}", which nobody writes.', _unknown_fix(site, read)
+            self._report_read(
+                site, read, f'{who} reads "{read.key}", which nobody writes.', _unknown_fix(site, read)
             )
             return False
         if key.readers[-1:] != [site]:
             key.readers.append(site)
         if not key.bit & (may if read.optional else must):
             reason, fix = _why_unset(site, key, possible=bool(key.bit & may))
-            self._report.add(site, f'{who} reads "{key.name}", {reason}.', fix)
+            self._report_read(site, read, f'{who} reads "{key.name}", {reason}.', fix)
             return False
         return self._check_type(site, read, key.schema, who)
 
@@ -145,17 +145,25 @@ class Flow:
                 ]
                 fix = f"{suggestion(name, known)}The fields are: {', '.join(known)}."
                 fix = fix if known else "Give its writer an output_schema with that field."
-                self._report.add(site, f'{who} reads "{read}", but {schema} has no field "{name}".', fix)
+                self._report_read(
+                    site, read, f'{who} reads "{read}", but {schema} has no field "{name}".', fix
+                )
                 return False
             if depth and not read.optional and "null" in (schema.kinds(read.fields[:depth]) or ()):
                 message = f'{who} reads "{read}", but "{read.fields[depth - 1]}" may be None.'
-                self._report.add(site, message, f"Write {{{read}?}}, or make that field required.")
+                self._report_read(site, read, message, f"Write {{{read}?}}, or make that field required.")
                 return False
         if read.expects is not Any and _cannot_fit(schema, wanted := schema_of(read.expects)):
             message = f'{who} takes "{read.key}" as {wanted}, but it is {schema}.'
-            self._report.add(site, message, "Change one of the two types.")
+            self._report_read(site, read, message, "Change one of the two types.")
             return False
         return True
+
+    def _report_read(self, site: Site, read: Read, message: str, fix: str) -> None:
+        # `{ key? }` was once plain text, and a graph that held it must still build.
+        if read.spaced:
+            message += f" So {read.spaced} is filled with nothing."
+        self._report.add(site, message, fix, warning=bool(read.spaced))
 
 
 def _mask(site: Site, names: Iterable[str]) -> int:
@@ -178,6 +186,7 @@ def _unknown_fix(site: Site, read: Read) -> str:
     if any(inner.role == "tool" for inner in (site, *site.enclosing())):
         return f"{nearest}A block used as a tool sees only its own keys: pass the value in its input_schema."
     literal = f" For literal braces, write {{{{{read}}}}}." if isinstance(site.block, Agent) else ""
+    literal = f" For literal braces, write {{{{{read}?}}}}." if read.spaced else literal
     return f"{nearest}Give a block this output_key, or declare it in build(inputs=...).{literal}"
 
 

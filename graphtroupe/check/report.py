@@ -15,15 +15,22 @@ T = TypeVar("T")
 class Report:
     def __init__(self) -> None:
         self._problems: dict[tuple[str | None, tuple[str, ...], str], Problem] = {}
+        self._warnings: dict[tuple[str | None, tuple[str, ...], str], Problem] = {}
 
     @property
     def problems(self) -> list[Problem]:
         return list(self._problems.values())
 
-    def add(self, site: Site, message: str, fix: str) -> None:
+    @property
+    def warnings(self) -> list[Problem]:
+        return list(self._warnings.values())
+
+    def add(self, site: Site, message: str, fix: str, *, warning: bool = False) -> None:
+        """A warning does not stop the build."""
         # A block that serves several agents as a tool is reported once.
         identity = (site.block.source, site.path[-1:], message)
-        self._problems.setdefault(identity, Problem(site.path, message, fix, site.block.source))
+        found = self._warnings if warning else self._problems
+        found.setdefault(identity, Problem(site.path, message, fix, site.block.source))
 
     def attempt(self, site: Site, what: str, fix: str, prepare: Callable[[], T]) -> T | None:
         """The result of `prepare`, or None and a problem if it refuses what the user declared."""

@@ -1,18 +1,21 @@
-"""Instruction templates: `{key}`, `{key?}`, `{key.field}` and the literal `{{key}}`."""
+"""Instruction templates: `{key}`, `{key?}` or `{ key? }`, `{key.field}` and the literal `{{key}}`."""
 
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from graphtroupe.declare.exact import field_of, items_of, visible
+from graphtroupe.versioning import versioned
 
 USER_PREFIX = "user:"
 TODAY = "today"
 
 # Whether the inside is a key is left to `is_key`: `\w` would miss the vowel signs of many scripts.
-_BRACES = re.compile(r"(?<!\$)\{\{([^\s{}]++)\}\}|(?<!\$)(?<!\$\{)\{([^\s{}]++)\}")
+_BRACES = re.compile(
+    r"(?<!\$)\{\{([^\s{}]++)\}\}|(?<!\$)(?<!\$\{)\{([^\s{}]++)\}|(?<![${])\{\s*+([^\s{}]++)\s*+\}"
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Read:
     optional: bool = False
     expects: Any = Any
     """The type that a function's parameter asks for."""
+    spaced: str = ""
+    """How it was written, if with spaces inside the braces."""
 
     def __str__(self) -> str:
         return ".".join((self.key, *self.fields))
@@ -38,18 +43,31 @@ class Read:
 
 class Template:
     def __init__(self, text: str) -> None:
-        self._parts: list[str | Read] = []
+        self.parts: list[str | Read] = []
+        self.spaced: list[Read] = []
+        """Each `{ key }`. It may be code, so it stays as it is."""
         end = 0
         for found in _BRACES.finditer(text):
-            if read := parse_read(found[1] or found[2]):
-                self._parts += [text[end : found.start()], f"{{{found[1]}}}" if found[1] else read]
-                end = found.end()
-        self._parts.append(text[end:])
-        self.reads = tuple(dict.fromkeys(part for part in self._parts if isinstance(part, Read)))
+            if not (read := parse_read(found[1] or found[2] or found[3])):
+                continue
+            if found[3]:
+                read = replace(read, spaced=found[0])
+                if not read.optional:
+                    self.spaced.append(read)
+                    continue
+            self.parts += [text[end : found.start()], f"{{{found[1]}}}" if found[1] else read]
+            end = found.end()
+        self.parts.append(text[end:])
+        self.reads = tuple(dict.fromkeys(part for part in self.parts if isinstance(part, Read)))
 
     def render(self, keys: Mapping[str, Any]) -> str:
         """Raises `LookupError`, naming the read, if a required value is missing."""
-        return "".join(part if isinstance(part, str) else _insert(part, keys) for part in self._parts)
+        return "".join(part if isinstance(part, str) else _insert(part, keys) for part in parts_of(self))
+
+
+@versioned
+def parts_of(template: Template) -> list[str | Read]:
+    return template.parts
 
 
 def parse_read(text: str) -> Read | None:
@@ -78,5 +96,5 @@ def _insert(read: Read, keys: Mapping[str, Any]) -> str:
     except LookupError:
         if read.optional:
             return ""
-        raise LookupError(f"{{{read}}} has no value") from None
+        raise LookupError(f"{{{read}}} has no value. If it may be missing, write {{{read}?}}.") from None
     return "" if value is None and read.optional else as_text(value)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from graphtroupe.declare.blocks import ForEach
+from graphtroupe.declare.exact import visible
 from graphtroupe.errors import LimitError, StepError
 from graphtroupe.events import ItemFinished, ItemsListed
 from graphtroupe.langgraph_internals import runtime_of
@@ -21,7 +22,7 @@ def hand_out(view: View) -> Outcome:
     items, (span, done) = _items(view), _progress(view)
     entries: list[log.Entry] = []
     if span is None:
-        view.frame.emit(ItemsListed, items=items)
+        view.frame.emit(ItemsListed, items=visible(items))
         entries.append(
             {"kind": "items", "block": block.name, "span": view.frame.span, "over": str(view.site.reads[0])}
         )
@@ -93,7 +94,14 @@ def _items(view: View) -> list[Any]:
     if items is None and over.optional:
         return []
     if not isinstance(items, list):
-        raise StepError(f'"{block.name}" runs over "{over}", which is {type(items).__name__} and not a list.')
+        raise StepError(
+            f'"{block.name}" runs over "{over}", which is {type(items).__name__} and not a list. '
+            + (
+                f'If it may be missing, write over="{over}?".'
+                if items is None
+                else "Have its writer give a list."
+            )
+        )
     if len(items) > block.max_items:
         raise LimitError(
             f'"{over}" has {len(items)} items, over the cap of {block.max_items} of "{block.name}". '

@@ -11,9 +11,10 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from pydantic_core import to_json
 
 from graphtroupe.declare.blocks import Agent
+from graphtroupe.declare.exact import visible
 from graphtroupe.declare.functions import KeyFunction
 from graphtroupe.declare.options import Generation
-from graphtroupe.declare.template import Template
+from graphtroupe.declare.template import Template, parts_of
 from graphtroupe.errors import StepError
 from graphtroupe.events import Notice
 from graphtroupe.models.base import Model
@@ -158,10 +159,10 @@ def _instruction(view: View, reader: Template | KeyFunction, what: str, keys: Ma
 
 def _quoted(reader: Template | KeyFunction, keys: Mapping[str, Any], text: str) -> set[str]:
     """The keys that an instruction quotes. A function may read a text and use only its length."""
-    read = {read.key for read in reader.reads if read.key in keys}
     if isinstance(reader, Template):
-        return read
-    return {key for key in read if not isinstance(keys[key], str) or keys[key].strip() in text}
+        return {part.key for part in parts_of(reader) if not isinstance(part, str) and part.key in keys}
+    read = {read.key: visible(keys[read.key]) for read in reader.reads if read.key in keys}
+    return {key for key, value in read.items() if not isinstance(value, str) or value.strip() in text}
 
 
 def _as_reply(value: Any) -> AIMessage:

@@ -1,11 +1,12 @@
 """`graphtroupe check`: the wiring problems, or else who uses each key and what a turn can cost."""
 
+import warnings
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from graphtroupe.errors import WiringError
+from graphtroupe.errors import WiringError, WiringWarning
 from ui.cli.output import harmless, tell
 from ui.words import counted
 
@@ -24,7 +25,9 @@ def run(args: Namespace) -> int:
     from ui.targets import load_target
 
     try:
-        target = load_target(args.target)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", WiringWarning)
+            target = load_target(args.target)
     except WiringError as error:
         for problem in error.problems:
             tell(f"{_near(problem.source) if problem.source else args.target}: {problem}")
@@ -38,6 +41,8 @@ def run(args: Namespace) -> int:
             f"{target.name} compiles. It is hand-written, so its keys cannot be checked.",
             f"Through ask_model, a turn makes at most {settings.max_model_calls} model calls: its budget.",
         ]
+    # Those of every graph that was built on the way, such as one inside a step.
+    lines[1:1] = [f"{_near(f'{each.filename}:{each.lineno}')}: warning: {each.message}" for each in caught]
     print(harmless("\n".join(lines)))
     return 0
 
