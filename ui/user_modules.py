@@ -50,15 +50,16 @@ class UserModules:
         self._register()
         return importlib.import_module(f"{self.package}.{name}")
 
-    def import_package(self, folder: Path, script: "UserModules") -> None:
+    def import_package(self, folder: Path, script: "UserModules") -> ModuleType:
         """Import the package that holds a file target, for which `script` would serve if it stood alone."""
         if folder not in self._script_folders:
             self._script_folders.append(folder)
         self._register()
-        importlib.import_module(self._name_of(folder))
+        package = importlib.import_module(self._name_of(folder))
         # Stored objects may name their class's module as `script` does.
         script._register()
         script._moved_to = self
+        return package
 
     def import_file(self, path: Path, *, member: bool = False) -> ModuleType:
         """`member` follows `import_package`."""

@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -11,6 +13,8 @@ from graphtroupe.declare.template import as_text
 Matcher = Callable[[Any], str | None]
 """Says what is wrong with a value, in words that follow its name; None if it fits."""
 
+_SEARCH_SECONDS = 5
+_SEARCH = "import json, re, sys; print(bool(re.search(*json.load(sys.stdin))))"
 _PLAIN = str.maketrans("‘’“”\u00a0", "''\"\" ")
 
 
@@ -47,11 +51,23 @@ def containing(part: str, *, wanted: bool = True) -> Matcher:
 
 def matching(pattern: re.Pattern[str]) -> Matcher:
     def check(value: Any) -> str | None:
-        if value is not None and pattern.search(as_text(value)):
-            return None
+        try:
+            if value is not None and _search(pattern.pattern, as_text(value)):
+                return None
+        except subprocess.TimeoutExpired:
+            return (
+                f"could not be searched for /{pattern.pattern}/ in {_SEARCH_SECONDS} s. Simplify the pattern."
+            )
         return is_set(value) or f"does not match /{pattern.pattern}/: {shown(value)}"
 
     return check
+
+
+def _search(pattern: str, text: str) -> bool:
+    """In a process of its own: a search that backtracks without end cannot be stopped, and holds the GIL."""
+    command, given = [sys.executable, "-I", "-S", "-c", _SEARCH], json.dumps([pattern, text]).encode()
+    done = subprocess.run(command, input=given, capture_output=True, timeout=_SEARCH_SECONDS, check=True)
+    return done.stdout.strip() == b"True"
 
 
 def with_fields(fields: Mapping[str, Matcher]) -> Matcher:

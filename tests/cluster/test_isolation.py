@@ -33,7 +33,7 @@ def test_a_blocking_coroutine_stalls_neither_the_server_nor_another_user(cluster
         turn = pool.submit(remote(cluster.a, "teams:awaiting").send, "block")
         try:
             wait_until(stuck.exists, "the step blocks")
-            assert remote(cluster.a, "teams:awaiting", user="bob").send("Go").status == "done"
+            assert remote(cluster.a, "teams:awaiting", user="anna").send("Go").status == "done"
             assert not turn.done()
         finally:
             stuck.unlink(missing_ok=True)

@@ -1,6 +1,5 @@
 """The page: the gallery, or one graph's chat beside its inspector."""
 
-import functools
 import uuid
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +12,7 @@ from ui.backend import Backend, open_backend
 from ui.console import bar, chat, forking, gallery, inspector, submits
 from ui.console.bits import callout
 from ui.console.shelf import Offer, offers
-from ui.console.visit import Chat, attempt, find_row, go, unseen
+from ui.console.visit import Chat, find_row, go, unseen
 from ui.console.widgets import add_styles, html, on_click
 
 _MOST_DAMAGED = 3
@@ -52,8 +51,9 @@ def _offer_to_delete(backend: Backend, damaged: list[str]) -> None:
     for thread in damaged[:_MOST_DAMAGED]:
         with st.container(horizontal=True, vertical_alignment="center"):
             html(callout("failed", "", f'The conversation "{thread}" is damaged, and cannot be opened.'))
-            delete = functools.partial(backend.delete, thread)
-            st.button("Delete for good", key=f"damaged-{thread}", on_click=attempt, args=(delete,))
+            if st.button("Delete for good", key=f"damaged-{thread}"):
+                backend.delete(thread)
+                st.rerun()
 
 
 def _refuse(error: GraphtroupeError, offer: Offer | None) -> None:
