@@ -7,15 +7,15 @@ import time
 from contextlib import nullcontext
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphBubbleUp
 
 from graphtroupe.errors import GraphtroupeError, ModelError, UsageError
 from graphtroupe.events import ModelFinished, ModelStarted, Notice, Text
-from graphtroupe.models.base import Model
+from graphtroupe.models.base import NOTES, THINKING_TIME, Model
 from graphtroupe.models.details import details
-from graphtroupe.models.faults import ContextOverflow, Fault, NoVision, diagnose, judge
+from graphtroupe.models.faults import TIMED_OUT, ContextOverflow, Fault, NoVision, check_reply, diagnose
 from graphtroupe.models.limits import admitted
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.models.resolve import resolve
@@ -26,6 +26,7 @@ from graphtroupe.runtime.workers import submit
 FIRST_DELAY = 1.0  # Seconds before the first retry. It doubles each time.
 
 _LONGEST_DETAIL = 300
+_NUDGE = "Your last reply was empty. Go on from the tool results above."
 _OPTIONS = ("schema", "temperature", "max_output_tokens", "stop", "thinking")
 _IMAGE_TYPES = ("image", "image_url")
 _IMAGE_LEFT_OUT = {"type": "text", "text": "[An image was attached here, but you cannot see images.]"}
@@ -85,20 +86,27 @@ def _with_retries(
     if not model.vision and _has_images(request.messages):
         _tell_once(frame, f"{model.name} cannot see images, so they were left out of its requests.")
         request = dataclasses.replace(request, messages=[_without_images(m) for m in request.messages])
+    request = dataclasses.replace(request, thinking=model.thinking(request, frame.run.settings.thinking))
+    timed_out = False
     failures = {True: 0, False: 0}  # Outages and bad replies do not use up each other's tries.
     while True:
-        with admitted(frame) if outside().needs_model and not model.patient else nullcontext():
-            outcome = _try_once(frame, model, request, shown)
+        with (
+            admitted(frame, model.provider) if outside().needs_model and not model.patient else nullcontext()
+        ):
+            outcome = _try_once(frame, model, request, shown, must_stream=timed_out)
         if isinstance(outcome, AIMessage):
-            for name in ("temperature", "stop"):
-                if name in model.ignored and getattr(request, name) not in (None, (), []):
-                    _tell_once(frame, f"{model.name} takes no {name} setting, so it was left out.")
+            for note in outcome.response_metadata.pop(NOTES, ()):
+                _tell_once(frame, f"{model.name} {note}")
             return outcome
         if failures[False] and outcome.error in (NoVision, ContextOverflow):
             # It has answered this very request, so sending less would only win it a new set of tries.
             return dataclasses.replace(outcome, error=ModelError)
         if outcome.error is NoVision:
             model.vision = False
+        timed_out = timed_out or outcome is TIMED_OUT  # A stream shows whether it is slow or dead.
+        if outcome.empty and request.messages[-1].type == "tool":  # The same request would get the same.
+            request = dataclasses.replace(request, messages=[*request.messages, HumanMessage(_NUDGE)])
+            shown = [*shown, {"role": "user", "text": _NUDGE}]
         failures[outcome.outage] += 1
         count = failures[outcome.outage]
         if count >= outcome.tries:
@@ -113,7 +121,7 @@ def _with_retries(
 
 
 def _try_once(
-    frame: Frame, model: Model, request: ModelRequest, shown: list[dict[str, Any]]
+    frame: Frame, model: Model, request: ModelRequest, shown: list[dict[str, Any]], *, must_stream: bool
 ) -> AIMessage | Fault:
     frame.check_stop()
     frame.run.spend(frame.agent)
@@ -123,7 +131,7 @@ def _try_once(
         ModelStarted, call=call, model=model.name, messages=shown, tools=list(request.tools), options=options
     )
     try:
-        reply = _await_reply(frame, model, request, call)
+        reply = _await_reply(frame, model, request, call, must_stream)
     except BaseException as error:
         frame.run.refund()
         if not isinstance(error, Exception) or isinstance(error, GraphBubbleUp):
@@ -138,7 +146,8 @@ def _try_once(
         frame.emit(ModelFinished, call=call, error=_sentence(frame, model, failed), answered=False)
         return failed
     outside().heard(reply)
-    fault = judge(reply, request, model)
+    fault = check_reply(reply, request, model)
+    found = details(reply)
     usage: Any = reply.usage_metadata or {}
     frame.emit(
         ModelFinished,
@@ -148,8 +157,11 @@ def _try_once(
         input_tokens=usage.get("input_tokens", 0),
         output_tokens=usage.get("output_tokens", 0),
         error=fault and _sentence(frame, model, fault),
-        **details(reply),
+        **found,
     )
+    if "media" in found and not fault:
+        kind = found["media"][0]
+        _tell_once(frame, f"{model.name} also replied with {kind} data. An agent passes on only text.")
     return fault or reply
 
 
@@ -157,26 +169,31 @@ class _Abandoned(BaseException):
     """Ends a stream that nobody waits for any more. No library catches it as an error of its own."""
 
 
-def _await_reply(frame: Frame, model: Model, request: ModelRequest, call: str) -> AIMessage:
+def _await_reply(
+    frame: Frame, model: Model, request: ModelRequest, call: str, must_stream: bool
+) -> AIMessage:
     """Wait for a worker, since a blocked socket cannot be interrupted. The time-out counts silence."""
     lock = threading.Lock()  # No text may be emitted after the attempt was declared over.
     waiting, last_heard = True, time.monotonic()
+    limit = frame.run.settings.model_timeout
+    timeout = limit * THINKING_TIME if model.may_think(request) else limit
 
     def on_text(text: str) -> None:
-        nonlocal last_heard
+        nonlocal last_heard, timeout
         with lock:
             if not waiting:
                 raise _Abandoned
-            last_heard = time.monotonic()
+            last_heard, timeout = time.monotonic(), limit if text else timeout
             if text and frame.run.options.stream:
                 frame.emit(Text, call=call, text=text)
 
     # Only a streaming model can be told to stop, and the embedded one would keep the processor busy.
-    streams = frame.run.options.stream or model.patient or _langgraph_listens()
+    streams = must_stream or frame.run.options.stream or model.patient or _langgraph_listens()
     future = submit(model.attempt, request, on_text if streams else None)
-    timeout = frame.run.settings.model_timeout
     try:
-        while not frame.finishes(future, None if model.patient else last_heard + timeout - time.monotonic()):
+        while not frame.finishes(
+            future, None if model.patient else min(limit, last_heard + timeout - time.monotonic())
+        ):
             if time.monotonic() - last_heard >= timeout:
                 raise TimeoutError
         return future.result()

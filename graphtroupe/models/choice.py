@@ -38,7 +38,7 @@ def choose(model: Any, settings: Settings, api_key: str | None = None) -> Choice
     if not name:
         raise UsageError(f"Unknown model {spec!r}. {_guess(spec) or _FORMS}")
     if provider == "gemini":
-        if not (api_key or settings.google_api_key):
+        if not (api_key or settings.google_api_key or settings.vertex):
             raise UsageError(
                 f"{spec} needs GOOGLE_API_KEY, in the environment or in .env. Keys are free at "
                 f"https://aistudio.google.com/apikey.{_placeholder_hint(settings)}"
@@ -56,7 +56,7 @@ def choose(model: Any, settings: Settings, api_key: str | None = None) -> Choice
 
 def spec_of(model: str | None, settings: Settings, api_key: str | None = None) -> str:
     """The spec in its usual spelling, with the default filled in. It is not checked."""
-    default = DEFAULT_GEMINI if api_key or settings.google_api_key else "local"
+    default = DEFAULT_GEMINI if api_key or settings.google_api_key or settings.vertex else "local"
     provider, _, name = ((model or "").strip() or settings.model or default).partition(":")
     provider, name = provider.strip().lower(), name.strip()
     if provider == "google_genai":  # LangChain's name for it.
@@ -67,12 +67,13 @@ def spec_of(model: str | None, settings: Settings, api_key: str | None = None) -
 
 
 def _object_name(model: Any) -> str:
-    from graphtroupe.models.base import Model
+    from graphtroupe.models.base import Model, unbound
 
     if isinstance(model, Model):
         return model.name
     if not (hasattr(model, "invoke") and hasattr(model, "stream")) or isinstance(model, type):
         raise UsageError(f"A model is a spec or a LangChain chat model object, not {type(model).__name__}.")
+    model = unbound(model)
     names = (getattr(model, field, None) for field in ("model_name", "model", "model_id"))
     name = next((name for name in names if isinstance(name, str)), None)
     return f"{type(model).__name__}({name})" if name else type(model).__name__
@@ -81,6 +82,8 @@ def _object_name(model: Any) -> str:
 def _guess(spec: str) -> str | None:
     if spec.startswith("gemini-"):
         return f"Did you mean gemini:{spec}?"
+    if spec.startswith("claude-"):
+        return f"Did you mean anthropic:{spec}?"
     return f"Did you mean openai:{spec}?" if spec.startswith("gpt-") else None
 
 

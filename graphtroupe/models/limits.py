@@ -1,8 +1,8 @@
-"""The process-wide limits on calls in flight and on requests per minute."""
+"""The process-wide limits on calls in flight and on each provider's requests per minute."""
 
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -16,18 +16,33 @@ _MINUTE = 60.0
 _lock = threading.Lock()
 _in_flight = 0
 _waiting: deque[tuple[Future[None], int]] = deque()
-_starts: deque[float] = deque()
+_starts: defaultdict[str, deque[float]] = defaultdict(deque)
 
 
 @after_fork
 def _reset() -> None:
     """The parent's calls in flight never end in a child."""
     global _lock, _in_flight, _waiting, _starts
-    _lock, _in_flight, _waiting, _starts = threading.Lock(), 0, deque(), deque()
+    _lock, _in_flight, _waiting, _starts = threading.Lock(), 0, deque(), defaultdict(deque)
 
 
 @contextmanager
-def admitted(frame: Frame) -> Iterator[None]:
+def admitted(frame: Frame, provider: str) -> Iterator[None]:
+    """Hold a place for one request. A call that waits for its provider's rate holds none meanwhile."""
+    limit, told = frame.run.settings.requests_per_minute, False
+    while True:
+        with _place(frame):
+            if not (limit and (delay := _start(provider, limit))):
+                yield
+                return
+        if not told:
+            frame.emit(Notice, text=f"Waiting {delay:.0f} s to stay within {limit} requests a minute.")
+            told = True
+        frame.sleep(delay)
+
+
+@contextmanager
+def _place(frame: Frame) -> Iterator[None]:
     """Hold one place among the calls in flight. Callers are served in order of arrival."""
     global _in_flight
     place: Future[None] = Future()
@@ -37,7 +52,6 @@ def admitted(frame: Frame) -> Iterator[None]:
             _waiting.append(entry)
             _admit()
         frame.finishes(place, None)
-        _pace(frame)
         yield
     finally:
         with _lock:
@@ -55,20 +69,13 @@ def _admit() -> None:
         _waiting.popleft()[0].set_result(None)
 
 
-def _pace(frame: Frame) -> None:
-    """Wait until fewer requests than the limit began in the last minute, as providers count them."""
-    limit = frame.run.settings.requests_per_minute
-    told = False
-    while limit:
-        with _lock:
-            now = time.monotonic()
-            while _starts and _starts[0] <= now - _MINUTE:
-                _starts.popleft()
-            if len(_starts) < limit:
-                _starts.append(now)
-                return
-            delay = _starts[-limit] + _MINUTE - now
-        if not told:
-            frame.emit(Notice, text=f"Waiting {delay:.0f} s to stay within {limit} requests a minute.")
-            told = True
-        frame.sleep(delay)
+def _start(provider: str, limit: int) -> float:
+    """Count a request and give 0, or give the seconds until fewer than `limit` began in the last minute."""
+    with _lock:
+        now, starts = time.monotonic(), _starts[provider]
+        while starts and starts[0] <= now - _MINUTE:
+            starts.popleft()
+        if len(starts) >= limit:
+            return starts[-limit] + _MINUTE - now
+        starts.append(now)
+        return 0

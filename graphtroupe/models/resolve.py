@@ -1,5 +1,6 @@
 """Turns a spec or a chat model object into a `Model`, importing only the provider that is needed."""
 
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -9,7 +10,7 @@ from pydantic import SecretStr
 
 from graphtroupe.errors import UsageError
 from graphtroupe.importing import collector_paused, unopened
-from graphtroupe.models.base import Model
+from graphtroupe.models.base import Model, unbound
 from graphtroupe.models.choice import choose, spec_of
 from graphtroupe.runtime.forking import after_fork, forget_connections
 from graphtroupe.runtime.frame import Frame
@@ -61,9 +62,20 @@ def _resolve(model: Any, frame: Frame) -> Model:
             settings.openai_api_key,
             settings.openai_base_url,
         ),
+        (settings.vertex, settings.vertex_project, settings.vertex_location, settings.vertex_base_url),
+        (settings.google_credentials, _own_variables(provider, settings)),
         (api_key, settings.foreign_secrets, tuple(settings.foreign.items())),
     )
     return _cached((spec, access), None, settings, lambda: _connect(spec, settings, api_key))
+
+
+def _own_variables(provider: str, settings: Settings) -> tuple[tuple[str, str], ...]:
+    """Those that another provider's library reads, such as its base URL."""
+    if provider in ("gemini", "openai"):
+        return ()
+    export_foreign(settings)  # It reads the environment alone.
+    prefix = provider.partition("_")[0].upper()
+    return tuple(item for item in os.environ.items() if item[0].startswith(prefix))
 
 
 def _pasted_key(provider: str, run: Run) -> str | None:
@@ -80,7 +92,7 @@ def _pasted_key(provider: str, run: Run) -> str | None:
 
 
 def _cached(identity: Hashable, held: Any, settings: Settings, build: Callable[[], Model]) -> Model:
-    key = (identity, settings.model_timeout, settings.vision, settings.context_tokens)
+    key = (identity, settings.model_timeout, settings.vision, settings.context_tokens, settings.openai_api)
     if model := _lookup(key):
         return model
     with _build_lock:
@@ -114,7 +126,7 @@ def _connect(spec: str, settings: Settings, api_key: str | None) -> Model:
         with collector_paused(), unopened("google.genai._gaos"):
             from graphtroupe.models.gemini.model import connect_gemini
 
-        return connect_gemini(name, pasted or settings.google_api_key, settings)
+        return connect_gemini(name, api_key, settings)
     if provider == "openai":
         with collector_paused():
             from graphtroupe.models.openai.model import connect_openai
@@ -124,23 +136,31 @@ def _connect(spec: str, settings: Settings, api_key: str | None) -> Model:
 
 
 def _wrap(chat: Any, name: str, settings: Settings) -> Model:
-    kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(chat).__mro__}  # No import.
+    kinds = {
+        (kind.__module__.partition(".")[0], kind.__name__) for kind in type(unbound(chat)).__mro__
+    }  # No import.
     if ("langchain_google_genai", "ChatGoogleGenerativeAI") in kinds:
         from graphtroupe.models.gemini.model import Gemini
 
         return Gemini(chat, name, settings.model_timeout)
-    if ("langchain_openai", "ChatOpenAI") in kinds:
+    if ("langchain_openai", "BaseChatOpenAI") in kinds:
         from graphtroupe.models.openai.model import OpenAI
 
-        return OpenAI(chat, name, settings.model_timeout)
+        of_openai = {("langchain_openai", "ChatOpenAI"), ("langchain_openai", "AzureChatOpenAI")} & kinds
+        return OpenAI(chat, name, settings.model_timeout, settings.openai_api if of_openai else None)
+    if ("langchain_anthropic", "ChatAnthropic") in kinds:
+        from graphtroupe.models.anthropic import Anthropic
+
+        return Anthropic(chat, name)
     return Model(chat, name)
 
 
 def _other_provider(spec: str, settings: Settings, api_key: str | None) -> Any:
     from langchain.chat_models import init_chat_model
 
-    export_foreign(settings)  # Other providers read their keys from the environment alone.
     options: dict[str, Any] = {"api_key": api_key} if api_key else {}
+    if spec.startswith("ollama:") and settings.context_tokens:
+        options["num_ctx"] = settings.context_tokens  # Its own window may be smaller, and it would not say.
     try:
         chat = init_chat_model(spec, **options)
         if "max_retries" in type(chat).model_fields:  # Its retries would multiply ours.

@@ -43,6 +43,7 @@ def test_each_request_is_what_the_library_would_send():
     model = Gemini(chat, "own", 10)
     for length in (5, 9, 5):
         chat.invoke(HELLO, max_output_tokens=length, stop=["END"])
+        del sent[-1][1]["generationConfig"]["candidateCount"]  # Gemini 3 does not support it.
         model.attempt(ModelRequest(HELLO, max_output_tokens=length, stop=["END"]), None)
     assert sent[1::2] == sent[0::2]
     assert [body["generationConfig"]["maxOutputTokens"] for _, body in sent[1::2]] == [5, 9, 5]

@@ -1,7 +1,7 @@
 """The limits that all the runs of a process share."""
 
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from types import SimpleNamespace
 
 from langgraph.errors import GraphDrained
@@ -44,10 +44,26 @@ def test_stopped_and_failed_calls_give_their_places_back(serve, monkeypatch):
 def test_no_minute_holds_more_requests_than_the_limit(serve, monkeypatch):
     monkeypatch.setenv("GRAPHTROUPE_REQUESTS_PER_MINUTE", "2")
     clock = [0.0]
-    monkeypatch.setattr(limits, "_starts", deque())
+    monkeypatch.setattr(limits, "_starts", defaultdict(deque))
     monkeypatch.setattr(limits, "time", SimpleNamespace(monotonic=lambda: clock[0]))
     monkeypatch.setattr(Frame, "sleep", lambda _, seconds: clock.insert(0, clock[0] + seconds))
     serve("openai").script(lambda _: f"{clock[0]:.0f}")
     callers = [Caller() for _ in range(5)]
     assert [caller.ask().text for caller in callers] == ["0", "0", "60", "60", "120"]
     assert callers[2].notices == ["Waiting 60 s to stay within 2 requests a minute."]
+
+
+def test_one_providers_limit_holds_up_no_other(serve, monkeypatch):
+    monkeypatch.setenv("GRAPHTROUPE_REQUESTS_PER_MINUTE", "1")
+    monkeypatch.setenv("GRAPHTROUPE_MAX_CONCURRENT_CALLS", "1")
+    monkeypatch.setattr(limits, "_starts", defaultdict(deque))
+    serve("openai", "Not held up.")
+    serve("gemini", "First.")
+    Caller().ask()
+    waits = threading.Event()
+    waiter = Caller(on_event=lambda _: waits.set())
+    waiting = submit(waiter.ask)
+    assert waits.wait(30)
+    assert submit(Caller(model="openai:any").ask).result(timeout=30).text == "Not held up."
+    waiter.run.stopping.set()
+    assert isinstance(waiting.exception(timeout=30), GraphDrained)

@@ -1,4 +1,4 @@
-"""A loopback server that speaks the Gemini and the OpenAI wire format, for the real clients.
+"""A loopback server that speaks each provider's wire format, for the real clients.
 
     from tests.support.providers import PROVIDERS, FakeProvider, call, rate_limit
 
@@ -11,6 +11,9 @@
         assert "A poem." in server.asked("broker")[0].text
         server.assert_done()                     # Nothing was refused, and no reply is left.
 
+`PROVIDERS` are Gemini and an OpenAI-compatible service. `ALL_PROVIDERS` adds Vertex AI, OpenAI's
+Responses API and Anthropic.
+
 The script maps agent names (`"*"` for any other) to a list of replies, used up in order, or to one
 reply that is given every time. It may also be a single function. A reply is:
 
@@ -19,14 +22,15 @@ reply that is given every time. It may also be a single function. A reply is:
 - `Reply(...)` for the rest: reasoning, a finish reason, a pause in mid-stream;
 - a fault: `rate_limit(seconds)`, `DAILY_QUOTA`, `server_error()`, `bad_request()`, `HANG`, `cut()`,
   `SAFETY`, `BLOCKED_PROMPT`, `MAX_TOKENS`, `MALFORMED`, `EMPTY`, or any `HttpError`;
+- `Raw(...)`, for a reply in the wire's own JSON;
 - a function from the `Request` to any of these. It runs on the request's own thread, so it may wait
   on an event or a barrier.
 
-A `Request` reads the same for both formats: `agent`, `system`, `messages`, `last`, `results`,
+A `Request` reads the same for every format: `agent`, `system`, `messages`, `last`, `results`,
 `text`, `tools`, `images`, `schema`, `temperature`, and the raw `body`. `server.requests` has them all.
 
 Like the real services it refuses a wrong key, a request that ends on the model's turn, a call without
-its result, a lost or foreign signature, and lost `reasoning_content`. Those, and a request with no
+its result, a lost or foreign signature, and lost reasoning. Those, and a request with no
 reply left in the script, get a 400 and are listed in `server.refusals`.
 """
 
@@ -50,6 +54,7 @@ from tests.support.replies import (
     SAFETY,
     Call,
     HttpError,
+    Raw,
     Reply,
     Request,
     bad_request,
@@ -59,8 +64,11 @@ from tests.support.replies import (
     server_error,
     transfer,
 )
+from tests.support.wire_anthropic import Anthropic
+from tests.support.wire_responses import Responses
 
 __all__ = [
+    "ALL_PROVIDERS",
     "BLOCKED_PROMPT",
     "DAILY_QUOTA",
     "EMPTY",
@@ -74,6 +82,7 @@ __all__ = [
     "Call",
     "FakeProvider",
     "HttpError",
+    "Raw",
     "Reply",
     "Request",
     "bad_request",
@@ -85,8 +94,24 @@ __all__ = [
 ]
 
 PROVIDERS = ("gemini", "openai")
-MODELS = {"gemini": "gemini:gemini-3.5-flash-lite", "openai": "openai:test-model"}
+MODELS = {
+    "gemini": "gemini:gemini-3.5-flash-lite",
+    "openai": "openai:test-model",
+    "vertex": "gemini:gemini-3.5-flash-lite",
+    "responses": "openai:gpt-5.6",
+    "anthropic": "anthropic:claude-sonnet-5-6",
+}
+ALL_PROVIDERS = tuple(MODELS)
 KEY = "test-key-0123456789abcdef"
+
+_GENERATE = r"models/(?P<model>[^:]+):(streamG|g)enerateContent"
+_ROUTES = {
+    f"/v1beta/{_GENERATE}": ("gemini", wire.Gemini),
+    f"/v1beta1/(projects/[^/]+/locations/[^/]+/)?publishers/google/{_GENERATE}": ("vertex", wire.Vertex),
+    "/(v1|openai/deployments/[^/]+)/chat/completions": ("openai", wire.OpenAI),
+    "/v1/responses": ("responses", Responses),
+    "/v1/messages": ("anthropic", Anthropic),
+}
 
 
 class FakeProvider:
@@ -131,10 +156,14 @@ class FakeProvider:
 
     def env(self, provider="gemini"):
         """The variables that point graphtroupe at this server."""
-        if provider == "gemini":
-            access = {"GOOGLE_API_KEY": self.key, "GOOGLE_GEMINI_BASE_URL": self.url}
-        else:
-            access = {"OPENAI_API_KEY": self.key, "OPENAI_BASE_URL": f"{self.url}/v1"}
+        google, openai = {"GOOGLE_API_KEY": self.key}, {"OPENAI_API_KEY": self.key}
+        access = {
+            "gemini": {**google, "GOOGLE_GEMINI_BASE_URL": self.url, "GOOGLE_GENAI_USE_VERTEXAI": "false"},
+            "vertex": {**google, "GOOGLE_VERTEX_BASE_URL": self.url, "GOOGLE_GENAI_USE_VERTEXAI": "true"},
+            "openai": {**openai, "OPENAI_BASE_URL": f"{self.url}/v1"},
+            "responses": {**openai, "OPENAI_BASE_URL": f"{self.url}/v1/responses"},
+            "anthropic": {"ANTHROPIC_API_KEY": self.key, "ANTHROPIC_BASE_URL": self.url},
+        }[provider]
         return {"GRAPHTROUPE_MODEL": MODELS[provider], **access}
 
     def use(self, monkeypatch, provider="gemini"):
@@ -171,6 +200,8 @@ class FakeProvider:
             with self._changed:
                 try:
                     format.read(request)
+                    if request.last.text.startswith("Your last reply was empty."):
+                        request.nudged = bool(request.messages.pop())
                 finally:
                     self.requests.append(request)
                     self._changed.notify_all()
@@ -182,7 +213,7 @@ class FakeProvider:
             if isinstance(reply, dict | list):
                 reply = json.dumps(reply, ensure_ascii=False)
             reply = Reply(reply) if isinstance(reply, str) else reply
-            assert reply is HANG or isinstance(reply, Reply | HttpError), f"{reply!r} is not a reply"
+            assert reply is HANG or isinstance(reply, Reply | HttpError | Raw), f"{reply!r} is not a reply"
         except Exception as error:
             reason = error.message if isinstance(error, HttpError) else f"The script failed: {error!r}"
             self.refusals.append(f"{request.agent}: {reason}")
@@ -237,22 +268,32 @@ class _Handler(BaseHTTPRequestHandler):
         if len(data) < size or provider.closing.is_set():
             self.close_connection = True
             return
-        body = json.loads(data)
-        if found := re.fullmatch(r"/v1beta/models/([^:]+):(streamG|g)enerateContent(\?alt=sse)?", self.path):
-            format, key = wire.Gemini, self.headers.get("x-goog-api-key", "")
-            request = Request("gemini", found[1], key, bool(found[3]), body, size)
-        elif self.path == "/v1/chat/completions":
-            format, key = wire.OpenAI, self.headers.get("Authorization", "").removeprefix("Bearer ")
-            request = Request("openai", body["model"], key, bool(body.get("stream")), body, size)
+        if self.path == "/token":  # The `token_uri` of a Google credentials file.
+            self._send(200, {"access_token": provider.key, "expires_in": 3600})
+            return
+        path = self.path.partition("?")[0]
+        for route, (name, format) in _ROUTES.items():  # noqa: B007
+            if found := re.fullmatch(route, path):
+                break
         else:
             self._send(404, {"error": {"code": 404, "message": f"No route for {self.path}."}})
             return
+        body = json.loads(data)
+        keys = (self.headers.get(it) for it in ("x-goog-api-key", "x-api-key", "api-key", "Authorization"))
+        key = next(filter(None, keys), "").removeprefix("Bearer ")
+        model, stream = found.groupdict().get("model"), bool(body.get("stream")) or ":stream" in path
+        request = Request(name, model or body["model"], key, stream, body, size, path=path)
         reply = provider.answer(request, format)
         if reply is HANG:
             provider.closing.wait()
             self.close_connection = True
         elif isinstance(reply, HttpError):
-            self._send(reply.status, *format.error(reply))
+            error, headers = format.error(reply)
+            self._send(reply.status, reply.body or error, headers)
+        elif isinstance(reply, Raw) and request.stream:
+            self._stream(format, reply.data, Reply())
+        elif isinstance(reply, Raw):
+            self._send(200, reply.data)
         elif request.stream:
             self._stream(format, format.write(request, reply), reply)
         else:
@@ -282,10 +323,11 @@ class _Handler(BaseHTTPRequestHandler):
         if reply.cut:
             chunks = chunks[: (len(chunks) - 1) // 2]
             chunks += [format.error(server_error())[0]] if reply.cut == "error" else []
-        lines = [json.dumps(chunk) for chunk in chunks]
-        lines += ["[DONE]"] if format is wire.OpenAI and not reply.cut else []
+        named = "event: {}\n" if format is Anthropic else ""
+        lines = [f"{named.format(chunk.get('type'))}data: {json.dumps(chunk)}" for chunk in chunks]
+        lines += ["data: [DONE]"] if format is wire.OpenAI and not reply.cut else []
         for line in lines:
-            data = f"data: {line}\n\n".encode()
+            data = f"{line}\n\n".encode()
             self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
             self._wait(reply.pause)
         if reply.cut == "reset":

@@ -26,7 +26,7 @@ class Message:
 
 @dataclass
 class Request:
-    """One request, the same for both wire formats. `body` has the JSON as it came."""
+    """One request, the same for every wire format. `body` has the JSON as it came."""
 
     provider: str
     model: str
@@ -42,6 +42,11 @@ class Request:
     temperature: float | None = None
     max_output_tokens: int | None = None
     stop: list[str] = field(default_factory=list)
+    thinking: str | int | None = None
+    """The level or the budget, in the provider's own terms."""
+    path: str = ""
+    nudged: bool = False
+    """True if it ended on our line about an empty reply, which `messages` leaves out."""
 
     @property
     def agent(self):
@@ -72,7 +77,7 @@ class Reply:
     text: str = ""
     calls: tuple[Call, ...] = ()
     finish: str = "STOP"
-    """Gemini's word for it, translated for OpenAI."""
+    """Gemini's word for it, translated for the others."""
     reasoning: str | None = None
     cut: str | None = None
     """Break off halfway: `reset` drops the connection, `clean` ends it properly, `error` sends one."""
@@ -93,6 +98,15 @@ class HttpError(Exception):
     message: str
     delay: float | None = None
     daily: bool = False
+    body: object = None
+    """The whole body, for a service with errors of its own shape."""
+
+
+@dataclass(frozen=True)
+class Raw:
+    """A reply as it goes on the wire: one object, or each object of a stream."""
+
+    data: dict | list[dict]
 
 
 def call(name, /, **args):

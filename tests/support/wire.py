@@ -1,9 +1,11 @@
-"""The two wire formats of `FakeProvider`: reading and checking requests, and writing replies."""
+"""Gemini's wire format and chat completions, for `FakeProvider`: checking requests, and writing replies."""
 
 import base64
 import json
 import re
 import secrets
+
+from pydantic.alias_generators import to_snake
 
 from tests.support.replies import Call, HttpError, Message
 
@@ -12,18 +14,18 @@ _GEMINI_KEYWORDS = {"type", "format", "title", "description", "nullable", "enum"
 _GEMINI_KEYWORDS |= {"required", "default", "minimum", "maximum", "anyOf", "minItems", "maxItems", "pattern"}
 
 
-def _need(condition, message):
+def need(condition, message):
     if not condition:
         raise HttpError(400, message)
 
 
-def _pieces(text):
+def pieces(text):
     """At least two pieces where there are two letters, and never many."""
     size = max(1, -(-len(text) // 4))
     return [text[start : start + size] for start in range(0, len(text), size)]
 
 
-def _tokens(request, reply):
+def tokens(request, reply):
     written = len(reply.text) + sum(len(json.dumps(call.args)) for call in reply.calls)
     return request.size // 4 + 1, written // 4 + 1
 
@@ -38,6 +40,8 @@ class Gemini:
     NO_VISION = "Image input modality is not enabled for this model."
     NO_SCHEMA = "Json mode is not enabled for this model."
     BAD_KEY = (400, "API key not valid. Please pass a valid API key.")
+    ID, SEAL = "gem", ""
+    """How its call ids begin, and what tells its signatures from the other endpoint's."""
 
     @classmethod
     def read(cls, request):
@@ -50,29 +54,28 @@ class Gemini:
         for tool in body.get("tools", []):
             for function in tool.get("functionDeclarations", []):
                 name = function["name"]
-                _need(
-                    re.fullmatch(r"[A-Za-z_][A-Za-z0-9_.:-]{0,127}", name), f"Invalid function name {name}."
-                )
-                _need(name not in request.tools, f"Duplicate function declaration found: {name}")
+                need(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_.:-]{0,127}", name), f"Invalid function name {name}.")
+                need(name not in request.tools, f"Duplicate function declaration found: {name}")
                 if "parameters" in function:
                     cls._check_parameters(function["parameters"])
                 request.tools[name] = function.get("parameters") or function.get("parametersJsonSchema") or {}
         old = re.match(r"gemini-(1|2\.0)", request.model)
-        _need(not (old and request.tools and request.schema), "Function calling with JSON is unsupported.")
+        cls._check_settings(request, config)
+        need(not (old and request.tools and request.schema), "Function calling with JSON is unsupported.")
         waiting, last_role = [], None
-        _need(body.get("contents"), "contents is not specified")
+        need(body.get("contents"), "contents is not specified")
         for content in body["contents"]:
             parts, role = content.get("parts"), content.get("role")
-            _need(role in ("user", "model"), "Please use a valid role: user, model.")
-            _need(parts and any(part != {"text": ""} for part in parts), "contents.parts must not be empty.")
+            need(role in ("user", "model"), "Please use a valid role: user, model.")
+            need(parts and any(part != {"text": ""} for part in parts), "contents.parts must not be empty.")
             results = [part["functionResponse"] for part in parts if "functionResponse" in part]
-            _need(len(results) == len(waiting), "The numbers of function calls and responses must be equal.")
+            need(len(results) == len(waiting), "The numbers of function calls and responses must be equal.")
             for made, result in zip(waiting, results, strict=True):
                 same = (made.name, made.id) == (result.get("name"), result.get("id"))
-                _need(same, "A function response must have the name and id of its call.")
+                need(same, "A function response must have the name and id of its call.")
                 request.messages.append(Message("tool", cls._result_text(result["response"]), name=made.name))
             waiting = cls._calls(parts, signed=not old)
-            _need(not waiting or last_role == "user", "A function call turn must follow a user turn.")
+            need(not waiting or last_role == "user", "A function call turn must follow a user turn.")
             if not results:
                 spoken = [part["text"] for part in parts if "text" in part and not part.get("thought")]
                 text = ("\n\n" if role == "user" else "").join(spoken)
@@ -82,63 +85,78 @@ class Gemini:
                 speaker = "user" if role == "user" else "assistant"
                 request.messages.append(Message(speaker, text, waiting, images=images))
             last_role = role
-        _need(last_role == "user", "Requests ending with a model turn are not supported.")
+        need(last_role == "user", "Requests ending with a model turn are not supported.")
+
+    @classmethod
+    def _check_settings(cls, request, config):
+        recent = not re.match(r"gemini-[12]", request.model)
+        need(not (recent and "candidateCount" in config), "candidate_count is not supported.")
+        thinking = {to_snake(name): value for name, value in config.get("thinkingConfig", {}).items()}
+        level, budget = thinking.get("thinking_level"), thinking.get("thinking_budget")
+        need(level is None or budget is None, "Set only one of thinking budget and thinking level.")
+        need(recent or level is None, "Thinking level is not supported for this model.")
+        no_minimal = re.search(r"pro|3\.7", request.model) and level == "MINIMAL"
+        need(not no_minimal, "Thinking level MINIMAL is not supported for this model.")
+        request.thinking = level.lower() if level else budget
+        kinds = {kind == "functionDeclarations" for tool in request.body.get("tools", []) for kind in tool}
+        flagged = request.body.get("toolConfig", {}).get("includeServerSideToolInvocations")
+        need(not (flagged and cls is Vertex), 'Unknown name "includeServerSideToolInvocations".')
+        mixes = recent and (flagged or cls is Vertex)
+        need(len(kinds) < 2 or mixes, "Built-in tools and function calling cannot be combined.")
 
     @classmethod
     def _check_parameters(cls, schema):
-        _need(schema.keys() <= _GEMINI_KEYWORDS, f"Unknown name {schema.keys() - _GEMINI_KEYWORDS}.")
+        need(schema.keys() <= _GEMINI_KEYWORDS, f"Unknown name {schema.keys() - _GEMINI_KEYWORDS}.")
         is_object = str(schema.get("type")).lower() == "object"
-        _need(not is_object or schema.get("properties"), "properties should be non-empty for OBJECT type.")
+        need(not is_object or schema.get("properties"), "properties should be non-empty for OBJECT type.")
         for inner in [*schema.get("properties", {}).values(), *filter(None, [schema.get("items")])]:
             cls._check_parameters(inner)
 
     @staticmethod
     def _result_text(response):
-        _need(isinstance(response, dict), "A function response must be an object.")
+        need(isinstance(response, dict), "A function response must be an object.")
         value = response["output"] if response.keys() == {"output"} else response
         return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
-    @staticmethod
-    def _calls(parts, signed):
+    @classmethod
+    def _calls(cls, parts, signed):
         calls = []
         for part in parts:
             given = part.get("thoughtSignature", "").replace("-", "+")
             given = given if given == _BYPASS else given.replace("_", "/")
             if function := part.get("functionCall"):
                 call = Call(function["name"], function.get("args", {}), function.get("id"))
-                _need(call.id, "A function call is missing its id.")
+                need(call.id, "A function call is missing its id.")
                 # Stricter than Google, who would take the bypass marker for a signature that was lost.
-                right = signature(call.id) if call.id.startswith("gem") else _BYPASS
+                right = signature(cls.SEAL + call.id) if call.id.startswith(cls.ID) else _BYPASS
                 if not calls and signed:
-                    _need(given, "Function call is missing a thought_signature.")
-                    _need(given == right, "Corrupted thought signature.")
+                    need(given, "Function call is missing a thought_signature.")
+                    need(given == right, "Corrupted thought signature.")
                 calls.append(call)
             else:
-                _need(given in ("", signature("text")), "Corrupted thought signature.")
+                need(given in ("", signature(cls.SEAL + "text")), "Corrupted thought signature.")
         return calls
 
-    @staticmethod
-    def write(request, reply):
+    @classmethod
+    def write(cls, request, reply):
         """The reply as one object, or as the objects of a stream."""
         if reply.finish == "BLOCKED_PROMPT":
             return [{"promptFeedback": {"blockReason": "PROHIBITED_CONTENT"}, "modelVersion": request.model}]
         parts = [{"text": reply.reasoning, "thought": True}] if reply.reasoning else []
-        parts += [
-            {"text": text} for text in (_pieces(reply.text) if request.stream else [reply.text]) if text
-        ]
+        parts += [{"text": text} for text in (pieces(reply.text) if request.stream else [reply.text]) if text]
         for index, call in enumerate(reply.calls):
-            id = call.id or f"gem{secrets.token_hex(4)}"
+            id = call.id or f"{cls.ID}{secrets.token_hex(4)}"
             part = {"functionCall": {"id": id, "name": call.name, "args": call.args}}
-            parts.append(part if index else {**part, "thoughtSignature": signature(id)})
+            parts.append(part if index else {**part, "thoughtSignature": signature(cls.SEAL + id)})
         if reply.text and not reply.calls:
             parts += [{"text": ""}] if request.stream else []
-            parts[-1]["thoughtSignature"] = signature("text")
+            parts[-1]["thoughtSignature"] = signature(cls.SEAL + "text")
         groups = [[part] for part in parts] if request.stream and parts else [parts]
         chunks = [
             {"candidates": [{"content": {"role": "model", "parts": group}}], "modelVersion": request.model}
             for group in groups
         ]
-        read, written = _tokens(request, reply)
+        read, written = tokens(request, reply)
         chunks[-1]["candidates"][0]["finishReason"] = reply.finish
         chunks[-1]["usageMetadata"] = {
             "promptTokenCount": read,
@@ -169,48 +187,71 @@ class Gemini:
         }, {}
 
 
+class Vertex(Gemini):
+    BAD_KEY = (401, "API keys are not supported by this API. Expected OAuth2 access token.")
+    ID, SEAL = "vtx", "vertex "
+
+
 class OpenAI:
     TOO_LONG = "This model's maximum context length was exceeded. Please reduce the length of the messages."
     NO_VISION = "Failed to deserialize the JSON body: unknown variant `image_url`, expected `text`."
     NO_SCHEMA = "This response_format type is unavailable now."
     BAD_KEY = (401, "Incorrect API key provided: {key}.")
+    FIELDS = frozenset(
+        ("role", "content", "tool_calls", "tool_call_id", "reasoning_content", "reasoning_details")
+    )
 
     @classmethod
     def read(cls, request):
         body = request.body
         request.schema = body.get("response_format", {}).get("json_schema", {}).get("schema")
-        _need(not request.schema or request.schema.get("type") == "object", "The root must be an object.")
+        need(not request.schema or request.schema.get("type") == "object", "The root must be an object.")
         request.temperature, request.stop = body.get("temperature"), body.get("stop", [])
         request.max_output_tokens = body.get("max_tokens")  # Like DeepSeek, it ignores the newer name.
-        _need(body.get("tools") != [], "[] is too short - 'tools'")
+        request.thinking = body.get("reasoning_effort")
+        need(
+            not (request.model.startswith("gpt-5.6") and body.get("tools") and request.thinking != "none"),
+            f"Function tools with reasoning_effort are not supported for {request.model} in "
+            "/v1/chat/completions. To use function tools, use /v1/responses.",
+        )
+        need(body.get("tools") != [], "[] is too short - 'tools'")
         for tool in body.get("tools", []):
             name = tool["function"]["name"]
-            _need(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name), f"Invalid function name {name}.")
-            _need(name not in request.tools, f"Tool names must be unique: {name}")
+            need(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name), f"Invalid function name {name}.")
+            need(name not in request.tools, f"Tool names must be unique: {name}")
             request.tools[name] = tool["function"].get("parameters", {})
         waiting = {}
         for index, turn in enumerate(body["messages"]):
             role = turn["role"]
-            _need("name" not in turn, "Extra inputs are not permitted: name.")
+            need(turn.keys() <= cls.FIELDS, f"Extra inputs are not permitted: {turn.keys() - cls.FIELDS}.")
             text, images = cls._content(turn.get("content"))
             if role == "tool":
-                _need(turn["tool_call_id"] in waiting, "A tool message must answer a preceding tool call.")
+                need(turn["tool_call_id"] in waiting, "A tool message must answer a preceding tool call.")
                 request.messages.append(Message("tool", text, name=waiting.pop(turn["tool_call_id"])))
                 continue
-            _need(not waiting, "Each tool call must be followed by a tool message.")
+            need(not waiting, "Each tool call must be followed by a tool message.")
             if role in ("system", "developer"):
-                _need(index == 0, "The system message must come first.")
+                need(index == 0, "The system message must come first.")
                 request.system = text
                 continue
+            after_tool = role == "user" and request.messages and request.last.role == "tool"
+            need(not (after_tool and "mistral" in request.model), "Unexpected role 'user' after role 'tool'")
+            need(
+                role == "user"
+                or "deepseek" not in request.model
+                or not request.tools
+                or "reasoning_content" in turn,
+                "The `reasoning_content` in the thinking mode must be passed back to the API.",
+            )
             calls = [cls._call(call) for call in turn.get("tool_calls", [])]
             waiting = {call.id: call.name for call in calls}
-            _need(len(waiting) == len(calls), "Duplicate tool call id.")
-            _need(text or images or calls, f"The {role} message at position {index} must not be empty.")
+            need(len(waiting) == len(calls), "Duplicate tool call id.")
+            need(text or images or calls, f"The {role} message at position {index} must not be empty.")
             thought = calls and calls[0].id.startswith("call_thought")
-            _need(not thought or turn.get("reasoning_content"), "reasoning_content must be passed back.")
+            need(not thought or turn.get("reasoning_content"), "reasoning_content must be passed back.")
             request.messages.append(Message(role, text, calls, images=images))
-        _need(not waiting, "Each tool call must be followed by a tool message.")
-        _need(request.messages and request.last.role != "assistant", "The last message must be a user's.")
+        need(not waiting, "Each tool call must be followed by a tool message.")
+        need(request.messages and request.last.role != "assistant", "The last message must be a user's.")
 
     @staticmethod
     def _content(content):
@@ -218,7 +259,7 @@ class OpenAI:
             return content or "", []
         for block in content:
             known = block.get("type") in ("text", "image_url") and block.keys() == {"type", block["type"]}
-            _need(known, f"Unknown content block with {sorted(block)}.")
+            need(known, f"Unknown content block with {sorted(block)}.")
         urls = [block["image_url"]["url"] for block in content if block["type"] == "image_url"]
         text = "\n\n".join(block["text"] for block in content if block["type"] == "text")
         return text, [base64.b64decode(url.partition(",")[2]) for url in urls]
@@ -247,7 +288,7 @@ class OpenAI:
             }
             for call in reply.calls
         ]
-        read, written = _tokens(request, reply)
+        read, written = tokens(request, reply)
         usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
         head = {"id": f"chatcmpl-{secrets.token_hex(6)}", "created": 1, "model": request.model}
         if not request.stream:
@@ -255,14 +296,14 @@ class OpenAI:
             message = {"role": "assistant", "content": None, **{k: v for k, v in message.items() if v}}
             choice = {"index": 0, "message": message, "finish_reason": finish}
             return [{**head, "object": "chat.completion", "choices": [choice], "usage": usage}]
-        deltas = [{"reasoning_content": piece} for piece in _pieces(reply.reasoning or "")]
-        deltas += [{"content": piece} for piece in _pieces(reply.text)]
+        deltas = [{"reasoning_content": piece} for piece in pieces(reply.reasoning or "")]
+        deltas += [{"content": piece} for piece in pieces(reply.text)]
         for index, call in enumerate(calls):
             function = call["function"]
             deltas.append(
                 {"tool_calls": [{**call, "index": index, "function": {**function, "arguments": ""}}]}
             )
-            for piece in _pieces(function["arguments"]):
+            for piece in pieces(function["arguments"]):
                 deltas.append({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})
         choices = [{"index": 0, "delta": delta, "finish_reason": None} for delta in [*deltas, {}]]
         choices[0]["delta"]["role"], choices[-1]["finish_reason"] = "assistant", finish

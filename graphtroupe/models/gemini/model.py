@@ -4,6 +4,7 @@ import logging
 import ssl
 from typing import Any, ClassVar
 
+from google.auth.credentials import AnonymousCredentials
 from google.genai.types import AutomaticFunctionCallingConfig, GenerateContentConfig, HttpOptions
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_google_genai import ChatGoogleGenerativeAI
@@ -12,16 +13,19 @@ from langchain_google_genai.chat_models import (
     _serving_model,
     _uses_fixed_sampling_and_disallows_prefill,
 )
-from pydantic import SecretStr
 
+from graphtroupe.errors import ModelError
+from graphtroupe.models.base import THINKING_TIME, Call, Model, adopt
 from graphtroupe.models.gemini import wire
+from graphtroupe.models.gemini.client import google_client
 from graphtroupe.models.gemini.sdk import Body, Json, JsonClient
-from graphtroupe.models.hosted import Hosted, adopt
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.settings import Settings
 
 _LEAST_DEADLINE_SECONDS = 600
 _MOST_SETTINGS = 256
+_THINKING = ("thinking_config", "thinking_budget", "thinking_level", "reasoning_effort")
+_BUDGETS = {"off": 0, "low": 1024, "medium": 8192, "high": 24_576}  # Tokens, for models before Gemini 3.
 
 # We report a blocked prompt ourselves. The library would print it as well.
 logging.getLogger("langchain_google_genai.chat_models").addFilter(
@@ -32,15 +36,23 @@ logging.getLogger("langchain_google_genai.chat_models").addFilter(
 class _Chat(ChatGoogleGenerativeAI):
     def _prepare_request(self, messages: list[BaseMessage], **kwargs: Any) -> dict[str, Any]:
         """Let the library build the settings, and put our own JSON in place of its contents and tools."""
-        if not isinstance(self.client, JsonClient) or self.cached_content:
+        without_ids = kwargs.pop("without_ids", False)
+        if not isinstance(self.client, JsonClient) or self.cached_content or kwargs.get("cached_content"):
             return super()._prepare_request(messages, **kwargs)
-        tools = kwargs.pop("tools", None)
-        config, settings = self._settings(self.client, kwargs)
-        body = Body(settings, contents=wire.contents(messages, _is_recent(self.model)))
+        tools = kwargs.pop("tools", None) or ()
+        functions = [
+            tool for tool in tools if isinstance(tool, dict) and "name" in tool and "type" not in tool
+        ]
+        others = [tool for tool in tools if tool not in functions]
+        config, settings = self._settings(self.client, kwargs | {"tools": others or None})
+        body = Body(settings, contents=wire.contents(messages, _is_recent(self.model, self.client.vertexai)))
+        if without_ids or self.client.vertexai:
+            wire.drop_ids(body["contents"], made_up_only=not without_ids)
         if system := [{"text": str(message.text)} for message in messages if message.type == "system"]:
             body["systemInstruction"] = {"parts": system}
-        if tools:
-            body["tools"] = [{"functionDeclarations": [wire.declaration(tool) for tool in tools]}]
+        if functions:
+            declared = {"functionDeclarations": [wire.declaration(tool) for tool in functions]}
+            body["tools"] = [declared, *body.get("tools", ())]
         return {"model": self.model, "contents": body, "config": config}
 
     def _settings(self, client: JsonClient, options: Json) -> tuple[GenerateContentConfig, Json]:
@@ -60,45 +72,100 @@ class _Chat(ChatGoogleGenerativeAI):
         return known
 
 
-class Gemini(Hosted):
-    key_name = "GOOGLE_API_KEY"
-    optional: ClassVar = {"schema": ("schema", "response mime type", "json mode")}
+class Gemini(Model):
+    optional: ClassVar = {
+        "schema": r"schema|response mime type|json mode",
+        "ids": r"unknown name \W+id\W",
+        **Model.optional,
+    }
 
-    def __init__(self, chat: ChatGoogleGenerativeAI, name: str, timeout: float) -> None:
+    def __init__(self, chat: Any, name: str, timeout: float) -> None:
+        super().__init__(chat, name)
+        chat = self.chat
         # A subclass that edits the request must find the real contents in it.
         customised = type(chat)._prepare_request is not ChatGoogleGenerativeAI._prepare_request
-        super().__init__(chat.model_copy() if customised else adopt(chat, _Chat), name)
-        if not customised and chat.client and not chat.client.vertexai:
+        self.chat = chat.model_copy() if customised else adopt(chat, _Chat)
+        if not customised and chat.client:
             self.chat.client = JsonClient(chat.client)
         self.chat.max_retries = 1  # The library counts attempts.
-        self.chat.timeout = chat.timeout or timeout
-        if _uses_fixed_sampling_and_disallows_prefill(_serving_model(chat.model, use_vertexai=False)):
+        self.chat.timeout = chat.timeout or timeout * THINKING_TIME
+        if chat.n == 1:
+            self.chat.n = None  # Gemini 3 does not support `candidateCount`.
+        self._vertex = bool(chat.client and chat.client.vertexai)
+        self.provider = self.signer = "vertex" if self._vertex else "gemini"
+        self.key_name = "GOOGLE_API_KEY" + (
+            " or your Google credentials, and the project" if self._vertex else ""
+        )
+        self._recent = _is_recent(chat.model, self._vertex)
+        self.own_thinking = any(self.bound.get(it, getattr(chat, it, None)) is not None for it in _THINKING)
+        if _uses_fixed_sampling_and_disallows_prefill(_serving_model(chat.model, use_vertexai=self._vertex)):
             self.ignored.add("temperature")
+        if "pro" in chat.model or "minimal" not in self.profile.get("reasoning_effort_levels", ["minimal"]):
+            self.ignored.add("thinking off")
 
-    def options(self, request: ModelRequest, without: set[str]) -> dict[str, Any]:
+    def takes_thinking(self) -> bool:
+        return True
+
+    def needs_thinking(self, request: ModelRequest) -> bool:
+        return self._recent and self.profile.get("reasoning_effort_default") != "high"
+
+    def call(self, request: ModelRequest, without: set[str]) -> Call:
         options: dict[str, Any] = {
-            "tools": list(request.tools) or None,
-            "temperature": None if "temperature" in without else request.temperature,
+            "temperature": request.temperature,
             "max_output_tokens": request.max_output_tokens,
             "stop": list(request.stop) or None,
         }
-        if request.schema and "schema" not in without and (not request.tools or _is_recent(self.chat.model)):
+        options = self.bound | {name: value for name, value in options.items() if value is not None}
+        if request.tools:
+            options |= self._tools(request)
+        if request.schema and (not options.get("tools") or self._recent):
             options |= {"response_mime_type": "application/json", "response_json_schema": request.schema}
-        return {name: value for name, value in options.items() if value is not None}
+        if level := request.thinking:
+            options["thinking_level"] = ("minimal" if level == "off" else level) if self._recent else None
+            options["thinking_budget"] = None if self._recent else _BUDGETS[level]
+            options["include_thoughts"] = level != "off" or None
+        if "ids" in without and isinstance(self.chat, _Chat):
+            options["without_ids"] = True
+        return Call(self.chat, self.conversation(request, without), options)
 
     def is_complete(self, reply: AIMessage) -> bool:
-        feedback = reply.response_metadata.get("prompt_feedback") or {}
-        return super().is_complete(reply) or bool(feedback.get("block_reason"))
+        facts = reply.response_metadata
+        return bool(facts.get("finish_reason") or (facts.get("prompt_feedback") or {}).get("block_reason"))
+
+    def _tools(self, request: ModelRequest) -> dict[str, Any]:
+        own = self.provider_tools()
+        if own and not self._recent:
+            names = ", ".join(name for tool in own for name, value in dict(tool).items() if value is not None)
+            raise ModelError(
+                f"{self.name} cannot use {names} together with function tools or transfers. Use Gemini 3 or "
+                "later, or give that tool to an agent of its own and use that agent as a tool."
+            )
+        options: dict[str, Any] = {"tools": [*request.tools, *own]}
+        if (
+            own and not self._vertex
+        ):  # The Developer API insists on it for this mix, and Vertex AI refuses it.
+            given = dict(self.bound.get("tool_config") or {})
+            options["tool_config"] = given | {"include_server_side_tool_invocations": True}
+        return options
 
 
-def connect_gemini(name: str, key: SecretStr | None, settings: Settings) -> Gemini:
-    access: dict[str, Any] = {"api_key": key, "base_url": settings.google_base_url}
+def connect_gemini(name: str, pasted: str | None, settings: Settings) -> Gemini:
     # The SDK would load the certificates twice more, for async clients that we never use. This trusts none.
-    access["client_args"] = {"ssl": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}
-    chat = ChatGoogleGenerativeAI(model=name, vertexai=False, use_interactions_api=False, **access)
+    unused = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    access: dict[str, Any] = {"client_args": {"ssl": unused}}
+    if settings.vertex:
+        # The library hands a key to Vertex AI through `os.environ`, so its client is a dummy for ours.
+        client = google_client(settings, pasted, async_client_args={"ssl": unused}, **access)
+        access |= {"credentials": AnonymousCredentials(), "project": "unused", "location": "global"}  # type: ignore[no-untyped-call]
+        access["client_args"] = {"ssl": unused, "verify": unused}
+    else:
+        access |= {"api_key": pasted or settings.google_api_key, "base_url": settings.google_base_url}
+    chat = ChatGoogleGenerativeAI(model=name, vertexai=settings.vertex, use_interactions_api=False, **access)
+    if settings.vertex:
+        chat.client = client
     return Gemini(chat, f"gemini:{name}", settings.model_timeout)
 
 
-def _is_recent(model: str) -> bool:
-    """Gemini 3 and later check signatures, and take a schema together with tools."""
-    return model.endswith("-latest") or _is_gemini_3_or_later(_serving_model(model, use_vertexai=False))
+def _is_recent(model: str, vertex: bool) -> bool:
+    """Gemini 3 and later check signatures, take a level of thinking, and mix schemas and kinds of tool."""
+    return model.endswith("-latest") or _is_gemini_3_or_later(_serving_model(model, use_vertexai=vertex))

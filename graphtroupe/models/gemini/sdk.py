@@ -10,7 +10,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from google.genai import Client, _common
-from google.genai.models import Models, _GenerateContentParameters_to_mldev
+from google.genai.models import (
+    Models,
+    _GenerateContentParameters_to_mldev,
+    _GenerateContentParameters_to_vertex,
+)
 from google.genai.types import GenerateContentConfig, GenerateContentResponse
 
 Json = dict[str, Any]
@@ -33,9 +37,9 @@ class JsonClient:
 
     def settings(self, model: str, config: GenerateContentConfig) -> Json:
         """The fields that the SDK would send for `config`."""
-        fields = _GenerateContentParameters_to_mldev(
-            self._client._api_client, {"model": model, "config": config}
-        )
+        vertex = self._client.vertexai
+        convert = _GenerateContentParameters_to_vertex if vertex else _GenerateContentParameters_to_mldev
+        fields = convert(self._client._api_client, {"model": model, "config": config})
         return _common.encode_unserializable_types(_common.convert_to_dict(fields))
 
 

@@ -5,16 +5,18 @@ conversation. It also leaves out call ids, and mixes up the results of a reused 
 """
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_google_genai.chat_models import _convert_ai_message_content, _convert_to_parts
 
+from graphtroupe.models.history import GEMINI_SIGNATURES, NOT_GEMINIS
+
 Json = dict[str, Any]
 
-_SIGNATURES = "__gemini_function_call_thought_signatures__"
-_UNSIGNED = "skip_thought_signature_validator"  # Google's marker for a call that another model made.
+_MADE_UP = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")  # By the library, for a call with no id.
 _PLAIN_KEYWORDS = {"type", "description", "title", "default", "enum", "items", "properties", "required"}
 
 
@@ -42,6 +44,14 @@ def contents(messages: Sequence[BaseMessage], signed: bool) -> list[Json]:
             _order_results(turns[-1]["parts"], list(calls))
         last = kind
     return turns
+
+
+def drop_ids(turns: list[Json], *, made_up_only: bool) -> None:
+    """For endpoints of Vertex AI that give calls no ids, and refuse them."""
+    for part in (part for turn in turns for part in turn["parts"]):
+        held = part.get("functionCall") or part.get("functionResponse")
+        if held and (not made_up_only or _MADE_UP.fullmatch(held["id"])):
+            del held["id"]
 
 
 def declaration(tool: Json) -> Json:
@@ -86,12 +96,12 @@ def _model_parts(message: AIMessage, signed: bool) -> list[Json]:
     parts = _spoken_parts(message)
     if not (message.tool_calls or message.invalid_tool_calls):
         return parts
-    signatures = message.additional_kwargs.get(_SIGNATURES, {})
+    signatures = message.additional_kwargs.get(GEMINI_SIGNATURES, {})
     calls: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
     for index, call in enumerate(calls):
         args = call["args"] if isinstance(call["args"], dict) else {}
         part: Json = {"functionCall": {"id": call["id"], "name": call["name"], "args": args}}
-        if signature := signatures.get(call["id"]) or (signed and index == 0 and _UNSIGNED):
+        if signature := signatures.get(call["id"]) or (signed and index == 0 and NOT_GEMINIS):
             part["thoughtSignature"] = signature
         parts.append(part)
     return parts
@@ -100,17 +110,18 @@ def _model_parts(message: AIMessage, signed: bool) -> list[Json]:
 def _spoken_parts(message: AIMessage) -> list[Json]:
     if isinstance(message.content, str):
         return [{"text": message.content}] if message.content else []
-    native = message.response_metadata.get("model_provider") in (None, "google_genai")
     parts: list[Json] = []
     for block in message.content:
         if isinstance(block, str):
             parts += [{"text": block}] if block else []
+        elif block.get("type") == "thinking" and not block.get("signature"):
+            continue  # A summary, which is for people. The thought itself is in the next signature.
         elif block.get("type") != "text":
             converted = _convert_ai_message_content(
                 message, None, exclude_function_calls=True, use_vertexai=False
             )
             return _dumped(converted)
-        elif native and (signature := (block.get("extras") or {}).get("signature")):
+        elif signature := (block.get("extras") or {}).get("signature"):
             parts.append({"text": block["text"], "thoughtSignature": signature})
         elif block["text"]:
             parts.append({"text": block["text"]})

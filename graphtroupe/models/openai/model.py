@@ -1,101 +1,180 @@
-"""OpenAI and the services that copy its chat completions, through langchain-openai."""
+"""OpenAI by its Responses API, and compatible services by chat completions, through langchain-openai."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from langchain_core.messages import AIMessage
-from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_openai import ChatOpenAI
 from pydantic import SecretStr
 
-from graphtroupe.models.base import Model, OnText
-from graphtroupe.models.hosted import Hosted, adopt
-from graphtroupe.models.openai.wire import REASONING, turns
+from graphtroupe.models.base import THINKING_TIME, Call, Model, OnText, adopt
+from graphtroupe.models.openai.chat import Chat, gather
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.settings import Settings
 
-
-class _Chat(ChatOpenAI):
-    """Keeps a reply's reasoning, which DeepSeek and Kimi want back with its tool calls."""
-
-    def _get_request_payload(self, input_: Any, **kwargs: Any) -> dict[str, Any]:
-        kwargs.pop("stream_usage", None)  # The library takes it out only when it streams.
-        payload = super()._get_request_payload([], **kwargs)
-        if "messages" not in payload:  # The Responses API.
-            return super()._get_request_payload(input_, **kwargs)
-        return {**payload, "messages": turns(input_)}
-
-    def _create_chat_result(self, response: Any, generation_info: Any = None) -> ChatResult:
-        result = super()._create_chat_result(response, generation_info)
-        for generation, choice in zip(result.generations, getattr(response, "choices", ()), strict=False):
-            if (reasoning := getattr(choice.message, REASONING, None)) is not None:
-                generation.message.additional_kwargs[REASONING] = reasoning
-        return result
-
-    def _convert_chunk_to_generation_chunk(self, chunk: Any, *args: Any) -> ChatGenerationChunk | None:
-        generation = super()._convert_chunk_to_generation_chunk(chunk, *args)
-        if generation and chunk.get("choices"):
-            reasoning = chunk["choices"][0]["delta"].get(REASONING)
-            if reasoning is not None:
-                generation.message.additional_kwargs[REASONING] = reasoning
-        return generation
+_ENCRYPTED = "reasoning.encrypted_content"
+_CHAT_ONLY = {"seed", "n", "stop", "frequency_penalty", "presence_penalty", "logit_bias", "logprobs"}
+_CHAT_ONLY |= {"audio", "modalities", "prediction", "web_search_options"}
+_LEAST_WINDOW = 1000  # Tokens. A smaller count is no window's edge.
 
 
-class OpenAI(Hosted):
-    key_name = "OPENAI_API_KEY and OPENAI_BASE_URL"
+class OpenAI(Model):
     optional: ClassVar = {
-        "schema": ("response_format", "schema", "json mode", "grammar", "structured output"),
-        "temperature": ("temperature",),
-        "stop": ("'stop'", '"stop"', "stop is", "stop parameter"),
-        "max_tokens": ("max_completion_tokens",),
-        "stream_options": ("stream_options",),
+        "first API": r"v1/responses|not supported (in|with) the responses api",
+        "missing reasoning": r"reasoning_content.{0,60}(passed back|missing)|missing.{0,20}reasoning_content",
+        "unsigned calls": r"missing.{0,10}thought_signature",
+        "schema": r"response_format|text\.format|schema|json mode|grammar|structured output",
+        "max_tokens": r"max_completion_tokens",
+        "stream_options": r"stream_options",
+        "summary": r"reasoning\.summary|reasoning summaries",
+        "encrypted reasoning": r"encrypted content is not supported",
+        **Model.optional,
+        "reasoning fields": r"(reasoning|extra_content).{0,80}(unsupported|not (permitted|allowed))"
+        r"|(extra.|unknown|unrecognized).{0,80}(reasoning|extra_content)",
     }
 
-    def __init__(self, chat: ChatOpenAI, name: str, timeout: float) -> None:
-        super().__init__(adopt(chat, _Chat), name)
-        client = chat.root_client.with_options(max_retries=0, timeout=chat.request_timeout or timeout)
-        self.chat.root_client, self.chat.client = client, client.chat.completions
-        self._official = client.base_url.host == "api.openai.com"
-        if not self._official:
-            self.context_tokens = None  # The library's figure is for OpenAI's model of that name.
+    def __init__(self, chat: Any, name: str, timeout: float, api: str | None = None) -> None:
+        """`api` is the one to use unless the chat model object has chosen."""
+        super().__init__(chat, name)
+        self.chat = chat = adopt(self.chat, Chat)
+        patience = chat.request_timeout or timeout * THINKING_TIME
+        client = chat.root_client.with_options(max_retries=0, timeout=patience)
+        chat.root_client, chat.client = client, client.chat.completions
+        host = client.base_url.host
+        self.official = host.endswith("api.openai.com")
+        self.provider = client.base_url.netloc.decode()
+        # A gateway serves several vendors' models, whose signatures differ.
+        self.signer = "openai api" if self.official else f"openai {host} {chat.model_name}"
+        if isinstance(chat, ChatOpenAI):
+            self.key_name = "OPENAI_API_KEY and OPENAI_BASE_URL"
+            if not self.official:
+                self.context_tokens = None  # The library's figure is for OpenAI's model of that name.
+        if "deepseek" in host:
+            self.ignored.add("missing reasoning")
+        if "none" not in self.profile.get("reasoning_effort_levels", ["none"]):
+            self.ignored.add("thinking off")
+        held = {**vars(chat), **chat.model_kwargs, **(chat.extra_body or {}), **self.bound}
+        self.own_thinking = any(held.get(it) for it in ("reasoning", "reasoning_effort", "thinking"))
+        self._keeps_state = bool(held.get("store") or chat.use_previous_response_id)
+        chosen = chat.use_responses_api if chat.use_responses_api is not None else api and api == "responses"
+        self._may_switch = chosen is None
+        if chosen is None:
+            payload = chat._get_request_payload([], **self.bound)
+            chosen = "messages" not in payload or (self.official and not _CHAT_ONLY & payload.keys())
+        self.responses_first = bool(chosen)
+        self._chats = {it: chat.model_copy(update={"use_responses_api": it}) for it in (True, False)}
 
-    def attempt(self, request: ModelRequest, on_text: OnText | None) -> AIMessage:
-        if self.chat._use_responses_api({"tools": request.tools}):
-            return Model.attempt(self, request, on_text)
-        return super().attempt(request, on_text)
+    def uses_responses(self, without: set[str]) -> bool:
+        """A service that names the other API in a refusal gets that one, unless the user has chosen."""
+        return self.responses_first != (self._may_switch and "first API" in without)
 
-    def options(self, request: ModelRequest, without: set[str]) -> dict[str, Any]:
-        body = dict(self.chat.extra_body or {})
-        options: dict[str, Any] = {"extra_body": body}
+    def takes_thinking(self) -> bool:
+        return True
+
+    def needs_thinking(self, request: ModelRequest) -> bool:
+        # Thinking would cost the agent its temperature.
+        known = self.profile.get("reasoning_output") and not self.chat.model_name.endswith("-pro")
+        return bool(known) and self.uses_responses(self.ignored) and request.temperature is None
+
+    def may_think(self, request: ModelRequest) -> bool:
+        unknown = not self.profile and request.thinking != "off"
+        return unknown or super().may_think(request)
+
+    def fitted(self, request: ModelRequest, without: set[str]) -> ModelRequest:
+        request = super().fitted(request, without)
+        if not self.uses_responses(without):
+            return request
+        # The library drops these two without a word.
+        name = self.chat.model_name
+        fixed = name.startswith("gpt-5") and "chat" not in name and request.thinking != "off"
+        return replace(request, stop=(), temperature=None if fixed else request.temperature)
+
+    def call(self, request: ModelRequest, without: set[str]) -> Call:
+        options = dict(self.bound)
+        options["extra_body"] = {**(self.chat.extra_body or {}), **options.get("extra_body", {})}
         if request.tools:
-            options["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
-        if request.temperature is not None and "temperature" not in without:
+            functions = [{"type": "function", "function": tool} for tool in request.tools]
+            options["tools"] = [*functions, *self.provider_tools()]
+        if request.temperature is not None:
             options["temperature"] = request.temperature
-        if request.stop and "stop" not in without:
+        responses = self.uses_responses(without)
+        (self._for_responses if responses else self._for_chat)(options, request, without)
+        return Call(self._chats[responses], self.conversation(request, without), options)
+
+    def send(self, call: Call, on_text: OnText | None) -> AIMessage:
+        reply = super().send(call, on_text)
+        gather(reply)
+        return reply
+
+    def is_complete(self, reply: AIMessage) -> bool:
+        return bool(reply.response_metadata.get("finish_reason") or reply.response_metadata.get("counted"))
+
+    def notes(self, asked: ModelRequest, sent: ModelRequest, reply: AIMessage) -> Iterator[str]:
+        yield from super().notes(asked, sent, reply)
+        read = reply.usage_metadata["input_tokens"] if reply.usage_metadata else 0
+        # Ollama cuts a request to its window without a word. No model reads fewer tokens than words.
+        if not self.official and _LEAST_WINDOW < read < sum(len(m.text.split()) for m in sent.messages):
+            yield (
+                "read only part of a request, so its context window is too small. Raise it (for Ollama, with "
+                "OLLAMA_CONTEXT_LENGTH), and set GRAPHTROUPE_CONTEXT_TOKENS to the same size."
+            )
+
+    def _for_responses(self, options: dict[str, Any], request: ModelRequest, without: set[str]) -> None:
+        if not self._keeps_state:
+            options["store"] = False
+            if self.profile.get("reasoning_output", True) and "encrypted reasoning" not in without:
+                options["include"] = sorted({*options.get("include", self.chat.include or ()), _ENCRYPTED})
+        if request.max_output_tokens is not None:
+            options["extra_body"]["max_output_tokens"] = max(
+                request.max_output_tokens, 16
+            )  # The least it takes.
+        if request.thinking == "off":
+            options["reasoning"] = {"effort": "none"}
+        elif request.thinking:
+            summary = {} if "summary" in without else {"summary": "auto"}
+            options["reasoning"] = {"effort": request.thinking, **summary}
+        if request.schema and request.schema.get("type") == "object":
+            shape = {"type": "json_schema", "name": "answer", "schema": request.schema, "strict": False}
+            options["text"] = {**options.get("text", {}), "format": shape}
+
+    def _for_chat(self, options: dict[str, Any], request: ModelRequest, without: set[str]) -> None:
+        body = options["extra_body"]
+        if request.stop:
             options["stop"] = list(request.stop)
         if request.max_output_tokens is not None:
             # OpenAI's newer models refuse the old name. DeepSeek and Ollama ignore the new one.
-            new_name = self._official or "max_tokens" in without
+            new_name = self.official or "max_tokens" in without
             body["max_completion_tokens" if new_name else "max_tokens"] = request.max_output_tokens
-        if "schema" not in without and self._can_constrain(request):
+        if request.thinking == "off" and "deepseek" in self.provider:
+            body["thinking"] = {"type": "disabled"}
+        elif request.thinking:
+            options["reasoning_effort"] = "none" if request.thinking == "off" else request.thinking
+        # The root must be an object. Other servers enforce a schema by a grammar that rules out tools.
+        if request.schema and request.schema.get("type") == "object" and (self.official or not request.tools):
             # As an argument it would switch the SDK to a parser that insists on strict tools.
             schema = {"name": "answer", "schema": request.schema}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
-        if "stream_options" not in without:
-            options["stream_usage"] = True
-        return options
-
-    def _can_constrain(self, request: ModelRequest) -> bool:
-        """The root must be an object. Other servers enforce a schema by a grammar that rules out tools."""
-        is_object = request.schema is not None and request.schema.get("type") == "object"
-        return is_object and (self._official or not request.tools)
+        options["stream_usage"] = "stream_options" not in without
+        # Once one message has had `reasoning_content`, DeepSeek wants it on all of them.
+        if request.tools and any(
+            "reasoning_content" in m.additional_kwargs for m in self.conversation(request, without)
+        ):
+            without = without | {"missing reasoning"}
+        options["without"] = without & {"missing reasoning", "unsigned calls", "reasoning fields"}
 
 
 def connect_openai(name: str, key: SecretStr | None, settings: Settings) -> OpenAI:
-    chat = _Chat(
+    address = settings.openai_base_url or "https://api.openai.com/v1"
+    base_url = address.removesuffix("/chat/completions").removesuffix("/responses")
+    chat = ChatOpenAI(
         model=name,
         api_key=key or SecretStr("unused"),  # The client insists on one. Ollama and llama.cpp need none.
-        base_url=(settings.openai_base_url or "https://api.openai.com/v1").removesuffix("/chat/completions"),
-        use_responses_api=False,
+        base_url=base_url,
         stream_usage=False,
     )
-    return OpenAI(chat, f"openai:{name}", settings.model_timeout)
+    named = "responses" if address.endswith("/responses") else None
+    model = OpenAI(chat, f"openai:{name}", settings.model_timeout, settings.openai_api or named)
+    if not (settings.openai_api or named or model.official):
+        model.responses_first = False  # The library would go by the model's name, which a gateway may reuse.
+    return model

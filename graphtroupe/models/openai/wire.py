@@ -1,27 +1,44 @@
 """Messages as chat completions' JSON, in the plainest form, which every compatible service takes.
 
-The library drops `reasoning_content`, sends names and other providers' blocks, and looks at every
+The library drops reasoning fields, sends names and other providers' blocks, and looks at every
 letter of every reply.
 """
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_openai_data_block
 
+from graphtroupe.models.history import NOT_GEMINIS
+
 Json = dict[str, Any]
 
-REASONING = "reasoning_content"
+CALL_FIELDS = "tool_call_fields"  # In `additional_kwargs`: each call's reasoning fields, by its id.
+
+_REASONING = re.compile(r"reasoning|thinking|thought|signature|encrypted|extra_content|provider_specific")
 
 
-def turns(messages: Sequence[BaseMessage]) -> list[Json]:
-    """Users' messages in a row become one, since some chat templates insist that roles alternate."""
+def reasoning_fields(holder: Json) -> Json:
+    """The fields of a message or a call that services add for their reasoning, and want back."""
+    return {
+        name: value
+        for name, value in holder.items()
+        if value is not None and _REASONING.search(name) and not name.startswith("_")
+    }
+
+
+def turns(messages: Sequence[BaseMessage], without: Collection[str] = ()) -> list[Json]:
+    """Users' messages in a row become one, since some chat templates insist that roles alternate.
+
+    `without` holds what the service is known to refuse, by the names in `OpenAI.optional`.
+    """
     made: list[Json] = []
     for message in messages:
         content = message.content
         if isinstance(message, AIMessage):
-            made.append(_assistant(message))
+            made.append(_assistant(message, without))
         elif isinstance(message, ToolMessage):
             made.append({"role": "tool", "tool_call_id": message.tool_call_id, "content": _plain(content)})
         elif message.type == "system":
@@ -33,14 +50,16 @@ def turns(messages: Sequence[BaseMessage]) -> list[Json]:
     return made
 
 
-def _assistant(message: AIMessage) -> Json:
-    text = message.content if isinstance(message.content, str) else str(message.text)
-    if not (message.tool_calls or message.invalid_tool_calls):
-        return {"role": "assistant", "content": text}
-    calls: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
-    turn = {"role": "assistant", "content": text or None, "tool_calls": [_call(call) for call in calls]}
-    if REASONING in message.additional_kwargs:
-        turn[REASONING] = message.additional_kwargs[REASONING]
+def _assistant(message: AIMessage, without: Collection[str]) -> Json:
+    beside = {} if "reasoning fields" in without else message.additional_kwargs
+    turn: Json = {"role": "assistant", "content": str(message.text), **reasoning_fields(beside)}
+    if "missing reasoning" in without:
+        turn.setdefault("reasoning_content", "")
+    made: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
+    if calls := [_call(call) | beside.get(CALL_FIELDS, {}).get(call["id"], {}) for call in made]:
+        if "unsigned calls" in without:
+            calls[0].setdefault("extra_content", {"google": {"thought_signature": NOT_GEMINIS}})
+        turn |= {"content": turn["content"] or None, "tool_calls": calls}
     return turn
 
 
