@@ -144,7 +144,9 @@ class RemoteSession:
     def _resuming(self, *said: Any) -> dict[str, Any] | Result:
         status = self._row()["status"]
         interrupts = [Interrupt(each["value"], each["id"]) for each in self._state()["interrupts"]]
-        values = pauses.resume_values(interrupts, *said)
+        # An edit that removes a waiting node hides its question. With no answer, the server names the edit.
+        hidden = status == "paused" and (last := self.result()) and len(last.approvals) > len(interrupts)
+        values = {} if hidden else pauses.resume_values(interrupts, *said)
         if status == "done" and (result := self.result()):
             return result
         return {"command": {"resume": values}} if values else {"checkpoint": {"checkpoint_ns": ""}}

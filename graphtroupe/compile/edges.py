@@ -6,6 +6,7 @@ from typing import Any
 from langgraph.graph import StateGraph
 from langgraph.types import Send
 
+from graphtroupe.errors import UsageError
 from graphtroupe.langgraph_internals import untraced
 from graphtroupe.nodes import log
 
@@ -41,6 +42,11 @@ def connect(
             return labels[log.DONE]  # `update_state(..., as_node=source)` stood in for the node.
         if "send" in chosen:
             return [Send(sends.get(name) or sends[""], packet) for name, packet in chosen["send"]]
+        if chosen["to"] not in labels:  # A fork takes a stored route again, perhaps after an edit.
+            raise UsageError(
+                f'"{block}" left by the route "{chosen["to"]}", which the graph no longer has. '
+                "Undo that edit, or fork at an earlier step."
+            )
         return labels[chosen["to"]]
 
     async def achoose(state: Mapping[str, Any]) -> list[str] | list[Send]:

@@ -44,14 +44,19 @@ def start_turn(
         name: None for name in wiring.keys if name in state and not wiring.outlasts_turn(name)
     }
     for name, key in wiring.keys.items():
-        if name.startswith(USER_PREFIX):
-            value = recall(runtime.store, frame.run.options.user, name)
-            try:
-                update.update({} if value is None else {name: key.schema.refit(value)})
-            except ValueError as error:
-                problem = f"it is not {key.schema}: {explain(error)}"
-                frame.emit(Notice, text=f'The stored "{name}" was not used: {problem}.')
-    update.update(clean_inputs(wiring, inputs, held=state, unseal=True))
+        if not wiring.outlasts_turn(name) or inputs.get(name) is not None:
+            continue
+        value = recall(runtime.store, frame.run.options.user, name) if name.startswith(USER_PREFIX) else None
+        value = state.get(name) if value is None else value
+        try:  # The key's type may have been edited since.
+            if value is not None and not is_same(fitted := key.schema.refit(value), state.get(name)):
+                update[name] = fitted
+        except ValueError as error:
+            problem = f"it is not {key.schema}: {explain(error)}"
+            frame.emit(Notice, text=f'The stored "{name}" was not used: {problem}.')
+            update[name] = None
+    held = [name for name, value in {**state, **update}.items() if value is not None]
+    update.update(clean_inputs(wiring, inputs, held, unseal=True))
     update = key_updates(state, update)
     update[log.LOG] = Overwrite(_answered_already(messages[end:]))
     if log.TURN not in state and (active := active_after(wiring, messages[:start])):

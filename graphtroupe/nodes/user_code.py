@@ -55,7 +55,10 @@ def evaluate(view: View, reader: Template | KeyFunction, what: str, keys: Mappin
     """The text of a template, or the result of a function of keys."""
     with blamed(view.frame, what):
         if isinstance(reader, Template):
-            return reader.render(keys)
+            try:
+                return reader.render(keys)
+            except LookupError as error:
+                raise StepError(f"{what} failed: {error}. If it may be unset, end it with a ?.") from error
         return view.frame.call(reader.function, **reader.arguments(keys, view.context))
 
 

@@ -8,10 +8,12 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import PregelTask
 
 from graphtroupe.declare.blocks import ForEach
+from graphtroupe.declare.exact import visible
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.errors import UsageError
 from graphtroupe.events import AgentStarted, Event, ItemsListed
 from graphtroupe.nodes import log
+from graphtroupe.nodes.keys import stored_keys
 from graphtroupe.resuming.keys import PROMISED, follow_keys
 from graphtroupe.resuming.order import Changed, Order, speakers
 from graphtroupe.resuming.progress import Progress
@@ -108,12 +110,12 @@ class _Check:
             return keys
         routes, values = Routes(progress.graph, top), progress.snapshot.values
         tasks = list(progress.unfinished())
-        # The snapshot's log has what the finished tasks of this step wrote, too.
-        written = sum(len((task.result or {}).get(log.LOG, ())) for task in progress.snapshot.tasks)
         entries = values.get(log.LOG, [])
-        entries = entries if progress.sends or tasks else entries[: len(entries) - written]
+        if not (tasks or progress.sends):  # The step had finished, so its entries are past the checkpoint.
+            written = sum(len((task.result or {}).get(log.LOG, ())) for task in progress.snapshot.tasks)
+            entries = entries[: len(entries) - written]
         here = _position(progress, routes, entries)
-        keys = {**outer, **{name: value for name, value in values.items() if name in top.space.keys}}
+        keys = {**outer, **stored_keys(values, top.space.keys)}
 
         order = Order(progress, routes, here, entries)
         self._finished[copy] |= order.finished()
@@ -194,7 +196,7 @@ class _Check:
             for event in self._journal or ():  # The first release named the list nowhere, but showed it here.
                 if isinstance(event, ItemsListed) and event.span == began["span"]:
                     try:
-                        same = list(event.items) == over.value(keys)
+                        same = list(event.items) == over.value({over.key: visible(keys[over.key])})
                     except LookupError:
                         same = False
         if not same:

@@ -4,10 +4,11 @@ from collections.abc import Container, Mapping
 from typing import Any
 
 from graphtroupe.declare.blocks import Agent, ForEach, Loop
+from graphtroupe.declare.exact import visible
 from graphtroupe.declare.schemas import explain
 from graphtroupe.declare.template import Read
 from graphtroupe.resuming.order import Changed
-from graphtroupe.wiring import Site, Wiring
+from graphtroupe.wiring import Key, Site, Wiring
 
 PROMISED: Any = object()
 """Stands for the value of a key that a block is still to write."""
@@ -54,10 +55,23 @@ def _check_reads(wiring: Wiring, site: Site, keys: Mapping[str, Any]) -> None:
             continue
         if read.key in keys:
             try:
-                key.schema.load(value)
+                key.schema.refit(value)
             except ValueError as error:
                 stored = f"the stored value does not fit ({explain(error)})"
                 raise Changed(f'"{site.name}" reads "{read.key}" as {key.schema}, and {stored}') from None
+            if read.fields and not read.optional and _lacks_field(key, read, visible(value)):
+                raise Changed(f'"{site.name}" reads "{read}", which the stored value does not have')
         elif not read.optional:
             source = f'"{key.writers[0].name}" did not write' if key.writers else "was not given"
             raise Changed(f'"{site.name}" reads "{read.key}", which {source} in this turn')
+
+
+def _lacks_field(key: Key, read: Read, value: Any) -> bool:
+    """Whether the key's type has gained the field since. A field with a default lets the old value fit."""
+    try:
+        read.value({read.key: value})
+    except LookupError:
+        return any(
+            read.fields[-1] in shape.get("properties", ()) for shape in key.schema.shapes(read.fields[:-1])
+        )
+    return False

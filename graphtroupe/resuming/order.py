@@ -24,7 +24,7 @@ class Order:
         self._routes, self._here = routes, here
         self.renamed: dict[str, str] = {}
         """For a node that is new, the finished one in whose place it stands."""
-        self._done = {node: at for node, at in progress.reached.items() if node not in here}
+        self._done = {node: at for node, at in progress.ran.items() if node not in here}
         self._done.pop(log.TURN_START, None)
         self._heard = _speakers(entries)
         for loop, index in _open_loops(entries).items():
@@ -35,7 +35,7 @@ class Order:
                     f'the turn is in a later round of the loop "{loop}", which is no longer around it'
                 )
             # What ran in an earlier round is to run again.
-            ended = progress.last_run(loop)
+            ended = progress.ran.get(loop)
             self._done = {
                 node: at
                 for node, at in self._done.items()
@@ -69,7 +69,6 @@ class Order:
                     yield from (routes.name(way) for way in ways if way != END)
         if not self._here.issubset(frontier):
             yield from (routes.name(node) for node in frontier if node not in passed)
-            raise Changed(f'no route leads to "{min(self._here)}" from the blocks that have run')
         for node in frontier:
             if node in self._done and node not in self.renamed:
                 yield from self.skipped_inside(node, self._heard, started)

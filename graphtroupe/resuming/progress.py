@@ -1,7 +1,7 @@
 """How far a turn has come in one graph or subgraph, read from its last checkpoint.
 
 No record of the tree is stored. LangGraph's channel versions count the steps of a thread, so they say
-which nodes the turn has reached, and when. pyproject.toml bounds its version.
+which nodes the turn has run, and when. pyproject.toml bounds its version.
 """
 
 from collections.abc import Iterator
@@ -57,16 +57,11 @@ class Progress:
         return START not in self.saved.checkpoint["channel_values"] and log.TURN_START not in self.due
 
     @cached_property
-    def reached(self) -> dict[str, Any]:
-        """Each node that an edge led to in this turn, with a version that orders them."""
-        checkpoint = self.saved.checkpoint
-        versions = checkpoint["channel_versions"]
-        began = versions.get(log.TURN) or checkpoint["versions_seen"].get(START, {}).get(START)
-        return {
-            name.removeprefix(_TRIGGER): version
-            for name, version in versions.items()
-            if name.startswith(_TRIGGER) and (began is None or version >= began)
-        }
+    def ran(self) -> dict[str, Any]:
+        """Each node that an edge started in this turn, with a version that orders their last runs."""
+        seen = self.saved.checkpoint["versions_seen"]
+        versions = {node: triggers.get(_TRIGGER + node) for node, triggers in seen.items()}
+        return {node: version for node, version in versions.items() if self._in_this_turn(version)}
 
     @cached_property
     def sends(self) -> list[Send]:
@@ -75,8 +70,10 @@ class Progress:
     @cached_property
     def due(self) -> set[str]:
         # The trigger of a node that was removed is never cleared, so it may be an earlier turn's.
-        current = self.reached.keys() | {send.node for send in self.sends}
-        return nodes_due(self.saved.checkpoint) & current
+        versions = self.saved.checkpoint["channel_versions"]
+        due = nodes_due(self.saved.checkpoint)
+        current = {node for node in due if self._in_this_turn(versions.get(_TRIGGER + node))}
+        return current | {send.node for send in self.sends}
 
     @property
     def chosen(self) -> set[str]:
@@ -84,10 +81,6 @@ class Progress:
         writes = self.saved.pending_writes or ()
         by_edge = {name.removeprefix(_TRIGGER) for _, name, _ in writes if name.startswith(_TRIGGER)}
         return by_edge | {send.node for _, name, send in writes if name == _SENDS}
-
-    def last_run(self, node: str) -> Any:
-        """The version at which a node last started, or None."""
-        return self.saved.checkpoint["versions_seen"].get(node, {}).get(_TRIGGER + node)
 
     def unfinished(self) -> Iterator[tuple[PregelTask, Any]]:
         """The tasks that a resume would run, each with the packet that it was sent, if any."""
@@ -119,6 +112,12 @@ class Progress:
             "turn" not in saved.metadata and saved.checkpoint["channel_versions"].get(log.TURN) == turn
             for saved in list(self.saver.list({"configurable": place}, filter={"source": "update"}))
         )
+
+    def _in_this_turn(self, version: Any) -> bool:
+        checkpoint = self.saved.checkpoint
+        began = checkpoint["channel_versions"].get(log.TURN)
+        began = began or checkpoint["versions_seen"].get(START, {}).get(START)
+        return version is not None and (began is None or version >= began)
 
     def _place(self, task: PregelTask, *, own_thread: bool = False) -> dict[str, Any]:
         outer = self.saved.config["configurable"]

@@ -25,6 +25,7 @@ from graphtroupe.server.journal import RunJournal, cut_off
 from graphtroupe.server.plan import Plan, make_plan
 from graphtroupe.server.records import Records, lost_database
 from graphtroupe.sessions import pauses, repeats
+from graphtroupe.sessions.admission import check_turn
 from graphtroupe.sessions.journal import parsed, usage_of
 from graphtroupe.sessions.receipts import Receipts, finished_tools
 from graphtroupe.sessions.repeats import Repeat
@@ -95,6 +96,10 @@ class Attempt:
         hold = self.records.hold(stored.thread, address["run_id"], user, self.graph_id)
         if not hold.plan and (repeat := repeats.find(stored, message_id, locked=True)):
             return repeat
+        # The server that takes a run over may have newer code than the one that began it.
+        under_way = hold.plan and (stored.snapshot().metadata or {}).get("run_id") == hold.run
+        resumes = under_way or not isinstance(given, dict)
+        notices = check_turn(stored, None if under_way else address.get("checkpoint_id")) if resumes else []
         plan = Plan(**hold.plan) if hold.plan else make_plan(stored, address, given)
         if not hold.plan:
             self.records.keep_plan(hold, asdict(plan))
@@ -128,13 +133,15 @@ class Attempt:
             journal.record(began, **{pauses.APPROVED: plan.approved})
             if plan.gives_up:
                 journal.record(Notice(text=GIVEN_UP))
+        for notice in notices:
+            journal.record(notice)
 
         if plan.input_lost:
             first = self.records.first_input(stored.thread, plan.turn) or {}
             given = policy.clean_input(stored.graph, redacted(first), first_turn=False)
         if plan.gives_up and "messages" in given:
             given["messages"][:0] = missing_results(stored.messages())
-        if hold.plan and (stored.snapshot().metadata or {}).get("run_id") == hold.run:
+        if under_way:
             given = None  # The first attempt got past its start, which must not be taken twice.
             address.pop("checkpoint_id", None)
         if plan.answers:

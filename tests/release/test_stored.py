@@ -6,9 +6,10 @@ import os
 import pytest
 
 from graphtroupe import Session
+from graphtroupe.errors import UsageError
 from graphtroupe.settings import load_settings
 from graphtroupe.testing import replaying
-from tests.release import teams
+from tests.release import edited, teams
 from tests.release.stored import restore, sample
 
 
@@ -73,3 +74,11 @@ def test_a_recording_replays(tmp_path):
                 assert session.resume(approve=True).reply == teams.FINISHED[name][0]
     assert result.reply == "An expert here."
     assert not teams.PAID and len(teams.MODEL.requests) == asked
+
+
+def test_a_turn_that_the_release_paused_is_guarded_against_edits(released):
+    for name, (graph, named) in edited.EDITS.items():
+        with pytest.raises(UsageError, match=named):
+            Session(graph, name).resume(approve=True)
+        teams.PAID.clear()
+        assert (opened(name).resume(approve=True).reply, teams.PAID) == teams.FINISHED[name]

@@ -26,7 +26,7 @@ def run(args: Namespace) -> int:
     contents = {name: (template / f"{name.lstrip('.')}.txt").read_bytes() for name in _FILES}
     graph_id = re.sub(r"[^\w-]+", "_", folder.resolve().name).strip("_") or "agent"
     # All projects share one store, and two folders may have the same name.
-    own_name = f"{graph_id}-{secrets.token_hex(2)}"
+    own_name = f"{graph_id}-{secrets.token_hex(3)}"
     contents["agent.py"] = contents["agent.py"].replace(b"PROJECT_NAME", own_name.encode())
     config = {"dependencies": ["."], "graphs": {graph_id: "./agent.py:graph"}, "env": ".env"}
     contents["langgraph.json"] = f"{json.dumps(config, indent=2)}\n".encode()
