@@ -19,7 +19,7 @@ from playwright.sync_api import expect, sync_playwright
 import ui
 from tests.conftest import SETTING_PREFIXES
 from tests.support.network import free_port
-from tests.support.providers import FakeProvider, Reply, call
+from tests.support.providers import FakeProvider, Reply, bad_request, call
 from tests.support.scenarios import FRENCH_POEM, POEM, script
 
 pytestmark = pytest.mark.slow
@@ -28,6 +28,26 @@ REFUND = Path(ui.__file__).parent.parent / "examples" / "refund.py"
 PATIENCE = 90  # Seconds. Only a failing test waits this long.
 TEAM = """from graphtroupe import Agent, Parallel, build
 graph = build(Parallel("both", [Agent("left", "Go."), Agent("<b>right", "Go.")]))
+"""
+# Fires the page's timers just after Enter, as chance sometimes does.
+TIMERS_AFTER_ENTER = """
+const timers = [], every = window.setInterval;
+window.setInterval = (tick, ms) => (ms === 1500 && timers.push(tick), every(tick, ms));
+window.addEventListener("keydown", event => event.key === "Enter" && timers.forEach(tick => tick()));
+"""
+# Two single clicks, which the page cannot tell from two that were meant.
+CLICK_TWICE = "button => { button.click(); setTimeout(() => button.click(), 20); }"
+# Keeps the first request that follows each click or key.
+KEEP_SUBMITS = """
+let acted = false;
+for (const kind of ["click", "keydown"]) window.addEventListener(kind, () => (acted = true), true);
+const send = WebSocket.prototype.send;
+WebSocket.prototype.send = function (data) {
+  const copy = data.slice();
+  if (acted) window.sendAgain = () => send.call(this, copy);
+  acted = false;
+  send.call(this, data);
+};
 """
 
 
@@ -47,7 +67,8 @@ def console(tmp_path_factory):
         pytest.skip("Chromium is not on PATH.")
     folder, port = tmp_path_factory.mktemp("console"), free_port()
     (folder / "team.py").write_text(TEAM)
-    command = [sys.executable, "-m", "ui.cli", "ui", "poet_and_translator", "team.py", str(REFUND)]
+    shutil.copy(REFUND, folder)
+    command = [sys.executable, "-m", "ui.cli", "ui", "poet_and_translator", "team.py", "refund.py"]
     with FakeProvider(script) as provider, sync_playwright() as playwright:
         env = {name: value for name, value in os.environ.items() if not name.startswith(SETTING_PREFIXES)}
         env |= {**provider.env("openai"), "GRAPHTROUPE_HOME": str(folder / "home")}
@@ -87,6 +108,42 @@ def say(page, message):
     box.press("Enter")
 
 
+def paid(console, order):
+    with closing(sqlite3.connect(console.folder / "refunds.db")) as ledger:
+        if not ledger.execute("SELECT 1 FROM sqlite_master").fetchone():
+            return []
+        return [amount for (amount,) in ledger.execute("SELECT amount FROM refunds WHERE item = ?", (order,))]
+
+
+def threads(console):
+    with closing(sqlite3.connect(console.folder / "home" / "conversations.db")) as store:
+        return {thread for (thread,) in store.execute("SELECT thread_id FROM conversations")}
+
+
+def refunds(console, order, *amounts):
+    """Scripts a clerk who asks for these refunds in one reply."""
+    first, *others = (call("refund", order=order, amount=amount) for amount in amounts)
+
+    def clerk(request):
+        return "Seen to." if request.results else sum(others, first)
+
+    console.provider.script({"refund-clerk": clerk, "*": "Dear you."})
+
+
+def settle(page):
+    """Returns when the console has dealt with all that the page has sent."""
+    page.get_by_role("button", name="History").click()
+    expect(page.locator(".gt-list")).to_be_visible()
+    page.keyboard.press("Escape")
+    expect(page.locator(".gt-list")).to_be_hidden()
+
+
+def again(page):
+    """Sends the page's last submit once more, as if it had been held up on its way."""
+    page.evaluate("sendAgain()")
+    settle(page)
+
+
 def test_branches_stream_side_by_side_through_clicks_a_reload_and_a_second_tab(console, page):
     held = threading.Event()
     console.provider.script({"left": Reply("Left " * 20, pause=held), "*": Reply("Right " * 20, pause=held)})
@@ -123,8 +180,126 @@ def test_an_edited_call_is_approved_and_runs_once(console, page):
     page.get_by_label("amount").fill("120")
     page.get_by_role("button", name="Approve").click()
     expect(page.locator(".gt-reply")).to_have_text("Dear you.")
-    with closing(sqlite3.connect(console.folder / "refunds.db")) as ledger:
-        assert ledger.execute("SELECT item, amount FROM refunds").fetchall() == [("A", 120)]
+    assert paid(console, "A") == [120]
+
+
+def test_one_enter_starts_one_conversation_though_a_timer_sends_it_too(console, page):
+    refunds(console, "timer", 20)
+    page.add_init_script(TIMERS_AFTER_ENTER)
+    page.goto("/?graph=refund")
+    expect(page.locator(".st-key-welcome")).to_be_visible()
+    before = threads(console)
+    say(page, "Refund 20")
+    expect(page.locator(".gt-reply")).to_have_text("Dear you.")
+    settle(page)
+    [thread] = threads(console) - before
+    assert thread in page.url and paid(console, "timer") == [20]
+
+
+def test_a_late_copy_of_a_message_starts_nothing_but_the_same_words_can_be_said_again(console, page):
+    page.add_init_script(KEEP_SUBMITS)
+    page.goto("/?graph=poet_and_translator")
+    for turns in (1, 2):
+        say(page, "Again")
+        expect(page.locator(".gt-reply")).to_have_count(turns)
+        again(page)
+        expect(page.locator(".gt-reply")).to_have_count(turns)
+    first = page.url
+    page.get_by_role("button", name="New chat").click()
+    expect(page.locator(".gt-reply")).to_have_count(0)
+    say(page, "Again")
+    expect(page.locator(".gt-reply")).to_have_count(1)
+    page.reload()
+    expect(page.locator(".gt-reply")).to_have_count(1)
+    assert page.url != first and console.provider.agents.count("poet-agent") == 3
+
+
+@pytest.mark.parametrize("url", ["/", "/?graph=poet_and_translator"], ids=["gallery", "chat"])
+def test_a_sample_that_is_clicked_twice_runs_once(console, page, url):
+    page.goto(url)
+    sample = page.get_by_role("button", name="Write a poem about the sea.")
+    expect(sample).to_be_visible()
+    before = threads(console)
+    sample.evaluate(CLICK_TWICE)
+    expect(page.locator(".gt-reply")).to_contain_text("La mer")
+    settle(page)
+    [thread] = threads(console) - before
+    assert thread in page.url and console.provider.agents == ["poet-agent", "translator-agent"]
+
+
+def test_an_answer_reaches_only_the_call_that_was_shown(console, page):
+    refunds(console, "both", 250, 300)
+    page.add_init_script(KEEP_SUBMITS)
+    page.goto("/?graph=refund")
+    say(page, "Refund both")
+    approve = page.get_by_role("button", name="Approve")
+    expect(approve).to_have_count(2)
+    second = console.context.new_page()
+    second.goto(page.url)
+    expect(second.get_by_role("button", name="Reject")).to_have_count(2)
+
+    approve.first.click()
+    expect(page.get_by_label("amount")).to_have_count(1)
+    expect(approve).to_have_count(1)
+    again(page)
+    approve.dispatch_event("click", {"detail": 2})  # The second half of a slow double click.
+    second.get_by_role("button", name="Reject").first.click()
+    expect(second.get_by_text("That click did nothing")).to_be_visible()
+    settle(page)
+    page.get_by_role("button", name="Reject").click()
+    expect(page.locator(".gt-reply")).to_have_text("Dear you.")
+    assert paid(console, "both") == [250]
+
+
+def test_retry_fork_and_delete_count_once(console, page):
+    failures = [bad_request("No ink"), bad_request("No pen")]
+    console.provider.script({"translator-agent": [*failures, FRENCH_POEM, "Les roses."], "*": script})
+    page.add_init_script(KEEP_SUBMITS)
+    page.goto("/?graph=poet_and_translator")
+    say(page, "Twice")
+    page.get_by_role("button", name="Retry").click()
+    expect(page.get_by_role("alert")).to_contain_text("No pen")
+    again(page)
+    assert console.provider.agents.count("translator-agent") == 2
+    page.get_by_role("button", name="Retry").evaluate(CLICK_TWICE)
+    expect(page.locator(".gt-reply")).to_contain_text("La mer")
+
+    before = threads(console)
+    page.get_by_text("Keys", exact=True).click()
+    page.get_by_role("button", name="Edit and rerun").first.click()
+    page.get_by_role("button", name="Rerun from here").evaluate(CLICK_TWICE)
+    expect(page.locator(".gt-reply")).to_have_text("Les roses.")
+    settle(page)
+    [fork] = threads(console) - before
+    assert fork in page.url
+
+    page.get_by_role("button", name="Manage").click()
+    page.get_by_text("Delete this conversation").click()
+    page.get_by_role("button", name="Delete for good").evaluate(CLICK_TWICE)
+    expect(page.locator(".st-key-welcome")).to_be_visible()
+    assert threads(console) == before
+
+
+def test_reject_is_obeyed_after_the_threshold_is_raised(console, page):
+    refunds(console, "raised", 500)
+    page.goto("/?graph=refund")
+    say(page, "Refund 500")
+    expect(page.get_by_role("button", name="Reject")).to_be_visible()
+    try:
+        (console.folder / "refund.py").write_text(REFUND.read_text().replace("ABOVE = 100", "ABOVE = 1000"))
+        page.get_by_text("Source", exact=True).click()
+        expect(page.locator(".st-key-panel")).to_contain_text("APPROVAL_ABOVE = 1000")
+        page.get_by_role("button", name="Reject").click()
+        expect(page.locator(".gt-reply")).to_have_text("Dear you.")
+        assert paid(console, "raised") == []
+        assert "rejected" in console.provider.asked("refund-clerk")[-1].results[0]
+        page.get_by_role("button", name="New chat").click()
+        expect(page.locator(".gt-reply")).to_have_count(0)
+        say(page, "Refund 500")  # The new threshold is in force, so nobody is asked.
+        expect(page.locator(".gt-reply")).to_have_text("Dear you.")
+        assert paid(console, "raised") == [500]
+    finally:
+        shutil.copy(REFUND, console.folder)
 
 
 def test_a_key_is_edited_and_only_what_follows_reruns(console, page):
