@@ -157,7 +157,8 @@ class Attempt:
         if repeat.result.status == "failed":
             raise RunError(repeat.result.error)
         self._publisher(frame)(ending.to_json())
-        values = self.stored.values_after(repeat.turn)
+        state = self.stored.values_after(repeat.turn)
+        values = {name: state[name] for name in self.options.get("output_keys") or state if name in state}
         if repeat.result.status == "paused":
             waiting = {"__interrupt__": self.stored.snapshot().interrupts}
             self._publisher(frame, "updates")(waiting)
