@@ -5,7 +5,7 @@
 
 import inspect
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
@@ -17,8 +17,10 @@ from langgraph._internal._constants import (
     CONFIG_KEY_SEND,
     CONFIG_KEY_TASK_ID,
     INTERRUPT,
+    NULL_TASK_ID,
     RESUME,
 )
+from langgraph.checkpoint.base import PendingWrite
 from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 from langgraph.pregel._task_status import read_task_statuses
@@ -65,7 +67,7 @@ class TaskInterrupts:
     def waiting(self) -> Waiting | None:
         """The question at which the task last paused, unless that was its subgraph's."""
         task = self._config[CONFIG_KEY_TASK_ID]
-        writes = (write for write in _loaded(self._scratchpad)["pending_writes"] if write[0] == task)
+        writes = (write for write in next(self._writes_by_level()) if write[0] == task)
         for status in read_task_statuses(writes).values():
             positions = {self._id_at(position): position for position in range(len(self.answers) + 1)}
             for interrupt in status.interrupts:
@@ -77,17 +79,22 @@ class TaskInterrupts:
         """What this run was given for that interrupt, or None."""
         if by_id := self._config.get(CONFIG_KEY_RESUME_MAP):
             return by_id.get(interrupt)
+        # An answer without an id stays in the checkpoint, where a later run that was given none would
+        # find it. Savers list it before the tasks' writes, while the run's own answer comes after them.
+        for writes in self._writes_by_level():
+            order = [
+                channel
+                for task, channel, _ in writes
+                if channel == INTERRUPT or (task, channel) == (NULL_TASK_ID, RESUME)
+            ]
+            if order[:2] == [RESUME, INTERRUPT]:
+                return None
         return self._scratchpad.get_null_resume(True)
 
     def unasked_answer(self) -> Any:
         """The run's answer, if no task at this level or above has a question to which it could belong."""
-        scratchpad = self._scratchpad
-        while scratchpad is not None:
-            loaded = _loaded(scratchpad)
-            if any(channel == INTERRUPT for _, channel, _ in loaded["pending_writes"]):
-                return None
-            scratchpad = loaded["parent_scratchpad"]
-        return self.answer_to("")
+        asked = any(write[1] == INTERRUPT for writes in self._writes_by_level() for write in writes)
+        return None if asked else self.answer_to("")
 
     def next_position(self) -> int:
         """Takes a position, as a call of `interrupt` does."""
@@ -114,6 +121,17 @@ class TaskInterrupts:
     def _scratchpad(self) -> Any:
         return self._config[CONFIG_KEY_SCRATCHPAD]
 
+    def _writes_by_level(self) -> Iterator[Sequence[PendingWrite]]:
+        """The writes of the open step, in this graph and then in each around it.
+
+        They are taken from the run's memory. To ask the checkpointer would cost a query for each tool call.
+        """
+        scratchpad = self._scratchpad
+        while scratchpad is not None:
+            loaded = inspect.getclosurevars(scratchpad.get_null_resume).nonlocals
+            yield loaded["pending_writes"]
+            scratchpad = loaded["parent_scratchpad"]
+
     def _id_at(self, position: int) -> str:
         return _interrupt_id(self._config[CONFIG_KEY_CHECKPOINT_NS], position)
 
@@ -121,8 +139,3 @@ class TaskInterrupts:
 def validated(schema: TypeAdapter[Any], answer: Any) -> Any:
     """A wrong answer fails the run as it does in `interrupt`, and the question can be answered again."""
     return _validate_resume(schema, answer)
-
-
-def _loaded(scratchpad: Any) -> Mapping[str, Any]:
-    # What the run has read from the checkpointer. To read it again would cost a query for each tool call.
-    return inspect.getclosurevars(scratchpad.get_null_resume).nonlocals
