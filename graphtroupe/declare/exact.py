@@ -23,6 +23,8 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel, PydanticUserError, Secret, SecretBytes, SecretStr, TypeAdapter
 from pydantic_core import PydanticUndefined, to_jsonable_python
 
+from graphtroupe.declare.type_adapter import type_adapter
+
 ENVELOPE = "__graphtroupe__"
 
 _SECRETS = (Secret, SecretStr, SecretBytes)
@@ -284,4 +286,4 @@ def _class_named(name: str, classes: Mapping[str, type]) -> type | None:
 
 @functools.lru_cache(maxsize=128)
 def _adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+    return type_adapter(kind)

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import SchemaValidator
 
 from graphtroupe.declare.core_schemas import (
@@ -32,6 +32,7 @@ from graphtroupe.declare.exact import (
     is_same,
     visible,
 )
+from graphtroupe.declare.type_adapter import type_adapter
 
 JsonSchema = dict[str, Any]
 
@@ -48,7 +49,7 @@ class Schema:
         if isinstance(annotation, dict | list | str):
             raise TypeError(f"it is a {type(annotation).__name__}, not a type")
         self.annotation = annotation
-        self._adapter: TypeAdapter[Any] = TypeAdapter(annotation)
+        self._adapter = type_adapter(annotation)
         self.json = without_titles(self._adapter.json_schema())
 
     def __str__(self) -> str:

@@ -1,23 +1,34 @@
 """Functions, LangChain tools and blocks, brought to one form that a model can be offered."""
 
-import functools
 import inspect
 import re
+import typing
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, is_dataclass, replace
-from typing import Annotated, Any, NotRequired, get_type_hints
+from typing import Annotated, Any, NotRequired, get_args, get_origin, get_type_hints
 
-from langchain_core.messages import ToolMessage
 from langchain_core.runnables import Runnable, RunnableConfig
-from pydantic import ConfigDict, Field, with_config
+from pydantic import ConfigDict, Field, WithJsonSchema, with_config
 from pydantic.fields import FieldInfo
-from typing_extensions import TypedDict
+from typing_extensions import TypedDict, Unpack
 
+from graphtroupe.declare import docstrings, langchain_calls
 from graphtroupe.declare.blocks import Block
 from graphtroupe.declare.context import Context
 from graphtroupe.declare.exact import fields_of
-from graphtroupe.declare.functions import EMPTY, KeyFunction, signature_of, wants_context
+from graphtroupe.declare.functions import (
+    EMPTY,
+    VAR_KEYWORD,
+    VAR_POSITIONAL,
+    KeyFunction,
+    by_name,
+    docstring_of,
+    name_of,
+    signature_of,
+    unbound,
+    wants_context,
+)
 from graphtroupe.declare.options import Tool
 from graphtroupe.declare.schemas import Schema, schema_of, without_none, without_titles
 from graphtroupe.versioning import versioned
@@ -27,6 +38,11 @@ EXIT = "exit_loop"
 REQUEST = "request"
 
 _TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # What both Gemini and OpenAI accept.
+# Spelled out, because some providers refuse a parameter that has no type.
+_ANY_JSON = [{"type": kind} for kind in ("string", "number", "boolean", "object")]
+_UNTYPED = Annotated[
+    Any, WithJsonSchema({"anyOf": [*_ANY_JSON, {"type": "array", "items": {"anyOf": _ANY_JSON}}]})
+]
 
 
 @dataclass(frozen=True)
@@ -43,10 +59,12 @@ class Callee:
     """For a block: the type of each key that a call starts with."""
     returns: Any = Any
     """For a function: its return type, in which a replay gives back a recorded result."""
-    function: Callable[..., Any] | None = None
-    """The plain function that it was made from, if any."""
     schema: Schema | None = None
     """What `validate` goes by, if it converts the arguments."""
+    source: Any = None
+    """The function or LangChain tool that it was made from."""
+    warning: str | None = None
+    """What the tool asks for and does not get."""
 
     @property
     def name(self) -> str:
@@ -82,8 +100,10 @@ def callee_of(declared: Any) -> Callee:
     else:
         raise TypeError("it is not a function, a LangChain tool, a toolset or a block")
     if not _TOOL_NAME.fullmatch(callee.name):
+        advice = "; a lambda has no name until a variable holds it" if callee.name == "<lambda>" else ""
         raise TypeError(
-            f'providers take only up to 64 ASCII letters, digits, _ and - in a name, not "{callee.name}"'
+            f"providers take only up to 64 ASCII letters, digits, _ and - in a name, "
+            f'not "{callee.name}"{advice}'
         )
     validated_as = [callee.schema] if callee.schema else []
     approval = (
@@ -124,40 +144,59 @@ def argument_schema(fields: dict[str, Any]) -> Schema:
 
 
 def _from_function(function: Callable[..., Any]) -> Callee:
+    signature, given, docstring = signature_of(function), unbound(function)[2], docstring_of(function)
+    entries = docstrings.entries_of(docstring)
+    takes_context = [name for name, parameter in signature.parameters.items() if wants_context(parameter)]
     fields: dict[str, Any] = {}
-    takes_context = []
-    given = function.keywords if isinstance(function, functools.partial) else {}
-    signature = signature_of(function)
     for name, parameter in signature.parameters.items():
-        annotation = _parameter_type(parameter)
-        if wants_context(parameter):
-            takes_context.append(name)
-        elif name in given:
-            continue
-        elif without_none(annotation)[0] is RunnableConfig:
-            raise TypeError(f'the model would be asked for its "{name}"; take a Context, or use @tool')
-        elif isinstance(parameter.default, FieldInfo):
-            fields[name] = Annotated[annotation, parameter.default]
-        elif parameter.default is EMPTY:
-            fields[name] = annotation
-        else:
-            fields[name] = NotRequired[annotation]
-    schema, returns = argument_schema(fields), signature.return_annotation
-    named = function.func if isinstance(function, functools.partial) else function
+        if name not in takes_context and name not in given:
+            fields |= _fields(parameter, entries.get(name), alone=len(signature.parameters) == 1)
+    schema, returns, call = argument_schema(fields), signature.return_annotation, by_name(function, signature)
+    spec = tool_spec(name_of(function), "", schema)
+    # An entry moves to its parameter, unless that has a description of its own.
+    moved = {name: entry for name, entry in entries.items() if name in takes_context or name in given}
+    properties = spec["parameters"]["properties"] = dict(spec["parameters"]["properties"])
+    for name in (name for name in entries if name in properties):
+        properties[name] = {"description": entries[name].description, **properties[name]}
+        if properties[name]["description"] == entries[name].description:
+            moved[name] = entries[name]
     return Callee(
-        tool_spec(getattr(named, "__name__", type(named).__name__), inspect.getdoc(named) or "", schema),
+        {**spec, "description": docstrings.without(docstring, moved)},
         schema.load,
-        lambda args, context: function(**args, **{name: context() for name in takes_context}),
+        lambda args, context: call(**args, **{name: context() for name in takes_context}),
         returns=Any if returns is EMPTY or isinstance(returns, str) else returns,
-        function=function,
         schema=schema,
+        source=function,
     )
 
 
-def _parameter_type(parameter: inspect.Parameter) -> Any:
+def _fields(parameter: inspect.Parameter, entry: docstrings.Entry | None, *, alone: bool) -> dict[str, Any]:
+    """What the model is asked for, for one parameter."""
+    name, default, kind = parameter.name, parameter.default, _parameter_type(parameter, entry)
+    if parameter.kind is VAR_KEYWORD:
+        if get_origin(kind) not in (Unpack, typing.Unpack):
+            return {}
+        shape = get_args(kind)[0]
+        hints = get_type_hints(shape, include_extras=True)
+        return {
+            key: hint if key in shape.__required_keys__ else NotRequired[hint] for key, hint in hints.items()
+        }
+    if parameter.kind is VAR_POSITIONAL:  # `*numbers: float` is meant for the model, and `*args` is not.
+        meant = name.lstrip("_") not in ("args", "") and (alone or parameter.annotation is not EMPTY)
+        return {name: NotRequired[list[kind]]} if meant else {}  # type: ignore[valid-type]
+    if without_none(kind)[0] is RunnableConfig:
+        raise TypeError(f'the model would be asked for its "{name}"; take a Context, or use @tool')
+    if isinstance(default, FieldInfo):
+        return {name: Annotated[kind, default]}
+    return {name: kind if default is EMPTY else NotRequired[kind]}
+
+
+def _parameter_type(parameter: inspect.Parameter, entry: docstrings.Entry | None) -> Any:
     annotation, default = parameter.annotation, parameter.default
     if annotation is EMPTY:
-        return type(default) if isinstance(default, bool | int | float) else str
+        if entry and entry.type:
+            return entry.type | None if default is None else entry.type
+        return type(default) if type(default) in (bool, int, float, str, list, dict) else _UNTYPED
     # LangChain's way to describe a parameter. Pydantic would drop it.
     notes = [note for note in getattr(annotation, "__metadata__", ()) if isinstance(note, str)]
     return Annotated[annotation, Field(description=notes[0])] if notes else annotation
@@ -172,7 +211,7 @@ def _from_block(block: Block) -> Callee:
 
 
 def _from_langchain(tool: Any) -> Callee:
-    from langchain_core.tools import BaseTool, ToolException
+    from langchain_core.tools import BaseTool
     from langchain_core.utils.function_calling import convert_to_openai_function
 
     if not isinstance(tool, BaseTool):
@@ -187,31 +226,24 @@ def _from_langchain(tool: Any) -> Callee:
             check(args)  # Now, so that nobody is asked to approve a call that cannot run.
         return args
 
-    def content(message: Any) -> Any:
-        if not isinstance(message, ToolMessage):
-            return message
-        if message.status == "error":
-            raise ToolException(message.text)
-        if isinstance(message.content, list) and all(isinstance(part, str) for part in message.content):
-            return message.content  # A list that the tool returned. `text` would glue it together.
-        return str(message.text) or message.content
-
-    async def await_content(request: dict[str, Any]) -> Any:
-        return content(await tool.ainvoke(request))
-
     def call(args: dict[str, Any], context: Callable[[], Context]) -> Any:
-        request = {"type": "tool_call", "name": tool.name, "args": args, "id": context().call_id}
-        if getattr(tool, "func", True) is None:
-            return await_content(request)
-        try:
-            return content(tool.invoke(request))
-        except NotImplementedError:  # How a subclass says that it is async only.
-            if hasattr(tool, "func") or type(tool)._arun is BaseTool._arun:
-                raise
-            return await_content(request)
+        return langchain_calls.call(tool, args, context().call_id)
 
     spec = {"name": tool.name, "description": described.get("description", ""), "parameters": parameters}
-    return Callee(spec, validate if tool.args_schema else dict, call)
+    callee = Callee(spec, validate if tool.args_schema else dict, call, source=tool)
+    function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
+    if function and "v__args" in parameters.get("properties", ()):
+        # LangChain renames a parameter that is called `args`, and then cannot call the function.
+        own = _from_function(function)
+        if "args" in own.spec["parameters"]["properties"]:
+            callee = replace(own, spec={**spec, "parameters": own.spec["parameters"]}, source=tool)
+    if tool.return_direct:
+        warning = (
+            f'return_direct has no effect: the result of "{tool.name}" goes back to the model. '
+            "To answer with a function's result, make it a Step."
+        )
+        callee = replace(callee, warning=warning)
+    return callee
 
 
 def _injected(tool: Any) -> list[str]:

@@ -1,5 +1,6 @@
 """A `Step`'s node: the user's function or hand-written graph, with its result checked."""
 
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
@@ -18,6 +19,7 @@ from graphtroupe.nodes.conversation import earlier_turns, opening, this_turn
 from graphtroupe.nodes.user_code import blamed, evaluate, reported
 from graphtroupe.nodes.view import Outcome, View, within
 from graphtroupe.storage.text import map_strings
+from graphtroupe.tool_results import listed, whole_data
 
 
 def run_step(view: View) -> Outcome:
@@ -30,6 +32,9 @@ def run_step(view: View) -> Outcome:
         else:
             with blamed(view.frame, f'The step "{site.name}"'):
                 returned = _run_graph(view, step)
+        if isinstance(returned, Iterator | AsyncIterator):
+            with blamed(view.frame, f'The step "{site.name}"'):
+                returned = view.frame.call(listed, returned)
         value = map_strings(_checked(view, returned), view.frame.run.redact)
     outcome, answer = Outcome(), None
     if value is not None and step.output_key is not None:
@@ -59,7 +64,7 @@ def _checked(view: View, returned: Any) -> Any:
     if schema.annotation is Any and site.writes:  # Another writer may have given the key a type.
         schema = site.space.keys[site.writes[0]].schema
     try:
-        return schema.clean(returned)
+        return schema.clean(whole_data(returned))
     except ValueError as error:
         wanted = "data that JSON can hold" if schema.annotation is Any else schema
         problem = view.frame.run.redact(explain(error))

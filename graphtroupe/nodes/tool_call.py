@@ -2,14 +2,13 @@
 
 import copy
 import inspect
-import json
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any, NamedTuple
 
 from langgraph.errors import GraphDrained
-from langgraph.types import Command
 from pydantic_core import to_jsonable_python
 
 from graphtroupe.declare.schemas import explain
@@ -24,6 +23,7 @@ from graphtroupe.runtime.frame import Frame, entered
 from graphtroupe.runtime.loops import submit_user_code
 from graphtroupe.runtime.outside import outside
 from graphtroupe.runtime.workers import submit
+from graphtroupe.tool_results import drained, result_data
 
 MAX_RESULT_CHARS = 200_000
 
@@ -75,12 +75,13 @@ def execute_function(
 ) -> Any:
     """Every call of a function tool passes through here. A failure becomes `{"error": ...}`."""
     timeout = callee.timeout or frame.run.settings.tool_timeout
+    deadline = time.monotonic() + timeout
     awaited: list[Future[Any]] = []
 
     def work() -> Any:
         assert callee.call is not None
         with entered(frame):
-            result = callee.call(args, hooks.context)
+            result = drained(callee.call(args, hooks.context), deadline)
             if not inspect.isawaitable(result):
                 return result
             awaited.append(submit_user_code(result, frame.loop))
@@ -193,20 +194,6 @@ def _execute(
         run = partial(execute_function, frame, callee, valid, hooks, approved=approved)
         result = outside().result(frame, callee, args, run, typed=hooks.has("after_tool"))
     return hooks.after("after_tool", callee.name, args, result=result)
-
-
-def result_data(result: Any) -> Any:
-    if isinstance(result, Command):
-        return {"error": "The tool ran, but returned a Command, which is not applied. Return a value."}
-    if isinstance(result, str):
-        try:  # A LangChain tool has turned its result into text already.
-            return json.loads(result) if result.startswith('{"error"') else result
-        except ValueError:
-            return result
-    try:
-        return to_jsonable_python(result, fallback=str, inf_nan_mode="null")
-    except (ValueError, TypeError) as error:
-        return {"error": f"The tool ran, but its result cannot be written as JSON: {error}"}
 
 
 def _sources(data: Any, frame: Frame) -> Iterator[dict[str, str]]:

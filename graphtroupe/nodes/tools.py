@@ -14,13 +14,14 @@ from graphtroupe.nodes.results import result_of
 from graphtroupe.nodes.tool_call import Execute, perform
 from graphtroupe.nodes.user_code import blamed, hooks_of, reported
 from graphtroupe.nodes.view import Outcome, View
+from graphtroupe.runtime.notices import notify
 from graphtroupe.runtime.outside import outside
 
 
 def tools_of(view: View) -> dict[str, Callee]:
     """The agent's tools, with those that its toolsets offer now."""
     site, frame = view.site, view.frame
-    tools = {name: offered(callee) for name, callee in site.tools.items()}
+    tools = {callee.name: callee for callee in map(offered, site.tools.values())}
     for rules in site.toolsets:
         with blamed(frame, f'The toolset {type(rules.tool).__name__} of "{site.name}"'):
             for callee in outside().toolset(frame, rules, partial(_listed, view, rules)):
@@ -29,6 +30,9 @@ def tools_of(view: View) -> dict[str, Callee]:
                 if callee.name in (*tools, TRANSFER, EXIT):
                     raise TypeError(f'the tool name "{callee.name}" is a duplicate')
                 tools[callee.name] = callee
+    for callee in tools.values():
+        if callee.warning:
+            notify(callee.warning)
     return tools
 
 

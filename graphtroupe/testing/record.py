@@ -21,12 +21,12 @@ from graphtroupe.declare.tools import Callee
 from graphtroupe.errors import RunError
 from graphtroupe.models.base import Model
 from graphtroupe.models.request import ModelRequest
-from graphtroupe.nodes.tool_call import result_data
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.runtime.outside import REAL, Ask, Outside, facing
 from graphtroupe.runtime.run import Run
 from graphtroupe.testing import tape
 from graphtroupe.testing.tape import Exchange, Failure, Listing, ModelFacts, OfferedTool, Reply, Tape
+from graphtroupe.tool_results import result_data
 
 T = TypeVar("T")
 
@@ -115,14 +115,8 @@ class _Recorder(Outside):
         # A replay does not enter the tool, so the calls that it makes itself are left out.
         with self._exchange(frame, "tool", request) as exchange, facing(REAL):
             result = run()
-            try:
-                exchange.typed = not _is_plain(result)
-                exchange.result = tape.as_data(result_data(result) if exchange.typed else result)
-                if exchange.typed and result_data(result) != exchange.result:
-                    result = copy.deepcopy(exchange.result)  # Reading it has used up an iterator.
-            except (ValueError, TypeError, RecursionError) as error:
-                result = {"error": f"The tool ran, but its result cannot be written as JSON: {error}"}
-                exchange.result = dict(result)
+            data = result_data(result)
+            exchange.result, exchange.typed = tape.as_data(data), not _is_same(result, data)
             return result
 
     def toolset(self, frame: Frame, rules: Tool, fetch: Callable[[], list[Callee]]) -> list[Callee]:
@@ -199,12 +193,13 @@ def _watched(callee: Callee, offered: OfferedTool) -> Callee:
     return replace(callee, validate=validate)
 
 
-def _is_plain(value: Any) -> bool:
-    if type(value) is dict:
-        return all(type(key) is str and _is_plain(part) for key, part in value.items())
-    if type(value) is list:
-        return all(map(_is_plain, value))
-    return value is None or type(value) in (str, int, float, bool)
+def _is_same(value: Any, data: Any) -> bool:
+    """Whether the value is plain data already. It follows `data`, which has no cycles."""
+    if type(value) is not type(data):
+        return False
+    if isinstance(data, dict):
+        return value.keys() == data.keys() and all(_is_same(value[key], data[key]) for key in data)
+    return len(value) == len(data) and all(map(_is_same, value, data)) if isinstance(data, list) else True
 
 
 def _each_text(data: Any, change: Callable[[str], str]) -> Any:

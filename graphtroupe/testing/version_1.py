@@ -9,25 +9,34 @@ import inspect
 from dataclasses import replace
 from typing import Annotated, Any, NotRequired
 
+from langchain_core.runnables import Runnable
+from langchain_core.utils.function_calling import convert_to_openai_function
+from langgraph.types import Command
 from pydantic import Field
 from pydantic.fields import FieldInfo
+from pydantic_core import to_jsonable_python
 
+from graphtroupe import tool_results
 from graphtroupe.declare import tools
-from graphtroupe.declare.functions import EMPTY, signature_of, wants_context
+from graphtroupe.declare.functions import EMPTY, is_variadic, signature_of, wants_context
+from graphtroupe.declare.schemas import without_titles
 from graphtroupe.declare.tools import Callee
 from graphtroupe.versioning import Forms
 
 
 def _offered(callee: Callee) -> Callee:
     """The whole docstring was the description, and a parameter with no type was text."""
-    if (function := callee.function) is None:
+    if (function := callee.source) is None:
         return callee
+    if isinstance(function, Runnable):
+        parameters = convert_to_openai_function(function).get("parameters") or callee.spec["parameters"]  # type: ignore[arg-type]
+        return replace(callee, spec={**callee.spec, "parameters": without_titles(parameters)})
     named, given = (
         (function.func, function.keywords) if isinstance(function, functools.partial) else (function, {})
     )
     fields: dict[str, Any] = {}
     for name, parameter in signature_of(function).parameters.items():
-        if wants_context(parameter) or name in given:
+        if wants_context(parameter) or name in given or is_variadic(parameter):
             continue
         kind, default = parameter.annotation, parameter.default
         if kind is EMPTY:
@@ -39,10 +48,23 @@ def _offered(callee: Callee) -> Callee:
         else:
             fields[name] = kind if default is EMPTY else NotRequired[kind]
     schema = tools.argument_schema(fields)
-    spec = tools.tool_spec(callee.name, inspect.getdoc(named) or "", schema)
+    spec = tools.tool_spec(
+        getattr(named, "__name__", type(named).__name__), inspect.getdoc(named) or "", schema
+    )
     return replace(callee, spec=spec, validate=schema.load)
 
 
+def _result_data(result: Any) -> Any:
+    """What JSON cannot hold went through `str`. A recording holds a tool's result, but not a hook's."""
+    if isinstance(result, str | Command):
+        return inspect.unwrap(tool_results.result_data)(result)
+    try:
+        return to_jsonable_python(result, fallback=str, inf_nan_mode="null")
+    except (ValueError, TypeError) as error:
+        return {"error": f"The tool ran, but its result cannot be written as JSON: {error}"}
+
+
 FORMS: Forms = {
+    tool_results.result_data: _result_data,
     tools.offered: _offered,
 }
