@@ -3,7 +3,6 @@
 import asyncio
 import atexit
 import contextvars
-import json
 import logging
 import os
 import re
@@ -19,9 +18,13 @@ from typing import IO, Any, TextIO, cast
 from urllib.parse import urlsplit
 
 from langchain_core.tools import BaseTool, ToolException
+from pydantic import ValidationError
 
+from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import GraphtroupeError, RunError, UsageError
+from graphtroupe.mcp_messages import Mender, provider_names, result_text
 from graphtroupe.runtime.forking import leave_open, reset_after_fork
+from graphtroupe.runtime.notices import notify
 from graphtroupe.runtime.workers import submit_awaitable
 from graphtroupe.settings import load_settings
 
@@ -89,7 +92,10 @@ class McpServer:
 
     def get_tools(self) -> list[BaseTool]:
         """The server's tools, listed once per connection. Raises `RunError` if it cannot be had."""
-        return list(self._connect().tools)
+        connection = self._connect()
+        for problem in connection.mender.problems:
+            notify(self._redact(f"In {self!r}, {problem}."))
+        return list(connection.tools)
 
     def close(self) -> None:
         """Stop the server or disconnect. This also happens when the process ends."""
@@ -159,11 +165,11 @@ class McpServer:
             yield relayed, requests
             tasks.cancel_scope.cancel()
 
-    def _tool(self, listed: Any) -> BaseTool:
+    def _tool(self, name: str, listed: Any) -> BaseTool:
         return _McpTool(
-            name=re.sub(r"[^A-Za-z0-9_-]|^(?=[0-9-])", "_", listed.name)[:64],  # Providers are stricter.
+            name=name,
             description=listed.description or "",
-            args_schema={"properties": {}, **listed.input_schema},
+            args_schema=listed.input_schema,
             send=lambda arguments: self._call(listed.name, arguments),
         )
 
@@ -179,7 +185,11 @@ class McpServer:
         elif not call.cancelled():
             error = call.exception()
             if error is None:
-                return _text(call.result())
+                return result_text(call.result())
+            if isinstance(error, ValidationError):  # The connection is sound, and other calls may be on it.
+                problem = f'{self!r} ran "{name}", but its answer cannot be read: {explain(error)}'
+                notify(self._redact(problem))
+                raise ToolException(self._redact(problem))
             # An HTTP server that was restarted calls a request of the old session invalid.
             if isinstance(error, MCPError) and error.code not in (CONNECTION_CLOSED, INVALID_REQUEST):
                 raise ToolException(self._redact(f"{self!r} refused the call: {error}"))
@@ -201,10 +211,11 @@ class _Connection:
     def __init__(
         self,
         transport: Callable[[IO[Any], Callable[[], None]], AbstractAsyncContextManager[Any]],
-        make_tool: Callable[[Any], BaseTool],
+        make_tool: Callable[[str, Any], BaseTool],
         timeout: float,
     ) -> None:
         self.tools: list[BaseTool] = []
+        self.mender = Mender()
         self.ready: Future[Any] = Future()
         """The SDK's client, once the tools are listed."""
         self.lost: Future[str] = Future()
@@ -229,7 +240,7 @@ class _Connection:
                 output = " ".join(line for line in lines[-3:] if len(line) < 500)
                 self.lost.set_result(f"{cause}; its last output was: {output}" if output else cause)
 
-    async def _live(self, transport: Any, make_tool: Callable[[Any], BaseTool], timeout: float) -> None:
+    async def _live(self, transport: Any, make_tool: Callable[[str, Any], BaseTool], timeout: float) -> None:
         import anyio
         from mcp import Client
 
@@ -240,12 +251,13 @@ class _Connection:
                 self.lost.add_done_callback(
                     lambda _: self.ready.done() or loop.call_soon_threadsafe(starting.cancel)
                 )
-                async with Client(transport) as client:
+                async with Client(transport, middleware=[self.mender]) as client:
                     page = await client.list_tools()
-                    self.tools += map(make_tool, page.tools)
+                    listed = list(page.tools)
                     while page.next_cursor:
                         page = await client.list_tools(cursor=page.next_cursor)
-                        self.tools += map(make_tool, page.tools)
+                        listed += page.tools
+                    self.tools += map(make_tool, provider_names([tool.name for tool in listed]), listed)
                     late.cancel()
                     self.ready.set_result(client)
                     await asyncio.shield(asyncio.wrap_future(self.lost))
@@ -280,16 +292,3 @@ def _describe(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return str(error).partition("\n")[0].rstrip(".") or type(error).__name__
-
-
-def _text(result: Any) -> str:
-    parts = [
-        getattr(getattr(block, "resource", block), "text", None)
-        or str(getattr(block, "uri", "" if block.type == "text" else f"[{block.type} left out]"))
-        for block in result.content
-    ]
-    if not parts and result.structured_content is not None:
-        parts = [json.dumps(result.structured_content, ensure_ascii=False)]
-    if result.is_error:
-        raise ToolException("\n".join(parts) or "The tool failed without saying why.")
-    return "\n".join(parts)
