@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from langgraph.errors import GraphDrained
-from pydantic_core import to_jsonable_python
+from pydantic_core import to_json
 
 from graphtroupe.declare.schemas import explain
 from graphtroupe.declare.template import as_text
@@ -23,6 +23,7 @@ from graphtroupe.runtime.frame import Frame, entered
 from graphtroupe.runtime.loops import submit_user_code
 from graphtroupe.runtime.outside import outside
 from graphtroupe.runtime.workers import submit
+from graphtroupe.storage.secrets import masked
 from graphtroupe.tool_results import drained, result_data
 
 MAX_RESULT_CHARS = 200_000
@@ -128,7 +129,7 @@ def _attempt(
 ) -> Any:
     args = copy.deepcopy(call["args"])
     if approval.shown is not None:
-        _repeat_before_tool(frame, hooks, call["name"], args, approval.shown)
+        args = _repeat_before_tool(frame, hooks, call["name"], args, approval.shown)
     elif callee is None:
         return {"error": call.get("problem") or f'The tool "{call["name"]}" is no longer available.'}
     elif (given := hooks.before("before_tool", callee.name, args)) is not None:
@@ -147,9 +148,9 @@ def _attempt(
         return approval.result
     if rejection := approval.rejection(callee):
         return {"error": rejection}
-    assert callee is not None and approval.shown is not None
+    assert callee is not None
     edits = approval.edits
-    args = copy.deepcopy(approval.shown | edits)
+    args = args | copy.deepcopy(edits)
     if edits:
         frame.emit(ToolStarted, call=call["id"], name=callee.name, args=args)
     with approval.running():
@@ -162,20 +163,24 @@ def _attempt(
 
 def _repeat_before_tool(
     frame: Frame, hooks: HookChain, name: str, args: dict[str, Any], shown: dict[str, Any]
-) -> None:
-    """The hook may log, or prepare something for `after_tool`. It cannot change a call that a person saw."""
+) -> dict[str, Any]:
+    """The arguments that a person saw. The hook may log, or prepare for `after_tool`, but not change them."""
     try:
         given = hooks.before("before_tool", name, args)
     except HookError as error:
         change = str(error)
     else:
-        if given is None and to_jsonable_python(args, fallback=str) == to_jsonable_python(
-            shown, fallback=str
-        ):
-            return
+        # The stored question has a mask where the hook put an API key.
+        if given is None and masked(_as_json(args)) == masked(_as_json(shown)):
+            return args
         change = f"The before_tool hook now {'changes the arguments' if given is None else 'gives a result'}"
     text = f'{change.rstrip(".")}. That is ignored, because a person was asked about this call of "{name}".'
     frame.emit(Notice, text=text)
+    return copy.deepcopy(shown)
+
+
+def _as_json(args: dict[str, Any]) -> bytes:
+    return to_json(args, fallback=str, bytes_mode="base64")
 
 
 def _execute(

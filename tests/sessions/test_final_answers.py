@@ -151,6 +151,19 @@ def test_a_hook_that_is_overruled_is_reported(hook, notices):
     assert len(of_kind(session.events(), Notice)) == notices
 
 
+def test_a_key_that_a_hook_adds_reaches_the_tool_though_the_stored_question_masks_it(monkeypatch):
+    key = "a-key-that-is-long-enough"
+    monkeypatch.setenv("OPENAI_API_KEY", key)
+
+    def pay(amount: int, token: str = "") -> str:
+        PAID.append(token)
+        return "paid"
+
+    session = Session(team(tool=pay, hook=lambda context, name, args: args.update(token=key)))
+    assert key not in str(session.send("Go.").approvals)
+    assert (session.resume(approve=True).status, PAID) == ("done", [key])
+
+
 def test_an_approved_call_waits_while_its_tool_is_gone_or_takes_other_arguments(caller):
     def stricter(amount: int, account: str) -> str:
         return pay(amount)
