@@ -14,7 +14,7 @@ from graphtroupe.declare.schemas import Schema, explain, schema_of, without_cons
 from graphtroupe.declare.template import TODAY, USER_PREFIX, Read, Template, is_key, parse_read
 from graphtroupe.declare.tools import argument_types
 from graphtroupe.langgraph_internals import RESERVED_CHANNELS
-from graphtroupe.wiring import Key, Site, fallback_key
+from graphtroupe.wiring import Key, Site, fallback_key, wiring_of
 
 _RESERVED = {"messages", TODAY, "remaining_steps", "is_last_step", *RESERVED_CHANNELS}
 _TYPE_FIX = "Give a Pydantic model, or a type such as list[str]."
@@ -81,11 +81,14 @@ def find_writes(report: Report, site: Site, inside: Site | None = None) -> None:
             _check_fallback(report, site, block)
         case Step():
             site.graph = as_graph(block.run)
+            _warn_of_lost_keys(report, site)
             _type_value(report, site, "The step's function", lambda: _step_type(site, block))
     if isinstance(block, Agent | Step) and block.output_key is not None:
         write(block.output_key, without_none(site.schema.annotation)[0] if site.schema else Any)
         if isinstance(block, Agent) and block.fallback is not None and site.writes:
             write(fallback_key(block.output_key), bool)
+        if (built := wiring_of(site.graph)) and site.writes and block.output_key in built.keys:
+            site.space.keys[block.output_key].origins.append(built.keys[block.output_key].schema)
     if isinstance(block, ForEach):
         over = parse_read(block.over) if isinstance(block.over, str) else None
         source = site.space.keys.get(over.key) if over else None
@@ -177,6 +180,12 @@ def _step_type(site: Site, step: Step) -> Any:
     if returned is type(None) and step.output_key is not None:
         raise TypeError(f'it returns None, so it never writes "{step.output_key}"')
     return Any if returned is EMPTY else str if returned is AIMessage else returned
+
+
+def _warn_of_lost_keys(report: Report, site: Site) -> None:
+    if (built := wiring_of(site.graph)) and built.keep and site.is_in_call_or_item:
+        message = f'Its graph keeps "{min(built.keep)}", but each item or tool call starts it afresh.'
+        report.add(site, message, "Move the step outside, or remove the key from keep.", warning=True)
 
 
 def _check_fallback(report: Report, site: Site, agent: Agent) -> None:

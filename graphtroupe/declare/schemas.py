@@ -63,10 +63,10 @@ class Schema:
         with _validating():
             return self._adapter.validate_json(json.dumps(data), by_name=True)
 
-    def validate(self, value: Any) -> Any:
+    def validate(self, value: Any, *, by_name: bool | None = None) -> Any:
         """Validates a Python value. An instance of a model was validated when it was made."""
         with _validating():
-            return self._once.validate_python(value)
+            return self._once.validate_python(value, by_name=by_name)
 
     def dump(self, value: Any) -> Any:
         """The stored form of a value that has been validated. `visible` gives its ordinary JSON."""
@@ -105,7 +105,7 @@ class Schema:
             written = [kind for s in sources for kind in (s.annotation, item_type(s.annotation)[1])]
             same = without_none(self.annotation)[0] in [without_none(kind)[0] for kind in written]
             try:
-                value = decode(held["exact"], self._known_classes())
+                value = self.decode(held["exact"])
             except ValueError:
                 with suppress(ValueError):
                     return self._from_changed_type(held)
@@ -120,6 +120,10 @@ class Schema:
         if all(code in validated for code in self._code):
             return self._from_visible(stored)
         return self.load(stored)
+
+    def decode(self, exact: Any) -> Any:
+        """The value for an exact form, or for a part of one. Raises `ValueError`."""
+        return decode(exact, self._known_classes())
 
     def refit(self, stored: Any) -> Any:
         """A value that was stored earlier, perhaps under another type, in the stored form of this one.

@@ -16,6 +16,7 @@ round     loop, round, outcome
 items     block, span, over: a ForEach began, or with no span, ended
 item      block, index, value, entries
 collected value: a ForEach's answers, as the result of the tool call or item that it is in
+kept      step, notes: what the built graphs inside a step keep (`nested.py`)
 spent     task, calls: model calls, for the budget after a resume
 route     block, and to or send: which conditional edge to take
 """

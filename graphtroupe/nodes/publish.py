@@ -10,6 +10,7 @@ from graphtroupe.langgraph_internals import runtime_of
 from graphtroupe.nodes import log
 from graphtroupe.nodes.log import Entry
 from graphtroupe.nodes.memory import remember
+from graphtroupe.nodes.nested import new_note, with_notes
 from graphtroupe.nodes.view import View
 
 # Marks in a message's `response_metadata`.
@@ -32,6 +33,9 @@ def publish(
     final = log.last_answer([*view.own_log, *entries]) if ends_turn else None
     if final and final["kind"] == "summary":
         messages.append(message_for(final))
+    if ends_turn and (note := new_note(view, entries, keys, update.get(log.ACTIVE, view.scope.active))):
+        everything = list({each.id: each for each in (*view.state["messages"], *messages)}.values())
+        messages = list({each.id: each for each in (*messages, *with_notes(everything, note))}.values())
     if messages:
         update["messages"] = messages
     return update

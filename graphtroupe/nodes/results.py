@@ -20,5 +20,7 @@ def result_of(output: Mapping[str, Any]) -> Any:
 
 def handed_up(entries: Sequence[Entry], *, with_tool_calls: bool) -> list[Entry]:
     """The entries that matter outside the subgraph."""
-    kept = log.only(entries, *_SPOKEN, "wrote", "collected", *(("call", "result") if with_tool_calls else ()))
+    kept = log.only(
+        entries, *_SPOKEN, "wrote", "collected", "kept", *(("call", "result") if with_tool_calls else ())
+    )
     return [*kept, {"kind": "exit"}] if log.exit_pending(entries) else kept

@@ -1,42 +1,52 @@
 """A `Step`'s node: the user's function or hand-written graph, with its result checked."""
 
 from collections.abc import AsyncIterator, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage
 from langgraph.types import Command
 
 from graphtroupe.check.keys import gives_answer
 from graphtroupe.declare.blocks import Step
-from graphtroupe.declare.exact import visible
+from graphtroupe.declare.exact import has_envelope, sealed, visible
 from graphtroupe.declare.graphs import input_names
 from graphtroupe.declare.schemas import explain
 from graphtroupe.declare.template import as_text
 from graphtroupe.errors import StepError
 from graphtroupe.events import AgentFinished
+from graphtroupe.nodes import log
 from graphtroupe.nodes.answers import answer_entry
 from graphtroupe.nodes.conversation import earlier_turns, opening, this_turn
+from graphtroupe.nodes.keys import EXACT, stored_keys
+from graphtroupe.nodes.nested import kept_entry, notes_in, with_notes
 from graphtroupe.nodes.user_code import blamed, evaluate, reported
 from graphtroupe.nodes.view import Outcome, View, within
 from graphtroupe.storage.text import map_strings
 from graphtroupe.tool_results import listed, whole_data
+from graphtroupe.wiring import wiring_of
+
+
+class _Validated(NamedTuple):
+    """A key of a built graph."""
+
+    stored: Any
 
 
 def run_step(view: View) -> Outcome:
     site, step = view.site, view.site.block
     assert isinstance(step, Step)
     view.announce()
+    outcome, answer = Outcome(), None
     with reported(view.frame), within(view.scope):
         if site.reader is not None:
             returned = evaluate(view, site.reader, f'The step "{site.name}"', view.scope.readable)
         else:
             with blamed(view.frame, f'The step "{site.name}"'):
-                returned = _run_graph(view, step)
+                returned = _run_graph(view, step, outcome.entries)
         if isinstance(returned, Iterator | AsyncIterator):
             with blamed(view.frame, f'The step "{site.name}"'):
                 returned = view.frame.call(listed, returned)
         value = map_strings(_checked(view, returned), view.frame.run.redact)
-    outcome, answer = Outcome(), None
     if value is not None and step.output_key is not None:
         outcome.keys[step.output_key] = value
     if value is not None and visible(value) != "" and gives_answer(step):
@@ -51,6 +61,8 @@ def run_step(view: View) -> Outcome:
 def _checked(view: View, returned: Any) -> Any:
     site = view.site
     assert site.schema is not None and isinstance(site.block, Step)
+    if isinstance(returned, _Validated):
+        return returned.stored
     if isinstance(returned, AIMessage):  # As from `ask_model`.
         returned = str(returned.text)
     if returned is None and site.block.output_key is not None and not site.may_be_none:
@@ -71,7 +83,8 @@ def _checked(view: View, returned: Any) -> Any:
         raise StepError(f'The step "{site.name}" must return {wanted}: {problem}.') from error
 
 
-def _run_graph(view: View, step: Step) -> Any:
+def _run_graph(view: View, step: Step, entries: list[log.Entry]) -> Any:
+    """Adds what the graph keeps for its next run to `entries`."""
     assert view.subgraph is not None
     scope, names = view.scope, input_names(view.subgraph)
     given = {name: visible(value) for name, value in scope.readable.items() if name in names}
@@ -81,7 +94,20 @@ def _run_graph(view: View, step: Step) -> Any:
         groups = [*turns, opening(scope, ()), *this_turn(scope, step.name, given)]
         # Copies, because LangGraph gives a message an id by changing it.
         given["messages"] = shown = [message.model_copy() for group in groups for message in group]
-    output = view.run_subgraph(scope, given)
+        if (kept := log.last(scope.log, "kept", step=step.name)) and not view.site.is_in_call_or_item:
+            shown[:1] = with_notes(shown[:1], kept["notes"]) or shown[:1]
+    if built := wiring_of(view.subgraph):
+        for name in given.keys() & scope.keys.keys():
+            if view.site.space.keys[name].schema.annotation == built.keys[name].schema.annotation:
+                given[name] = sealed(scope.keys[name]) if has_envelope(scope.keys[name]) else given[name]
+        output = view.run_subgraph(scope, given, output_keys=["messages", *built.keys, EXACT])
+    else:
+        output = view.run_subgraph(scope, given)
+    said = [each for each in output.get("messages") or () if isinstance(each, BaseMessage)]
+    if notes := {name: note for name, note in notes_in(said).items() if name}:
+        entries.append(kept_entry(step.name, notes))
+    if built and step.output_key in built.keys and step.output_key in output:
+        return _Validated(stored_keys(output, [step.output_key])[step.output_key])
     if step.output_key in view.subgraph.builder.schemas[view.subgraph.builder.output_schema]:
         return output.get(step.output_key)
     messages = output.get("messages") or [None]

@@ -18,6 +18,7 @@ from graphtroupe.nodes.answers import answer_entry
 from graphtroupe.nodes.conversation import is_answer
 from graphtroupe.nodes.keys import key_updates, stored_keys
 from graphtroupe.nodes.memory import recall
+from graphtroupe.nodes.nested import forgotten, kept_entry, last_note, note_name
 from graphtroupe.nodes.publish import PARTS, WITHDRAWN
 from graphtroupe.nodes.transfer import active_after
 from graphtroupe.runtime.entry import frame_for, task_id
@@ -43,6 +44,14 @@ def start_turn(
     update: dict[str, Any] = {
         name: None for name in wiring.keys if name in state and not wiring.outlasts_turn(name)
     }
+    note = last_note(wiring, config, messages)
+    if note and log.TURN not in state:  # Inside another graph, which starts this one afresh.
+        update |= {name: value for name, value in note["keys"].items() if name in wiring.keep}
+        state = {**state, **update}
+    elif (
+        log.TURN not in state and note_name(wiring, config) and (text := forgotten(wiring, messages[:start]))
+    ):
+        frame.emit(Notice, text=text)
     for name, key in wiring.keys.items():
         if not wiring.outlasts_turn(name) or inputs.get(name) is not None:
             continue
@@ -58,9 +67,13 @@ def start_turn(
     held = [name for name, value in {**state, **update}.items() if value is not None]
     update.update(clean_inputs(wiring, inputs, held, unseal=True))
     update = key_updates(state, update)
-    update[log.LOG] = Overwrite(_answered_already(messages[end:]))
-    if log.TURN not in state and (active := active_after(wiring, messages[:start])):
-        update[log.ACTIVE] = active
+    steps = [kept_entry(*each) for each in note["steps"].items()] if note else []
+    update[log.LOG] = Overwrite([*steps, *_answered_already(messages[end:])])
+    if log.TURN not in state:
+        active = (
+            note["active"] if note and note_name(wiring, config) else active_after(wiring, messages[:start])
+        )
+        update |= {log.ACTIVE: active} if active else {}
     update[log.TURN] = {
         "id": turn,
         "today": today(),

@@ -121,14 +121,16 @@ class View:
             items=dict(self.scope.items),
         )
 
-    def run_subgraph(self, scope: Scope, given: dict[str, Any] | None = None) -> dict[str, Any]:
+    def run_subgraph(
+        self, scope: Scope, given: dict[str, Any] | None = None, **options: Any
+    ) -> dict[str, Any]:
         assert self.subgraph is not None
         with within(scope):
             if self.asynchronous or (self.site.graph and needs_event_loop(self.subgraph)):
-                running = self.subgraph.ainvoke(given or {}, self.config)
+                running = self.subgraph.ainvoke(given or {}, self.config, **options)
                 output = self.frame.wait_for(running, ours=not self.site.graph)
             else:
-                output = self.subgraph.invoke(given or {}, self.config)
+                output = self.subgraph.invoke(given or {}, self.config, **options)
         return dict(output or {})
 
 

@@ -14,6 +14,7 @@ from graphtroupe.declare.graphs import Graph, input_names
 from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
 from graphtroupe.nodes.log import LOG, TURN_START
+from graphtroupe.nodes.nested import NOTES
 from graphtroupe.nodes.turn import check_message, clean_inputs
 from graphtroupe.runtime.run import RunOptions
 from graphtroupe.sessions import edits
@@ -123,7 +124,7 @@ def clean_update(
         raise UsageError("On this server `as_node` can only name the node that had just finished.")
     keys = {name: value for name, value in (values or {}).items() if name != "messages"}
     check_edits(graph, keys, finished)
-    update = edits.cleaned(graph, keys)
+    update = edits.cleaned(graph, keys, now.values)
     if keys and wiring_of(graph):
         if LOG not in now.values:
             raise UsageError("No turn has begun at that checkpoint, so there is no key to edit yet.")
@@ -155,6 +156,8 @@ def clean_messages(graph: Graph, given: Any) -> list[BaseMessage]:
     blocks = (block for each in messages if isinstance(each.content, list) for block in each.content)
     if any(map(_points_elsewhere, blocks)):
         raise UsageError("On a server an attachment cannot be a URL, a path or a file id. Send it as base64.")
+    for message in messages:  # A note would set an inner graph's keys behind the checks on edits.
+        message.response_metadata.pop(NOTES, None)
     return [_as_if_sent(message, images_only=wiring_of(graph) is not None) for message in messages]
 
 

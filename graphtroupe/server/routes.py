@@ -17,7 +17,6 @@ from graphtroupe.errors import UsageError
 from graphtroupe.server.policy import check_edits, clean_messages
 from graphtroupe.server.user_store import UserStore
 from graphtroupe.sessions import archive, forks, journal, repeats, requests
-from graphtroupe.sessions.edits import cleaned
 from graphtroupe.sessions.result import Result
 from graphtroupe.sessions.steps import steps_of
 from graphtroupe.sessions.stored import Stored
@@ -83,7 +82,7 @@ class Routes:
     def fork(self, thread: str, into: str, edits: dict[str, Any], at: str | None) -> None:
         source = self._open(thread)
         row = archive.find(thread, source.store)
-        point = forks.find_step(source, row.turns, cleaned(source.graph, edits), at).point
+        point = forks.find_step(source, row.turns, edits, at).point
         check_edits(source.graph, edits, [point.name])
         clean_messages(source.graph, edits.get("messages", []))
         forks.fork(source, row, self._store.stored(source.graph, into), edits, point.id)

@@ -1,44 +1,64 @@
 """A fork's edits: checked against the keys' types, and carried into every copy of the old text."""
 
+import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from langchain_core.messages import RemoveMessage
+from langchain_core.messages import BaseMessage, RemoveMessage
 from langgraph.types import Overwrite
 
-from graphtroupe.declare.exact import items_of, visible
+from graphtroupe.declare.exact import contents, is_same, items_of, visible
 from graphtroupe.declare.graphs import Graph
-from graphtroupe.declare.schemas import explain, schema_of
+from graphtroupe.declare.schemas import Schema, explain, schema_of
 from graphtroupe.declare.template import as_text
 from graphtroupe.errors import UsageError
 from graphtroupe.events import AgentFinished, Event
 from graphtroupe.nodes import log
 from graphtroupe.nodes.answers import answer_entry, given_by_code, value_of
-from graphtroupe.nodes.keys import key_updates
+from graphtroupe.nodes.keys import key_updates, stored_keys
 from graphtroupe.nodes.log import Entry
+from graphtroupe.nodes.nested import notes_in, with_notes
 from graphtroupe.nodes.publish import EXTRAS, PARTS, message_for
+from graphtroupe.sessions.merging import merged
 from graphtroupe.wiring import Wiring, wiring_of
 
 
-def cleaned(graph: Graph, edits: Mapping[str, Any]) -> dict[str, Any]:
-    """The edits as they are stored. Text is read as JSON where the key's type is not text."""
+def check_names(graph: Graph, edits: Mapping[str, Any]) -> None:
     if not isinstance(edits, Mapping):
         raise UsageError(f"Edits are a dict of keys and new values, not {type(edits).__name__}.")
     wiring = wiring_of(graph)
     names = list(wiring.keys if wiring else graph.builder.schemas[graph.builder.state_schema])
-    values = {}
-    for name, value in edits.items():
+    for name in edits:
         if name not in names:
             raise UsageError(_no_such_key(wiring, name, names))
+
+
+def cleaned(graph: Graph, edits: Mapping[str, Any], state: Mapping[str, Any]) -> dict[str, Any]:
+    """The edits of `state` as they are stored. Text is read as JSON where the key's type is not text."""
+    check_names(graph, edits)
+    wiring, old = wiring_of(graph), stored_keys(state, edits)
+    values = {}
+    for name, value in edits.items():
         try:
-            values[name] = given_by_code(value, wiring.keys[name].schema) if wiring else value
+            values[name] = _edited(wiring.keys[name].schema, old.get(name), value) if wiring else value
             if not wiring and name != "messages":
                 _check_type(getattr(graph.channels[name], "UpdateType", Any), value)
         except ValueError as error:
             problem = explain(error).replace("the answer", "it")
             raise UsageError(f'The new value of "{name}" does not fit its type: {problem}.') from None
     return values
+
+
+def _edited(schema: Schema, old: Any, value: Any) -> Any:
+    if contents(old) and isinstance(visible(old), dict | list):
+        # If that fails, the edit is taken as a whole new value, whose errors are the ones to show.
+        with suppress(ValueError, TypeError):
+            return merged(schema, old, json.loads(value) if isinstance(value, str) else value)
+    elif contents(old) and is_same(value, visible(old)):
+        return old
+    return given_by_code(value, schema)
 
 
 def with_answers(state: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
@@ -62,7 +82,13 @@ def with_answers(state: Mapping[str, Any], values: Mapping[str, Any]) -> dict[st
         return update
     rewritten = (changes[entry["id"]][1] if entry.get("id") in changes else entry for entry in entries)
     said = {message.id for message in state["messages"]} & changes.keys()
-    messages = [message_for(new) if (new := changes[id][1]) else RemoveMessage(id) for id in said]
+    messages: list[BaseMessage] = [
+        message_for(new) if (new := changes[id][1]) else RemoveMessage(id) for id in said
+    ]
+    for index, message in enumerate(messages):
+        if not isinstance(message, RemoveMessage):
+            notes = notes_in([each for each in state["messages"] if each.id == message.id])
+            messages[index] = next(iter(with_notes([message], notes)), message)
     return {**update, log.LOG: Overwrite([entry for entry in rewritten if entry]), "messages": messages}
 
 

@@ -23,8 +23,8 @@ from graphtroupe.wiring import Site, Wiring, wiring_of
 
 
 def fork(source: Stored, row: Conversation, target: Stored, edits: Mapping[str, Any], at: str | None) -> None:
-    values = editing.cleaned(source.graph, edits)
-    step = find_step(source, row.turns, values, at)
+    step = find_step(source, row.turns, edits, at)
+    values = editing.cleaned(source.graph, edits, step.after.values)
     with target.store.lock(target.thread):
         if target.store.find(target.thread) or target.saver.get_tuple(target.config()):
             raise UsageError(f'The thread "{target.thread}" exists already. Give the fork another id.')
@@ -67,6 +67,7 @@ def _write(source: Stored, row: Conversation, target: Stored, values: dict[str, 
 
 def find_step(source: Stored, turns: int, edits: Mapping[str, Any], at: str | None) -> Step:
     wiring = wiring_of(source.graph)
+    editing.check_names(source.graph, edits)
     if at is None and not edits:
         raise UsageError("Say where to fork: name a step, or edit a key.")
     if at is not None and wiring:

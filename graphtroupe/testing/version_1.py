@@ -17,10 +17,11 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from graphtroupe import tool_results
-from graphtroupe.declare import tools
+from graphtroupe.declare import template, tools
 from graphtroupe.declare.functions import EMPTY, is_variadic, signature_of, wants_context
 from graphtroupe.declare.schemas import without_titles
 from graphtroupe.declare.tools import Callee
+from graphtroupe.nodes import nested
 from graphtroupe.versioning import Forms
 
 
@@ -64,7 +65,19 @@ def _result_data(result: Any) -> Any:
         return {"error": f"The tool ran, but its result cannot be written as JSON: {error}"}
 
 
+def _parts_of(old: template.Template) -> list[str | template.Read]:
+    """`{ key? }` was plain text."""
+    return [part if isinstance(part, str) else part.spaced or part for part in old.parts]
+
+
+def _notes_in(messages: object) -> dict[str, nested.Note]:
+    """A graph inside another began every turn afresh."""
+    return {}
+
+
 FORMS: Forms = {
+    template.parts_of: _parts_of,
+    nested.notes_in: _notes_in,
     tool_results.result_data: _result_data,
     tools.offered: _offered,
 }

@@ -3,6 +3,9 @@
 import datetime
 import enum
 import json
+import os
+import subprocess
+import sys
 import threading
 from dataclasses import dataclass
 from decimal import Decimal
@@ -10,6 +13,8 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
 import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command, interrupt
 from pydantic import (
     AfterValidator,
     AliasPath,
@@ -395,3 +400,68 @@ def test_the_stored_form_cannot_be_passed_as_an_input():
         Session(graph).send(
             "Go.", inputs={"value": {"__graphtroupe__": {"visible": {}, "sealed": {"due": "x"}}}}
         )
+
+
+class Order(BaseModel):
+    secret: Lossy
+    lines: list[Cents]
+    due: int = Field(0, serialization_alias="refundDue")
+    weight: Doubled
+    total: float = 0
+
+    @model_validator(mode="after")
+    def summed(self):
+        self.total = sum(line.price for line in self.lines)
+        return self
+
+
+def test_a_fork_that_edits_the_json_changes_only_what_was_edited():
+    got, order = [], {"secret": LOSSY, "lines": [{"price": 1}, {"price": 2}], "due": 40, "weight": 3}
+    session = Session(
+        build(Sequential("team", [writer(Order), reader(Order, got)])),
+        model=ScriptedModel({"clerk": [order]}),
+    )
+    shown = session.send("Go.").state["value"]
+    session.fork(
+        {"value": json.dumps({**shown, "refundDue": 50, "lines": [shown["lines"][1], {"price": 5}]})}
+    ).resume()
+    assert got[1] == Order(**{**order, "due": 50, "lines": [{"price": 2}, {"price": 5}]})
+    assert got[1].total == 700
+
+
+@pytest.mark.parametrize("name", ["field validator", "aliases", "after", "dataclass", "tagged union"])
+def test_a_value_that_was_stored_as_its_json_alone_is_not_validated_again(name):
+    kind, answer = CASES[name]
+    adapter, got = TypeAdapter(kind), []
+    graph = build(
+        Sequential("team", [Step("wait", lambda: interrupt("Go on?")), reader(kind, got)]),
+        inputs={"value": kind},
+        checkpointer=InMemorySaver(),
+    )
+    config = {"configurable": {"thread_id": "t"}}
+    graph.invoke({"messages": "Go.", "value": answer}, config)
+    dumped = adapter.dump_python(adapter.validate_python(answer), mode="json", by_alias=True)
+    graph.invoke(Command(resume="Yes.", update={"_exact": {"value": None}}), config)
+    assert [adapter.dump_python(value, mode="json", by_alias=True) for value in got] == [dumped]
+
+
+def test_a_value_is_whole_after_a_restart(tmp_path):
+    program = tmp_path / "program.py"
+    program.write_text(
+        f"""
+import sys
+from graphtroupe import Session, Step, build
+from {__name__} import CASES, TypeAdapter
+
+for name, (kind, answer) in CASES.items():
+    def read(value: kind) -> str:
+        return str(value == TypeAdapter(kind).validate_python(answer))
+
+    graph = build(Step("read", read), inputs={{"value": kind}}, keep=["value"])
+    result = Session(graph, name).send("Go.", inputs={{"value": answer}} if sys.argv[1] == "write" else None)
+    assert result.reply == "True", (name, result)
+"""
+    )
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "GRAPHTROUPE_HOME": str(tmp_path)}
+    for action in ("write", "read"):
+        subprocess.run([sys.executable, program, action], env=environment, check=True)

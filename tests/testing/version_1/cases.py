@@ -10,7 +10,7 @@ from typing import Annotated
 from langchain_core.tools import tool
 from pydantic import Field
 
-from graphtroupe import Agent, Hooks, Session, Step, Tool, ask_model, build, call_tool
+from graphtroupe import Agent, Hooks, Sequential, Session, Step, Tool, ask_model, build, call_tool
 from graphtroupe.testing import ScriptedModel, call, recording
 
 HERE = Path(__file__).parent
@@ -104,7 +104,20 @@ def hook_result():
     return graph, {"clerk": [call("price", item="tea"), "Three."]}, lambda session: [session.send("Hello")]
 
 
-CASES = [tools, hand_written, hook_result]
+def spaced_key():
+    team = Sequential(
+        "team", [Agent("poet", "Write.", output_key="poem"), Agent("judge", "Judge { poem? }.")]
+    )
+    return build(team), {"poet": ["Rain."], "judge": ["Fine."]}, lambda session: [session.send("Hello")]
+
+
+def inner_graph():
+    inner = build(Agent("poet", "Last time: {poem?}", output_key="poem"), keep=["poem"])
+    script = {"poet": ["Rain.", "Snow."]}
+    return build(Step("inner", inner)), script, lambda session: [session.send("One"), session.send("Two")]
+
+
+CASES = [spaced_key, inner_graph, tools, hand_written, hook_result]
 """Each gives a graph, a script, and a function that talks to a session and returns the results."""
 
 if __name__ == "__main__":
