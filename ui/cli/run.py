@@ -49,7 +49,7 @@ def run(args: Namespace) -> int:
     return turns.report(result)
 
 
-def _thread(args: Namespace, graph: str) -> str | None:
+def _thread(args: Namespace, graph: str | None) -> str | None:
     """An id counts within a thread, so with none named, the same command must come to the same one."""
     if args.thread is None and args.id is not None:
         return hashlib.sha256(ascii((graph, args.user or "", args.id)).encode()).hexdigest()[:12]
