@@ -10,8 +10,9 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from graphtroupe import Agent, ForEach, Loop, Parallel, Sequential, Session, Tool, WiringError, build
-from graphtroupe.errors import UsageError
+from graphtroupe.errors import ModelError, UsageError
 from graphtroupe.testing import ScriptedModel, call
+from tests.library.test_random_trees import Director, accepted_trees
 
 TRIALS_PER_SEED = 12
 NAMES = [f"b{n}" for n in range(80)]
@@ -186,3 +187,24 @@ def test_a_resume_after_an_edit_does_the_right_work_or_is_refused(seed):
             else:
                 assert 1 <= count <= max(times, before[name] + times - 1), (name, how, old, new)
     assert resumed >= TRIALS_PER_SEED // 3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_unedited_turn_is_never_refused_wherever_it_fails(seed, monkeypatch):
+    """These trees also have keys, `exit_loop` and transfers in every direction."""
+    for limit in ("MODEL_CALLS", "TRANSFERS", "TOOL_ROUNDS"):
+        monkeypatch.setenv(f"GRAPHTROUPE_MAX_{limit}", "1000")
+    for root, graph in itertools.islice(accepted_trees(random.Random(seed)), 4):
+        director, calls = Director(seed, root), itertools.count()
+
+        def reply(request, director=director, calls=calls):
+            if (number := next(calls)) % 3 == 1 and number < 30:
+                raise ModelError("Down.")
+            return director.reply(request)
+
+        session = Session(graph, model=ScriptedModel(dict.fromkeys(director.agents, reply)))
+        for text in ("One", "Two"):
+            result = session.send(text, inputs={"pair": [1, 2]})
+            while result.status == "failed" and "Down." in result.error:
+                result = session.resume()
+            assert result.status == "done", result.error
