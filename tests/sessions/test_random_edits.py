@@ -179,7 +179,12 @@ def test_a_resume_after_an_edit_does_the_right_work_or_is_refused(seed):
 
         assert len(trial.paid) == len(trial.asked), (how, old, new)
         ended, was = collections.Counter(trial.ended), work_of(old)
+        # A block used as a tool is a tool's body: a call that has returned is not made again.
+        callers = (node for node in walk(tree) if node["kind"] == "caller" and before[node["name"]])
+        returned = {inner["name"] for node in callers for inner in walk(node["inside"][0])}
         for name, times in work_of(tree).items():
+            if name in returned and how in ("insert", "move", "rename"):
+                continue
             count = ended[name] + (ended[renamed[name]] if name in renamed else 0)
             # A block that joins a loop or a ForEach under way takes part in the passes that are left.
             if was.get(renamed.get(name, name)) == times and how != "move":
