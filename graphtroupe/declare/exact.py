@@ -142,7 +142,7 @@ def encode(value: Any, around: tuple[int, ...] = ()) -> Any:
 
 
 def _data(value: Any) -> Any:
-    kind = type(value)
+    kind: type = type(value)
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, _SECRETS):
@@ -241,7 +241,7 @@ def assemble(kind: Any, fields: Mapping[str, Any], unset: Iterable[str] = ()) ->
     if issubclass(kind, BaseModel):
         extra = {name: item for name, item in fields.items() if name not in declared}
         private = {
-            name: info.default_factory() if info.default_factory else info.get_default()  # type: ignore[call-arg]
+            name: info.default_factory() if info.default_factory else info.get_default()
             for name, info in kind.__private_attributes__.items()
             if info.default_factory or info.default is not PydanticUndefined
         }

@@ -10,6 +10,7 @@ from langgraph.types import Command
 
 from graphtroupe.attachments import Attachment, load_attachment
 from graphtroupe.declare.blocks import as_tuple
+from graphtroupe.declare.exact import visible
 from graphtroupe.declare.graphs import input_names
 from graphtroupe.errors import UsageError
 from graphtroupe.events import ApprovalNeeded, Event, Notice, TurnStarted
@@ -86,7 +87,7 @@ def new_turn(stored: Stored, row: Conversation, message: Message) -> Start:
             f'The graph has no input "{unknown[0]}". It takes: {", ".join(input_names(stored.graph))}.'
         )
     names = [image.name for image in images]
-    title = row.title or " ".join((text or ", ".join(names) or str(keys)).split())[:_TITLE_CHARS]
+    title = row.title or " ".join((text or ", ".join(names) or str(visible(keys))).split())[:_TITLE_CHARS]
     began = repeats.with_id(TurnStarted(message=text, attachments=names), message.id)
     given = {**keys, "messages": [HumanMessage(message.content)]}
     events: list[Event] = [began]

@@ -39,7 +39,7 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 from graphtroupe import Agent, Context, ForEach, Hooks, Loop, Parallel, Sequential, Session, Step, Tool, build
-from graphtroupe.testing import ScriptedModel, call
+from graphtroupe.testing import ScriptedModel, call, recording, replaying
 
 Doubled = Annotated[int, AfterValidator(lambda number: number * 2)]
 
@@ -465,3 +465,25 @@ for name, (kind, answer) in CASES.items():
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "GRAPHTROUPE_HOME": str(tmp_path)}
     for action in ("write", "read"):
         subprocess.run([sys.executable, program, action], env=environment, check=True)
+
+
+def test_a_title_does_not_show_a_secret_input():
+    session = Session(build(reader(Lossy, []), inputs={"value": Lossy}))
+    session.send("", inputs={"value": LOSSY})
+    assert "'code': '**********'" in session.export("json")
+    assert "__graphtroupe__" not in session.export("json")
+
+
+def test_a_replay_gives_a_hook_the_result_as_the_tool_made_it(tmp_path):
+    got = []
+
+    def quote() -> Cents:
+        return Cents(price=2)
+
+    hooks = Hooks(after_tool=lambda context, name, args, result: got.append(result))
+    graph = build(Agent("clerk", "Quote.", tools=[quote], hooks=hooks))
+    with recording(tmp_path / "run.json"):
+        Session(graph, model=ScriptedModel({"clerk": [call("quote"), "Done."]})).send("Go.")
+    with replaying(tmp_path / "run.json"):
+        Session(graph, model="gemini:any").send("Go.")
+    assert got == [Cents(price=2)] * 2
