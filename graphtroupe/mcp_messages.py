@@ -197,6 +197,6 @@ def _valid_part(schema: Json) -> Json:
 
 
 def _is_valid(schema: Json) -> bool:
-    from jsonschema import Draft4Validator, Draft7Validator
+    from jsonschema import Draft4Validator, Draft7Validator  # type: ignore[import-untyped]
 
     return any(draft(draft.META_SCHEMA).is_valid(schema) for draft in (Draft7Validator, Draft4Validator))

@@ -22,7 +22,7 @@ from collections.abc import (
     Sequence,
     Set,
 )
-from contextlib import aclosing, closing, nullcontext, suppress
+from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
 from types import SimpleNamespace
@@ -43,7 +43,8 @@ _PRINTABLE_BITS = 14_000  # Python refuses to print an integer of more than 4,30
 _MAX_BITS = 660_000  # About as many digits as a result may have characters.
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _TABLE_LIBRARIES = ("numpy", "pandas", "pyarrow", "polars", "sqlite3", "sqlalchemy")
-_EXPORTS = ("to_pylist", "as_py", "to_dicts", "tolist", "to_list")  # Of Arrow, Polars, PyTorch and the like.
+# The methods by which Arrow, Polars, PyTorch, `BytesIO` and the like give all that they hold.
+_EXPORTS = ("to_pylist", "as_py", "to_dicts", "tolist", "to_list", "getvalue")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -191,17 +192,21 @@ class _Reader:
     async def finish(self, data: Any) -> Any:
         while self.pending:
             source, items = self.pending.pop(0)
-            async with aclosing(source) if inspect.isasyncgen(source) else nullcontext():
+            try:
                 async for item in source:
                     if self._is_full():
                         break
                     items.append(self.read(item))
+            finally:
+                if inspect.isasyncgen(source):
+                    await source.aclose()
         return self.noted(data)
 
     def noted(self, data: Any) -> Any:
         """The note comes first, because the end of so long a result is cut."""
         note = "The result is too long or has no end. Reading stopped, and the rest was left out."
-        return {"note": note, "result": data} if self._stopped else data
+        is_noted = isinstance(data, dict) and data.get("note") == note
+        return {"note": note, "result": data} if self._stopped and not is_noted else data
 
     def _convert(self, value: Any) -> Any:
         kind = type(value)
@@ -218,7 +223,10 @@ class _Reader:
         if isinstance(
             value, str | int | float | datetime.date | datetime.time | datetime.timedelta | re.Pattern
         ):
-            return self.read(to_jsonable_python(value))
+            stamp: Any = value
+            return (
+                stamp.isoformat() if getattr(value, "nanosecond", 0) else self.read(to_jsonable_python(value))
+            )
         if isinstance(value, bytes | bytearray | memoryview):
             try:
                 return self.read(bytes(value).decode())
@@ -235,9 +243,8 @@ class _Reader:
         if isinstance(value, list | tuple | Set):
             return self._list(value)
         # An address range or a parsed page can be iterated too, but its text is what is meant.
-        has_text = kind.__str__ is not object.__str__ and not hasattr(kind, "shape")
-        if has_text and not isinstance(value, Iterator) and not _ADDRESS.search(text := str(value)):
-            return self.read(text or repr(value))
+        if text := _own_text(value):
+            return self.read(text)
         if isinstance(value, Sequence):
             return self._list(value)
         if isinstance(value, Iterable | AsyncIterable) or hasattr(kind, "fetchone"):
@@ -253,13 +260,18 @@ class _Reader:
         if is_async:
             self.pending.append((source, []))
             return self.pending[-1][1]
-        with closing(source) if inspect.isgenerator(source) else nullcontext():
+        try:
             return self._list(_rows(source))
+        finally:
+            if inspect.isgenerator(source):
+                source.close()
 
     def _other(self, value: Any) -> Any:
         name, text = type(value).__name__, repr(value)
         attributes = {} if inspect.isclass(value) or inspect.ismodule(value) else _attributes(value)
-        if self._whole or hasattr(type(value), "shape") or (_ADDRESS.search(text) and not attributes):
+        if _ADDRESS.search(text) and not self._whole:
+            attributes |= self._properties(value)
+        if self._whole or _is_array(value) or (_ADDRESS.search(text) and not attributes):
             return self._left_out(f"An object of type {name}")
         if not _ADDRESS.search(text):
             # Its author chose what to show, and may have kept a secret out.
@@ -269,6 +281,16 @@ class _Reader:
         data = self._object(attributes.items())
         self._plain_objects -= 1
         return data
+
+    def _properties(self, value: Any) -> dict[str, Any]:
+        found = {}
+        for name, _ in inspect.getmembers(type(value), lambda member: isinstance(member, property)):
+            try:
+                if not name.startswith("_"):
+                    found[name] = getattr(value, name)
+            except Exception as error:
+                found[name] = self._left_out(f"A property that raised {type(error).__name__}")
+        return found
 
     def _model(self, model: Any) -> Any:
         self.saw_model = True
@@ -353,6 +375,24 @@ def _is_a(value: Any, module: str, *names: str) -> bool:
     return isinstance(value, tuple(getattr(sys.modules.get(module), name, ()) for name in names))
 
 
+def _own_text(value: Any) -> str | None:
+    """What its `__str__` says, unless that is an address or the shortened display of a table."""
+    if not _has_str(type(value)) or isinstance(value, Iterator) or _is_array(value):
+        return None
+    text = str(value) or repr(value)
+    is_shortened = ".." in text and any(map(_is_array, getattr(value, "__dict__", {}).values()))
+    return None if is_shortened or _ADDRESS.search(text) else text
+
+
+def _is_array(value: Any) -> bool:
+    shape = value.shape if hasattr(type(value), "shape") else None
+    return isinstance(shape, tuple) and bool(shape)
+
+
+def _has_str(kind: Any) -> bool:
+    return kind.__str__ is not object.__str__
+
+
 def _fields(value: Any) -> Iterable[tuple[Any, Any]] | None:
     """The names and values of a mapping, a row or a record."""
     kind = type(value)
@@ -370,7 +410,7 @@ def _fields(value: Any) -> Iterable[tuple[Any, Any]] | None:
         return vars(value).items()
     if hasattr(kind, "_mapping") and isinstance(value._mapping, Mapping):
         return value._mapping.items()
-    if hasattr(kind, "keys") and hasattr(kind, "__getitem__") and kind.__str__ is object.__str__:
+    if callable(getattr(kind, "keys", None)) and hasattr(kind, "__getitem__") and not _has_str(kind):
         names = list(value.keys())
         return ((name, value[name]) for name in names)
     return None

@@ -1,6 +1,6 @@
 """Finds who writes each key and with what type, and what each block reads."""
 
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterator
 from typing import Any, Literal, get_args, get_origin
 
 from langchain_core.messages import AIMessage
@@ -179,6 +179,8 @@ def _step_type(site: Site, step: Step) -> Any:
     returned = resolved(signature_of(step.run).return_annotation, step.run)
     if returned is type(None) and step.output_key is not None:
         raise TypeError(f'it returns None, so it never writes "{step.output_key}"')
+    if get_origin(returned) in (Iterator, AsyncIterator, AsyncIterable, AsyncGenerator):
+        return list[(*get_args(returned), Any)[0]]  # type: ignore[misc]
     return Any if returned is EMPTY else str if returned is AIMessage else returned
 
 

@@ -196,7 +196,8 @@ def _parameter_type(parameter: inspect.Parameter, entry: docstrings.Entry | None
     if annotation is EMPTY:
         if entry and entry.type:
             return entry.type | None if default is None else entry.type
-        return type(default) if type(default) in (bool, int, float, str, list, dict) else _UNTYPED
+        is_telling = isinstance(default, int | float) or type(default) in (str, list, dict)
+        return type(default) if is_telling else _UNTYPED
     # LangChain's way to describe a parameter. Pydantic would drop it.
     notes = [note for note in getattr(annotation, "__metadata__", ()) if isinstance(note, str)]
     return Annotated[annotation, Field(description=notes[0])] if notes else annotation

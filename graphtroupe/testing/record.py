@@ -115,7 +115,7 @@ class _Recorder(Outside):
         # A replay does not enter the tool, so the calls that it makes itself are left out.
         with self._exchange(frame, "tool", request) as exchange, facing(REAL):
             result = run()
-            data = result_data(result)
+            data = result if isinstance(result, str) else result_data(result)
             exchange.result, exchange.typed = tape.as_data(data), not _is_same(result, data)
             return result
 

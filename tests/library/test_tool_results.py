@@ -3,12 +3,13 @@
 import asyncio
 import collections
 import datetime
+import io
 import ipaddress
 import itertools
 import json
 import sqlite3
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from types import MappingProxyType, SimpleNamespace
@@ -45,6 +46,15 @@ class Money(Plain):
 class User(Plain):
     def __repr__(self):
         return f"<User {self.name}>"
+
+
+class Report(Plain):
+    def __str__(self):
+        return str(self.table)
+
+    @property
+    def size(self):
+        return len(self.table)
 
 
 class Word(str):
@@ -132,6 +142,9 @@ CASES = {
         [[1], [0, 1], [3], [4]],
     ),
     "plain object": (lambda: Plain(n=np.int8(1), _key="x"), {"n": 1}),
+    "shortened text": (lambda: Report(table=np.arange(2000)), {"table": list(range(2000)), "size": 2000}),
+    "types": (lambda: pd.DataFrame({"n": [1]}).dtypes, {"n": "int64"}),
+    "buffer": (lambda: [io.BytesIO(b"a\nb")], ["a\nb"]),
     "nested": (lambda: Box(Page(body=SimpleNamespace(n=np.arange(2)))), {"held": {"body": {"n": [0, 1]}}}),
     "text of its own": (
         lambda: [
@@ -285,9 +298,13 @@ def test_a_step_s_result_is_stored_whole_or_refused():
     def numbers() -> Iterable[int]:
         yield 1
 
+    def digits() -> Iterator[int]:
+        yield "2"
+
     for function, wanted in [
         (letters, ["a", "b"]),
         (numbers, [1]),
+        (digits, [2]),
         *map(CASES.get, ["index", "scalars", "rows"]),
     ]:
         assert run(Step("s", function, output_key="out"), {})[0]["out"] == wanted
