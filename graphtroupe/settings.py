@@ -21,12 +21,12 @@ _UNPREFIXED = {
     "GEMINI_API_KEY": "google_api_key",
     "GOOGLE_API_KEY": "google_api_key",  # The later name wins.
     "GOOGLE_GEMINI_BASE_URL": "google_base_url",
+    "GOOGLE_GENAI_USE_VERTEXAI": "vertex",
+    "GOOGLE_GENAI_USE_ENTERPRISE": "vertex",
     "OPENAI_API_KEY": "openai_api_key",
     "OPENAI_BASE_URL": "openai_base_url",
 }
 _GOOGLE_CLOUD = {  # Other libraries read these too, so they are also foreign.
-    "GOOGLE_GENAI_USE_VERTEXAI": "vertex",
-    "GOOGLE_GENAI_USE_ENTERPRISE": "vertex",
     "GOOGLE_CLOUD_PROJECT": "vertex_project",
     "GOOGLE_CLOUD_LOCATION": "vertex_location",
     "GOOGLE_VERTEX_BASE_URL": "vertex_base_url",

@@ -1,10 +1,15 @@
 import pytest
 
-from tests.support.providers import PROVIDERS, FakeProvider
+from tests.support.providers import ALL_PROVIDERS, PROVIDERS, FakeProvider
 
 
 @pytest.fixture(params=PROVIDERS)
 def provider(request):
+    return request.param
+
+
+@pytest.fixture(params=ALL_PROVIDERS)
+def any_provider(request):
     return request.param
 
 
