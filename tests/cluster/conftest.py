@@ -14,7 +14,19 @@ from tests.support.providers import FakeProvider
 from tests.support.services import Services
 
 TEAMS = Path(__file__).with_name("teams.py")
-NAMES = ("relay", "chat", "cashier", "memory", "fan", "files", "counting", "by_hand", "lingering", "awaiting")
+NAMES = (
+    "relay",
+    "chat",
+    "cashier",
+    "memory",
+    "fan",
+    "files",
+    "counting",
+    "by_hand",
+    "lingering",
+    "awaiting",
+    "cards",
+)
 BUDGET = 12
 
 # Short, so that a crash is noticed soon, but long enough for a starved server to keep its leases.

@@ -11,6 +11,7 @@ from langgraph.config import get_store
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.runtime import Runtime
 from langgraph.types import interrupt
+from pydantic import AfterValidator, BaseModel, SecretStr
 
 from graphtroupe import Agent, Context, Loop, Parallel, Sequential, Step, Tool, ask_model, build
 
@@ -110,3 +111,15 @@ async def _use_the_database(context: Context) -> str:
 
 
 awaiting = build(Sequential("awaiting", [Step("use", _use_the_database), Step("again", _echoing)]))
+
+
+class Card(BaseModel):
+    limit: Annotated[int, AfterValidator(lambda euros: euros * 100)]
+    pin: SecretStr
+
+
+def read_card(card: Card) -> str:
+    return f"{card.limit} {card.pin.get_secret_value()}"
+
+
+cards = build(Step("read", read_card), inputs={"card": Card}, keep=["card"])

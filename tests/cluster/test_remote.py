@@ -122,3 +122,10 @@ def test_a_failure_a_fork_and_a_deletion(cluster):
     fork.delete()
     threads = [row.thread for row in backend.conversations()]
     assert session.thread in threads and fork.thread not in threads
+
+
+def test_a_typed_input_is_validated_once_and_kept_whole(cluster):
+    session = remote(cluster.a, "teams:cards")
+    first = session.send("Go", inputs={"card": {"limit": 2, "pin": "1234"}})
+    assert first.state == {"card": {"limit": 200, "pin": "**********"}}
+    assert [first.reply, session.send("Again").reply] == ["200 1234"] * 2
