@@ -63,8 +63,8 @@ class Callee:
     """What `validate` goes by, if it converts the arguments."""
     source: Any = None
     """The function or LangChain tool that it was made from."""
-    warning: str | None = None
-    """What the tool asks for and does not get."""
+    warning: tuple[str, str] | None = None
+    """What the tool asks for and does not get, and what to do about it."""
 
     @property
     def name(self) -> str:
@@ -240,8 +240,8 @@ def _from_langchain(tool: Any) -> Callee:
             callee = replace(own, spec={**spec, "parameters": own.spec["parameters"]}, source=tool)
     if tool.return_direct:
         warning = (
-            f'return_direct has no effect: the result of "{tool.name}" goes back to the model. '
-            "To answer with a function's result, make it a Step."
+            f'return_direct has no effect: the result of "{tool.name}" goes back to the model.',
+            "To answer with a function's result, make it a Step.",
         )
         callee = replace(callee, warning=warning)
     return callee

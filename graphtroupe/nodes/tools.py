@@ -32,7 +32,7 @@ def tools_of(view: View) -> dict[str, Callee]:
                 tools[callee.name] = callee
     for callee in tools.values():
         if callee.warning:
-            notify(callee.warning)
+            notify(" ".join(callee.warning))
     return tools
 
 

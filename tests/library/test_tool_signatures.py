@@ -11,6 +11,7 @@ import pytest
 from langchain_core.tools import tool
 
 from graphtroupe import Agent, Sequential, Session, Step, Tool, build
+from graphtroupe.errors import WiringWarning
 from graphtroupe.events import ModelStarted, Notice
 from graphtroupe.testing import ScriptedModel, call
 from tests.support.teams import problem, run, said
@@ -252,4 +253,6 @@ def test_no_word_of_a_docstring_is_lost_or_sent_twice(docstring):
 
 def test_return_direct_is_warned_about():
     direct = tool(return_direct=True, description="Add.")(add)
-    assert ["return_direct" in notice for notice in use(direct, a=1, b=2)[2]] == [True]
+    with pytest.warns(WiringWarning, match="return_direct"):
+        notices = use(direct, a=1, b=2)[2]
+    assert ["return_direct" in notice for notice in notices] == [True]
