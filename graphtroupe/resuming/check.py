@@ -10,6 +10,7 @@ from langgraph.types import PregelTask
 from graphtroupe.declare.blocks import ForEach
 from graphtroupe.declare.exact import visible
 from graphtroupe.declare.graphs import Graph
+from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
 from graphtroupe.events import AgentStarted, Event, ItemsListed
 from graphtroupe.nodes import log
@@ -125,7 +126,8 @@ class _Check:
             text = f'"{old}" ran in this turn, and "{new}" is now in its place. It is not run again.'
             self._notices += [text] if text not in self._notices and not old.endswith(".join") else []
         waiting = {task.name for task, _ in tasks}
-        joining = [task.result[log.BRANCHES] for task in progress.snapshot.tasks if _is_branch(task)]
+        results = [task.result or {} for task in progress.snapshot.tasks]
+        joining = [result[log.BRANCHES] for result in results if log.BRANCHES in result]
         for branch in (*joining, *(values.get(log.BRANCHES, ()) if not joining else ())):
             if branch["name"] in routes.branches and branch["name"] not in waiting:
                 heard = speakers(branch["entries"])
@@ -143,9 +145,7 @@ class _Check:
         stored = [*joining, *values.get(log.BRANCHES, ()), *log.only(entries, "item")]
         if log.exit_pending(entries) or any(log.exit_pending(each["entries"]) for each in stored):
             return dict.fromkeys(top.space.keys, PROMISED)
-        starts = {
-            routes.senders.get(node, node) for node in progress.due if node in waiting or progress.sends
-        }
+        starts = {node for node in here if node in waiting or node not in routes.branches}
         ends_with = dict(keys)
         for edges, held, known in ((routes.forward, ends_with, under_way), (routes.all, dict(keys), {})):
             nodes = {*starts, *reachable(edges, here)}
@@ -172,6 +172,7 @@ class _Check:
             if not offered or ("problem" not in call and bool(block) == task.name.endswith(".tools")):
                 raise Changed(f'"{site.name}" no longer has the tool "{call["name"]}" that it has called')
             if inner and block:
+                self._check_arguments(site, call)
                 given = dict.fromkeys(site.tools[block.name].fields, PROMISED)
                 self._notices += _Check(self._wiring, self._journal).run(inner, block, given)
         elif packet:
@@ -187,6 +188,16 @@ class _Check:
         elif progress.had_blocks(task):
             raise Changed(f'it stopped inside "{site.name}", which no longer has those blocks or tools')
         return None
+
+    def _check_arguments(self, site: Site, call: Mapping[str, Any]) -> None:
+        """A block that has begun took its arguments. To refuse them now would drop its unfinished work."""
+        hooks = (self._wiring.hooks, getattr(site.block, "hooks", None))
+        if site.tools[call["name"]].approval or any(each and each.before_tool for each in hooks):
+            return  # A person or a hook may have corrected them.
+        try:
+            site.tools[call["name"]].validate(call["args"])
+        except (ValueError, TypeError) as error:
+            raise Changed(f'"{call["name"]}" no longer takes its arguments ({explain(error)})') from None
 
     def _check_items(self, site: Site, entries: Sequence[log.Entry], keys: Mapping[str, Any]) -> None:
         """Items are told apart by their places in the list."""
@@ -235,10 +246,6 @@ def _position(progress: Progress, routes: Routes, entries: Sequence[log.Entry]) 
 def _next_nodes(routes: Routes, here: set[str]) -> set[str]:
     tools = (node for node, sender in routes.senders.items() if sender in here)
     return {*here, *tools, *(target for node in here for target in routes.all[node])}
-
-
-def _is_branch(task: PregelTask) -> bool:
-    return isinstance(task.result, dict) and log.BRANCHES in task.result
 
 
 def _names(sites: Iterable[Site]) -> set[str]:

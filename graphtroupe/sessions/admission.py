@@ -37,7 +37,7 @@ def admit(stored: Stored, run: Run, model: Any, *, resuming: bool) -> Conversati
     return replace(row, model=model if isinstance(model, str) else None)
 
 
-def another_graph(row: Conversation, name: str) -> UsageError:
+def another_graph(row: Conversation, name: str | None) -> UsageError:
     return UsageError(
         f'The thread "{row.thread}" belongs to the graph "{row.graph}", not to "{name}". If that is this '
         "graph's old name, carry the conversation over with `graphtroupe adopt TARGET --thread "

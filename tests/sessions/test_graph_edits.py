@@ -79,8 +79,8 @@ def each(over, body):
     return [listing("xs"), listing("ys"), ForEach("each", body, over=over)]
 
 
-def boss(*blocks):
-    return [agent("boss", tools=[Sequential("team", blocks, description="Pays.")])]
+def boss(*blocks, **options):
+    return [agent("boss", tools=[Sequential("team", blocks, description="Pays.", **options)])]
 
 
 def by_hand(node):
@@ -114,6 +114,7 @@ twice = {"max_iterations": 2}
 REFUSED = {
     "renamed in a tool": (boss(payer(), a), boss(payer("cashier"), a), 'tools of "payer"'),
     "reordered in a tool": (boss(payer(), a), boss(a, payer()), '"a" has not run'),
+    "a tool's arguments": (boss(payer()), boss(payer(), input_schema=Order), '"team" no longer takes'),
     "renamed in a step's graph": (by_hand("ask"), by_hand("check"), 'before "ask"'),
     "renamed in a step's built graph": (
         [Step("inner", graph([payer(), a]))],

@@ -4,13 +4,26 @@ import collections
 import copy
 import itertools
 import random
+import threading
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
-from graphtroupe import Agent, ForEach, Loop, Parallel, Sequential, Session, Tool, WiringError, build
+from graphtroupe import (
+    Agent,
+    ForEach,
+    Loop,
+    Parallel,
+    Sequential,
+    Session,
+    Tool,
+    WiringError,
+    build,
+    exit_loop,
+)
 from graphtroupe.errors import ModelError, UsageError
+from graphtroupe.resuming.check import check_resume
 from graphtroupe.testing import ScriptedModel, call
 from tests.library.test_random_trees import Director, accepted_trees
 
@@ -213,3 +226,42 @@ def test_an_unedited_turn_is_never_refused_wherever_it_fails(seed, monkeypatch):
             while result.status == "failed" and "Down." in result.error:
                 result = session.resume()
             assert result.status == "done", result.error
+
+
+class Snapshots(InMemorySaver):
+    """Keeps what a kill would leave just before each checkpoint: the step's writes, and no more."""
+
+    def __init__(self):
+        super().__init__()
+        self.moments, self.lock = [], threading.Lock()
+
+    def put(self, *arguments):
+        with self.lock:
+            self.moments.append(left := InMemorySaver())
+            left.blobs.update(self.blobs)
+            left.writes.update({task: dict(writes) for task, writes in list(self.writes.items())})
+            left.storage["t"].update({place: dict(saved) for place, saved in list(self.storage["t"].items())})
+            return super().put(*arguments)
+
+    def put_writes(self, *arguments):
+        with self.lock:
+            super().put_writes(*arguments)
+
+
+def test_an_unedited_turn_is_never_refused_wherever_it_is_killed():
+    body = Loop("loop", [Agent("a", "{item}", output_key="k", tools=[exit_loop])], max_iterations=2)
+    each = ForEach("each", body, over="pair", output_key="all")
+    both = Parallel(
+        "both", [Sequential("left", [each, Agent("b", "{all}")]), Agent("c", "C", output_key="j")]
+    )
+    caller = Agent("d", "{all} {j}", tools=[Agent("e", "E", description="Helps.")], output_key="m")
+    again = ForEach("more", Agent("f", "{m}"), over="pair", item="other", output_key="n", concurrency=2)
+    saver, root = Snapshots(), Sequential("root", [both, caller, again, Agent("g", "{n}")])
+    graph = build(root, inputs={"pair": list[int]}, checkpointer=saver)
+    script = {"a": ["One", call("exit_loop"), "One", "Two"], "d": [call("e", request="Go"), "Done."]}
+    model = ScriptedModel(script | {name: lambda _: "Done." for name in "bcefg"})
+    config = {"configurable": {"thread_id": "t"}}
+    graph.invoke({"messages": "Go", "pair": [1, 2]}, config, context={"model": model}, durability="sync")
+    assert len(saver.moments) > 30
+    for left in saver.moments:
+        assert check_resume(graph.copy({"checkpointer": left}), {"thread_id": "t"}) == []
