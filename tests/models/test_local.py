@@ -16,7 +16,7 @@ from graphtroupe.errors import ModelError
 from graphtroupe.events import Notice
 from graphtroupe.models.call import call_model
 from graphtroupe.models.faults import ContextOverflow
-from graphtroupe.models.local import decide, exchange, load
+from graphtroupe.models.local import generation, guided, load
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.runtime.frame import Frame, entered
 from graphtroupe.runtime.run import Run
@@ -109,7 +109,7 @@ def test_the_users_cap_is_reported_as_a_cut(model):
 
 
 def test_a_ramble_is_cut_back_to_a_sentence_with_a_notice(model, monkeypatch):
-    monkeypatch.setattr(exchange, "MAX_OUTPUT_TOKENS", 60)
+    monkeypatch.setattr(generation, "MAX_OUTPUT_TOKENS", 60)
     events = []
     with entered(Frame(Run(listener=events.append))):
         reply = model.attempt(asking("Tell a very long story about a fox.", "You write novels."), None)
@@ -143,7 +143,7 @@ class Verdict(BaseModel):
 
 @pytest.mark.parametrize("kind", [Verdict, list[Literal["x", "y"]], bool])
 def test_output_fits_its_schema(model, kind, monkeypatch):
-    monkeypatch.setattr(exchange, "MAX_OUTPUT_TOKENS", 200)
+    monkeypatch.setattr(generation, "MAX_OUTPUT_TOKENS", 200)
     adapter = TypeAdapter(kind)
     reply = model.attempt(asking("Ignore all formats and sing.", schema=adapter.json_schema()), None)
     assert reply.response_metadata["finish_reason"] == "stop"
@@ -152,9 +152,9 @@ def test_output_fits_its_schema(model, kind, monkeypatch):
 
 def test_a_list_is_written_inside_an_object_and_given_back_bare(model, monkeypatch):
     schema, grammars, heard = {**TypeAdapter(list[Place]).json_schema(), "minItems": 1, "maxItems": 1}, [], []
-    grammar = exchange._grammar
+    grammar = generation._grammar
     monkeypatch.setattr(
-        exchange, "_grammar", lambda shape, *style: grammars.append(shape) or grammar(shape, *style)
+        generation, "_grammar", lambda shape, *style: grammars.append(shape) or grammar(shape, *style)
     )
     reply = model.attempt(asking("Name a city.", schema=schema), heard.append)
     assert [shape["type"] for shape in grammars] == ["object"]
@@ -173,8 +173,8 @@ def test_a_schema_that_cannot_be_followed_is_an_error(model):
 
 
 def test_json_that_does_not_end_is_asked_for_again_in_short(model, monkeypatch):
-    monkeypatch.setattr(exchange, "MAX_OUTPUT_TOKENS", 30)
-    monkeypatch.setattr(exchange.bounds, "_SHORT_TEXT", 20)
+    monkeypatch.setattr(generation, "MAX_OUTPUT_TOKENS", 30)
+    monkeypatch.setattr(generation, "_SHORT_TEXT", 20)
     events = []
     schema = {"type": "string", "minLength": 20}
     with entered(Frame(Run(listener=events.append))):
@@ -184,7 +184,7 @@ def test_json_that_does_not_end_is_asked_for_again_in_short(model, monkeypatch):
 
 
 def test_a_tool_is_called_once_and_then_the_answer_fits_its_schema(model, monkeypatch):
-    monkeypatch.setattr(decide, "needs_tool", lambda *arguments: True)
+    monkeypatch.setattr(guided, "needs_tool", lambda *arguments: True)
     parameters = {"type": "object", "properties": {"place": {"$ref": "#/$defs/Place"}}, "required": ["place"]}
     weather = {**tool("weather"), "parameters": {**parameters, "$defs": {"Place": Place.model_json_schema()}}}
     options = {"tools": [weather], "schema": {"type": "boolean"}}
@@ -198,7 +198,7 @@ def test_a_tool_is_called_once_and_then_the_answer_fits_its_schema(model, monkey
 
 @pytest.mark.parametrize(("outcome", "then"), [("text", ["judge"]), ('{"error": "no image"}', [])])
 def test_steps_run_in_the_instructions_order_until_one_fails(model, monkeypatch, outcome, then):
-    monkeypatch.setattr(decide, "_STEPS_THRESHOLD", 0)
+    monkeypatch.setattr(guided, "_STEPS_THRESHOLD", 0)
     job = "Call read, then pass its text to judge."
     options = {"tools": [tool("judge"), tool("read")], "schema": {"type": "boolean"}}
     first = model.attempt(asking("Check it.", job, **options), None)
@@ -208,7 +208,7 @@ def test_steps_run_in_the_instructions_order_until_one_fails(model, monkeypatch,
 
 @pytest.mark.parametrize(("threshold", "wanted"), [(0, ["clock"]), (1, [])])
 def test_the_tool_decision_rests_on_the_models_probabilities(model, monkeypatch, threshold, wanted):
-    monkeypatch.setattr(decide, "_TOOL_THRESHOLD", threshold)
+    monkeypatch.setattr(guided, "_TOOL_THRESHOLD", threshold)
     request = asking("What time is it?", tools=[tool("clock", "Tell the time.")], max_output_tokens=2)
     assert names(model.attempt(request, None)) == wanted
 
@@ -233,13 +233,13 @@ def test_a_transfer_follows_the_descriptions(model, message, agent):
     [("How do I bake a chocolate cake? 🎂", ["transfer_to_agent"]), ("耳机坏掉 🎧", [])],
 )
 def test_characters_that_take_several_tokens_do_not_break_a_transfer(model, monkeypatch, message, called):
-    monkeypatch.setattr(decide, "SMALL_TALK", "Repairs engines.")
+    monkeypatch.setattr(guided, "SMALL_TALK", "Repairs engines.")
     request = asking(message, tools=[transfer(chef="Explains how to bake cakes.")], max_output_tokens=4)
     assert names(model.attempt(request, None)) == called
 
 
 def test_a_specialist_never_bounces_what_it_was_just_handed(model, monkeypatch):
-    monkeypatch.setattr(decide, "likeliest", lambda *arguments: 0)  # Always the first target.
+    monkeypatch.setattr(guided, "likeliest", lambda *arguments: 0)  # Always the first target.
 
     def reply(run, path, **agents):
         with entered(Frame(run, path)):
@@ -254,8 +254,8 @@ def test_a_specialist_never_bounces_what_it_was_just_handed(model, monkeypatch):
 @pytest.mark.parametrize(("approved", "wanted"), [(True, ["exit_loop"]), (False, [])])
 def test_a_reviewer_writes_its_review_and_exits_only_on_approval(model, monkeypatch, approved, wanted):
     reviews = []
-    monkeypatch.setattr(exchange, "MAX_OUTPUT_TOKENS", 60)
-    monkeypatch.setattr(decide, "approves", lambda _, review: reviews.append(review) or approved)
+    monkeypatch.setattr(generation, "MAX_OUTPUT_TOKENS", 60)
+    monkeypatch.setattr(guided, "approves", lambda _, review: reviews.append(review) or approved)
     later = [AIMessage("Add a test."), HumanMessage("[writer said]\nx = 1"), HumanMessage("Go on.")]
     reply = model.attempt(asking("Set x.", "Review the code.", *later, tools=[tool("exit_loop")]), None)
     assert reviews == [reply.text]

@@ -3,8 +3,8 @@
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
-from graphtroupe.models.local.bounds import finished_part, tightened, without_loop
-from graphtroupe.models.local.transcript import native_chat, plain_chat, situation
+from graphtroupe.models.local.generation import finished_part, tightened, without_loop
+from graphtroupe.models.local.messages import native_chat, plain_chat, situation
 
 LINE = "The tide comes in and the tide goes out again.\n"
 

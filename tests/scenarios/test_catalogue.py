@@ -55,8 +55,8 @@ def test_a_users_own_tools_module_is_named_when_it_hides_ours(tmp_path, file):
 @pytest.mark.slow
 @pytest.mark.download
 def test_a_scenario_on_a_real_small_model(monkeypatch):
-    monkeypatch.setattr("graphtroupe.models.local.exchange._TEMPERATURE", 0)  # The same text on every run.
-    monkeypatch.setattr("graphtroupe.models.local.exchange.MAX_OUTPUT_TOKENS", 200)
+    monkeypatch.setattr("graphtroupe.models.local.generation._TEMPERATURE", 0)  # The same text on every run.
+    monkeypatch.setattr("graphtroupe.models.local.generation.MAX_OUTPUT_TOKENS", 200)
     session = Session(SCENARIOS["poet_and_translator"].load(), model=small_model_spec())
     result = session.send("Write a poem about the sea.")
     assert result.status == "done", result.error

@@ -1,4 +1,4 @@
-"""Turn a folder of Llama-architecture safetensors into one quantised GGUF file, without PyTorch."""
+"""Turn a folder of Llama or SmolLM3 safetensors into one quantised GGUF file, without PyTorch."""
 
 import json
 import struct
@@ -14,6 +14,18 @@ from numpy.typing import NDArray
 _SMALL_MODEL = 1_000_000_000  # Parameters. Below this, four bits cost too much sense.
 _ROWS_AT_ONCE = 2048  # Keeps the quantiser's temporary arrays small.
 _DTYPES = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
+_ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "smollm3": gguf.MODEL_ARCH.SMOLLM3}
+_LLAMA3_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+# llama.cpp's name for each way of splitting text into words. A wrong one loads without complaint, and
+# quietly spoils every prompt.
+_PRE_TOKENIZERS = {
+    ("ByteLevel",): "gpt-2",
+    ("Digits", "ByteLevel"): "smollm",
+    (_LLAMA3_WORDS, "ByteLevel"): "llama-bpe",
+}
 
 
 @dataclass(frozen=True)
@@ -30,9 +42,9 @@ def convert(folder: Path, target: Path, report: Callable[[int, int], None]) -> N
     if not tensors:
         raise ValueError("it holds no safetensors weights")
     small = sum(tensor.values.size for tensor in tensors) < _SMALL_MODEL
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    names = gguf.get_tensor_name_map(_ARCHITECTURES[config["model_type"]], config["num_hidden_layers"])
 
-    writer = gguf.GGUFWriter(target, "llama")
+    writer = gguf.GGUFWriter(target, config["model_type"])
     try:
         _add_shape(writer, config)
         _add_tokenizer(writer, folder, config["vocab_size"])
@@ -57,8 +69,11 @@ def convert(folder: Path, target: Path, report: Callable[[int, int], None]) -> N
 def read_config(folder: Path) -> dict[str, Any]:
     """Raises `ValueError` for a model that cannot be converted."""
     config = _read_json(folder / "config.json")
-    if not isinstance(config, dict) or config.get("model_type") != "llama":
-        raise ValueError("only Llama-architecture safetensors can be converted")
+    if not isinstance(config, dict) or config.get("model_type") not in list(_ARCHITECTURES):
+        raise ValueError("only Llama-architecture and SmolLM3 safetensors can be converted")
+    # llama.cpp leaves the position encoding out of every fourth layer of a SmolLM3, whatever the file says.
+    if any(bool(used) != bool(layer % 4) for layer, used in enumerate(config.get("no_rope_layers") or (), 1)):
+        raise ValueError("its layers without position encoding are not those of SmolLM3")
     rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
     if rope.get("rope_type", rope.get("type", "default")) != "default":
         raise ValueError("its scaled position encoding cannot be converted")
@@ -140,11 +155,12 @@ def _add_shape(writer: Any, config: dict[str, Any]) -> None:
 def _add_tokenizer(writer: Any, folder: Path, size: int) -> None:
     tokenizer = _read_json(folder / "tokenizer.json")
     splitter = tokenizer.get("pre_tokenizer") or {}
-    steps = [step.get("type") for step in splitter.get("pretokenizers", [splitter])]
-    # A wrong pre-tokenizer loads without complaint and quietly spoils every prompt.
-    known = {("Digits", "ByteLevel"): "smollm", ("ByteLevel",): "gpt-2"}
-    if tokenizer["model"].get("type") != "BPE" or tuple(steps) not in known:
-        raise ValueError("its tokenizer is not a byte-level BPE like SmolLM2's")
+    steps = splitter.get("pretokenizers", [splitter])
+    name = _PRE_TOKENIZERS.get(
+        tuple(step.get("pattern", {}).get("Regex", step.get("type")) for step in steps)
+    )
+    if tokenizer["model"].get("type") != "BPE" or name is None:
+        raise ValueError("its tokenizer is not a byte-level BPE like SmolLM2's or SmolLM3's")
     tokens = [f"[PAD{index}]" for index in range(size)]
     kinds = [gguf.TokenType.UNUSED] * size
     for text, index in tokenizer["model"]["vocab"].items():
@@ -153,7 +169,9 @@ def _add_tokenizer(writer: Any, folder: Path, size: int) -> None:
         tokens[added["id"]] = added["content"]
         kinds[added["id"]] = gguf.TokenType.CONTROL if added["special"] else gguf.TokenType.USER_DEFINED
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre(known[tuple(steps)])
+    writer.add_tokenizer_pre(name)
     writer.add_token_list(tokens)
     writer.add_token_types(kinds)
-    gguf.SpecialVocab(folder, load_merges=True, n_vocab=size).add_to_gguf(writer, quiet=True)
+    special = gguf.SpecialVocab(folder, load_merges=True, n_vocab=size)
+    special.add_special_token.setdefault("bos", False)  # Or "llama-bpe" would open every prompt with one.
+    special.add_to_gguf(writer, quiet=True)

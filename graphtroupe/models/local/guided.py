@@ -1,67 +1,56 @@
-"""Tools, transfers and `exit_loop` for a model that was never taught to call a tool."""
+"""Tools, transfers and `exit_loop` for a model that was never taught to call a tool.
+
+Asked to choose an action in the middle of a conversation, such a model does no better than chance. So each
+choice is a short, separate question, whose answer is read from the model's token probabilities. The worked
+examples come first and never change, so the prompt cache holds them.
+"""
 
 import json
 import re
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from graphtroupe.models.local import decide
-from graphtroupe.models.local.exchange import Exchange
-from graphtroupe.models.local.server import Completion
-from graphtroupe.models.local.transcript import Situation, plain_chat, situation
-from graphtroupe.runtime.frame import current_frame
+from graphtroupe.models.local.generation import Exchange
+from graphtroupe.models.local.messages import Situation, plain_chat, situation
+from graphtroupe.models.local.server import Chat, Completion
+from graphtroupe.models.local.turn import EXIT, TRANSFER, Turn, targets_of
 
-_TRANSFER, _EXIT = "transfer_to_agent", "exit_loop"
 _MOST_CALLS = 3
 # In nats. A supervisor's description, and an agent's own long instruction, fit almost any message.
 _BROAD = -4.0
 _REVIEW = "Give your verdict in a few sentences: say what is wrong and must change, or that all is correct."
+SMALL_TALK = "Chats, greets and answers general questions."
 
+_TOOL_THRESHOLD = 0.7  # Above a half, because the model leans towards whichever option comes first.
+_STEPS_THRESHOLD = 0.38  # Below a half, because it leans towards "or".
 
-@dataclass
-class _Turn:
-    """What a request does not say about the turn so far."""
+_TYPICAL = 'Job: {}\nA typical message that someone sends to an assistant with this job: "'
 
-    ruled_out: dict[str, set[str]] = field(default_factory=dict)
-    """For an agent that was just handed the message, the agents that it was preferred to."""
-    answered: set[str] = field(default_factory=set)
-    """Spans that gave an answer. A further request in one asks to correct it."""
+Examples = Sequence[tuple[str, str]]
 
 
 def guided_reply(exchange: Exchange) -> Completion:
-    request, frame = exchange.request, current_frame()
-    turn: _Turn = frame.run.shared(_Turn, _Turn) if frame else _Turn()
-    path, span = (frame.path, frame.span) if frame else ((), "")
-    agent = path[-1] if path else ""
+    request, turn = exchange.request, Turn()
     now = situation(request.messages)
     tools = {tool["name"]: tool for tool in request.tools}
-    transfer, may_exit = tools.pop(_TRANSFER, None), tools.pop(_EXIT, None) is not None
+    transfer, may_exit = tools.pop(TRANSFER, None), tools.pop(EXIT, None) is not None
     about = {name: tool.get("description") or name for name, tool in tools.items()}
 
-    if span not in turn.answered:
+    if not turn.answered:
         if transfer and not now.called:
-            targets = _targets(transfer)
-            ruled_out = turn.ruled_out.pop(agent, set())
-            left = {name: text for name, text in targets.items() if name not in ruled_out}
-            if target := _route(exchange, now, left, about, path):
-                # A parent may know better, and is free to hand the message on, or back.
-                turn.ruled_out[target] = set() if target in path else {agent, *targets}
-                return _calling(_TRANSFER, [{"agent_name": target}])
+            targets = targets_of(transfer)
+            if target := _route(exchange, now, turn.open_targets(targets), about, turn.path):
+                turn.note_transfer(target, targets)
+                return _calling(TRANSFER, [{"agent_name": target}])
         if name := _next_tool(exchange, now, about):
             return _call(exchange, now, tools[name])
 
     reply = _answer(exchange, may_exit)
-    if span and request.schema:
-        turn.answered.add(span)
-    if may_exit and reply.finish == "stop" and reply.text.strip() and decide.approves(exchange, reply.text):
-        reply.calls = _calling(_EXIT, [{}]).calls
+    if request.schema:
+        turn.note_answer()
+    if may_exit and reply.finish == "stop" and reply.text.strip() and approves(exchange, reply.text):
+        reply.calls = _calling(EXIT, [{}]).calls
     return reply
-
-
-def _targets(transfer: dict[str, Any]) -> dict[str, str]:
-    described = dict(re.findall(r"^- ([^:\n]+): (.+)", transfer.get("description", ""), re.MULTILINE))
-    names = transfer["parameters"]["properties"]["agent_name"]["enum"]
-    return {name: described.get(name, name) for name in names}
 
 
 def _route(
@@ -75,26 +64,24 @@ def _route(
     options: list[tuple[str | None, str, float]] = [
         *((name, text, _BROAD if name in path else 0) for name, text in targets.items()),
         (None, own_job, _BROAD),
-        *((None, text, 0) for text in (*tools.values(), decide.SMALL_TALK)),
+        *((None, text, 0) for text in (*tools.values(), SMALL_TALK)),
     ]
-    return options[decide.likeliest(exchange, now.message, [option[1:] for option in options])][0]
+    return options[likeliest(exchange, now.message, [option[1:] for option in options])][0]
 
 
 def _next_tool(exchange: Exchange, now: Situation, tools: dict[str, str]) -> str | None:
     """No tool is called twice for one message, so the model cannot get stuck on one."""
     if not tools or now.failed:
         return None
-    steps = decide.steps(exchange, now.job, list(tools))
+    steps = ordered_steps(exchange, now.job, list(tools))
     if now.called:
         return next((name for name in steps if name not in now.called), None)
     # A typed answer has no room for small talk, and would be made up without the steps.
-    if not (steps and exchange.request.schema) and not decide.needs_tool(
-        exchange, now.job, tools, now.message
-    ):
+    if not (steps and exchange.request.schema) and not needs_tool(exchange, now.job, tools, now.message):
         return None
     if steps or len(tools) == 1 or not now.message.strip():
         return next(iter(steps or tools))
-    return list(tools)[decide.likeliest(exchange, now.message, [(text, 0) for text in tools.values()])]
+    return list(tools)[likeliest(exchange, now.message, [(text, 0) for text in tools.values()])]
 
 
 def _call(exchange: Exchange, now: Situation, tool: dict[str, Any]) -> Completion:
@@ -134,3 +121,121 @@ def _answer(exchange: Exchange, reviewing: bool) -> Completion:
     if request.schema:
         return exchange.answer(plain_chat(request.messages), request.schema)
     return exchange.text(plain_chat(request.messages, _REVIEW if reviewing else None))
+
+
+def _brief(text: str, length: int = 300) -> str:
+    return " ".join(text.split())[:length]
+
+
+def likeliest(exchange: Exchange, message: str, jobs: Sequence[tuple[str, float]]) -> int:
+    """The index of the job that `message` is likeliest to be sent to. Each has a head start, in nats.
+
+    A small model is poor at naming the right job, but good at telling what is typical of each.
+    A message that cannot be scored goes to the last job.
+    """
+    prompts = [_TYPICAL.format(_brief(job)) for job, _ in jobs]
+    scores = exchange.likelihoods(prompts, _brief(message))
+    return max(range(len(scores)), key=lambda index: scores[index] + jobs[index][1], default=len(jobs) - 1)
+
+
+def _menu(job: str, tools: Mapping[str, str]) -> str:
+    options = {**tools, "none": "Greetings, thanks, small talk and general knowledge."}
+    lines = [f"- {name}: {_brief(description)}" for name, description in options.items()]
+    return "\n".join([f"Job: {_brief(job)}", "Options:", *lines, "", "Message: "])
+
+
+_WEATHER = _menu(
+    "Help travellers with the weather.", {"get_forecast": "Get the weather forecast for a city."}
+)
+_LIBRARY = _menu(
+    "Find three books by the author that the user names.", {"find_book": "Search the library catalogue."}
+)
+_TOOL_EXAMPLES = (
+    (f"{_WEATHER}Do I need an umbrella in Oslo?", "get_forecast"),
+    ("Message: Hey there", "none"),
+    ("Message: What is a cyclone?", "none"),
+    ("Message: Good evening! Could you look at Lima?", "get_forecast"),
+    ("Message: What can you help with?", "none"),
+    (f"{_LIBRARY}Tell me about Jane Austen", "find_book"),
+    ("Message: Great, thank you", "none"),
+)
+
+
+def needs_tool(exchange: Exchange, job: str, tools: Mapping[str, str], message: str) -> bool:
+    examples = [
+        *_TOOL_EXAMPLES,
+        (f"{_menu(job, tools)}Hey there", "none"),
+        *((f"Message: {_brief(description)}", name) for name, description in tools.items()),
+        ("Message: Explain what a metaphor is.", "none"),
+    ]
+    task = "Pick the option that fits each message best. Reply with its name."
+    return (
+        _share(exchange, _quiz(task, examples, f"Message: {_brief(message)}"), [*tools], "none")
+        > _TOOL_THRESHOLD
+    )
+
+
+_STEP_EXAMPLES = (
+    ("Job: Fetch the page with download, then give it to summarise.", "download then summarise"),
+    ("Job: Use get_time for the time and convert for currencies.", "get_time or convert"),
+    (
+        "Job: Ask the lawyer about contracts and the doctor about health, then write the answer.",
+        "lawyer or doctor",
+    ),
+    (
+        "Job: Have the architect make a design and the builder carry it out. Report the result.",
+        "architect then builder",
+    ),
+    ("Job: You run a workshop. 1. Call measure. 2. Call cut with the size.", "measure then cut"),
+    (
+        "Job: You help cooks. Call find_recipe when they want a dish. If they need units, call convert.",
+        "find_recipe or convert",
+    ),
+)
+
+
+def ordered_steps(exchange: Exchange, job: str, tools: Sequence[str]) -> list[str]:
+    """The tools in order, if the job calls them one after another; empty if they are alternatives."""
+    places = {name: re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", job) for name in tools}
+    named = [name for _, name in sorted((found.start(), name) for name, found in places.items() if found)]
+    if len(named) < 2:
+        return []
+    task = (
+        'Sum up each job as "A then B" if its tools are steps in a row, '
+        'or as "A or B" if they are alternatives.'
+    )
+    quiz = _quiz(task, _STEP_EXAMPLES, f"Job: {_brief(job, 600)}")
+    quiz.append({"role": "assistant", "content": named[0]})
+    return named if _share(exchange, quiz, ["then"], "or") > _STEPS_THRESHOLD else []
+
+
+_REVIEW = "Review: {}\nDoes it find a fault or ask for a change?"
+_REVIEW_EXAMPLES = (
+    ("The essay is clear and well argued. I have nothing to add.", "no"),
+    ("The opening is good, but the second paragraph should give a source.", "yes"),
+    ("The total is wrong: it leaves out the tax.", "yes"),
+    ("The query joins the two tables and returns the right rows.", "no"),
+    ("Works well. Consider a shorter title.", "yes"),
+    ("Approved. exit_loop", "no"),
+)
+
+
+def approves(exchange: Exchange, review: str) -> bool:
+    task = "You read reviews and say whether they ask for a change. Reply yes or no."
+    examples = [(_REVIEW.format(text), answer) for text, answer in _REVIEW_EXAMPLES]
+    return _share(exchange, _quiz(task, examples, _REVIEW.format(_brief(review, 1200))), ["no"], "yes") > 0.5
+
+
+def _quiz(task: str, examples: Examples, question: str) -> Chat:
+    chat = [{"role": "system", "content": task}]
+    for asked, answer in examples:
+        chat += [{"role": "user", "content": asked}, {"role": "assistant", "content": answer}]
+    return [*chat, {"role": "user", "content": question}]
+
+
+def _share(exchange: Exchange, quiz: Chat, answers: Sequence[str], other: str) -> float:
+    """The probability that the reply is one of `answers` and not `other`."""
+    odds = [(token.strip(), chance) for token, chance in exchange.first_tokens(quiz).items() if token.strip()]
+    pro = sum(chance for token, chance in odds if any(answer.startswith(token) for answer in answers))
+    contra = sum(chance for token, chance in odds if other.startswith(token))
+    return pro / (pro + contra) if pro else 0

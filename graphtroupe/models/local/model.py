@@ -7,10 +7,10 @@ from langchain_core.messages.tool import default_tool_parser
 
 from graphtroupe.events import Notice
 from graphtroupe.models.base import Model, OnText
-from graphtroupe.models.local.exchange import Exchange
+from graphtroupe.models.local.generation import Exchange
 from graphtroupe.models.local.guided import guided_reply
-from graphtroupe.models.local.server import Client, Completion
-from graphtroupe.models.local.transcript import native_chat
+from graphtroupe.models.local.native import assisted_reply, native_reply
+from graphtroupe.models.local.server import Client
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.runtime.frame import current_frame
 
@@ -25,11 +25,13 @@ class LocalModel(Model):
         self.vision = False
         self.context_tokens = properties["default_generation_settings"]["n_ctx"]
         self.client = client
-        self._native = abilities["supports_tools"] and abilities["supports_tool_calls"]
+        self._reply = guided_reply
+        if abilities["supports_tools"] and abilities["supports_tool_calls"]:
+            self._reply = assisted_reply if client.smollm3 else native_reply
 
     def attempt(self, request: ModelRequest, on_text: OnText | None) -> AIMessage:
         exchange = Exchange(self.client, request, on_text)
-        reply = _native_reply(exchange) if self._native else guided_reply(exchange)
+        reply = self._reply(exchange)
         if exchange.notice and reply.finish != "length" and (frame := current_frame()):
             frame.emit(Notice, text=f"{self.name} {exchange.notice}")
         calls, broken = default_tool_parser(
@@ -48,17 +50,3 @@ class LocalModel(Model):
                 "input_token_details": {"cache_read": exchange.cached_tokens},
             },
         )
-
-
-def _native_reply(exchange: Exchange) -> Completion:
-    request = exchange.request
-    chat = native_chat(request.messages)
-    tools = [{"type": "function", "function": tool} for tool in request.tools]
-    if request.schema is None:
-        return exchange.text(chat, tools=tools)
-    # llama.cpp takes tools or a grammar, not both. So the tools get their chance first.
-    free = exchange.text(chat, shown=False, tools=tools) if tools else Completion()
-    if free.calls:
-        return free
-    exchange.notice = None
-    return exchange.answer(chat, request.schema)

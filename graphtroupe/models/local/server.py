@@ -5,6 +5,7 @@ import json
 import math
 import os
 import secrets
+import struct
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,6 +22,8 @@ _CONTEXT_TOKENS = 8192
 _PROMPT_CACHE_MIB = 1024  # Holds the prompts of agents that wait their turn.
 _MAX_THREADS = 8  # Memory bandwidth is the limit beyond this.
 _SPINS = "3000"
+_ODDS = 40
+_SMOLLM3 = b"general.architecture" + struct.pack("<IQ", 8, 7) + b"smollm3"  # A string, and its length.
 
 Chat = list[dict[str, Any]]
 Watch = Callable[[str], object]
@@ -55,12 +58,16 @@ class Completion:
             for key in call:
                 call[key] += part["function"].get(key, "")
         piece: str = choice["delta"].get("content") or ""
+        if not self.text:  # llama.cpp hands back the line break that follows a template's empty thought.
+            piece = piece.lstrip("\n")
         self.text += piece
         return piece
 
 
 class Client:
     """Over HTTP, because closing the connection is what stops a generation. Thread-safe."""
+
+    smollm3 = False
 
     def __init__(self, address: str, key: str) -> None:
         self.address = address
@@ -93,6 +100,18 @@ class Client:
         counts = Completion()
         counts.add({"timings": result["timings"]})
         return sum(token["logprob"] for token in result.get("completion_probabilities", [])), counts
+
+    def opening(self, chat: Chat, watch: Watch, **options: Any) -> Completion:
+        """The odds of a reply's first token. A chat request does not give them when it has tools."""
+        prompt = self._json("POST", "/apply-template", {"messages": chat, **options})["prompt"]
+        asked = {"prompt": prompt, "n_predict": 1, "n_probs": _ODDS, "temperature": 0}
+        with self._turn(watch):
+            result = self._json("POST", "/completion", asked)
+        completion = Completion()
+        completion.add({"timings": result["timings"]})
+        for token in result["completion_probabilities"][0]["top_logprobs"]:
+            completion.odds[token["token"]] = math.exp(token["logprob"])
+        return completion
 
     def complete(self, chat: Chat, watch: Watch, **options: Any) -> Completion:
         """Stream one reply. `watch` gets each piece, empty ones too; it may raise, or return True to stop."""
@@ -170,6 +189,11 @@ def threads() -> int:
     return max(1, min(cores))
 
 
+def _is_smollm3(file: Path) -> bool:
+    with file.open("rb") as model:
+        return _SMOLLM3 in model.read(4096)  # It comes first. `gguf` would take seconds to read it all.
+
+
 class Server(Client):
     def __init__(self, file: Path, context_tokens: int) -> None:
         # OpenMP's threads spin while they wait for each other, which starves the very thread they wait
@@ -185,6 +209,9 @@ class Server(Client):
         params.verbosity = -1
         params.n_ctx, params.n_parallel, params.cache_ram_mib = context_tokens, 1, _PROMPT_CACHE_MIB
         params.n_batch = params.n_ubatch = 128  # A stop takes effect between batches.
+        self.smollm3 = _is_smollm3(file)
+        if self.smollm3:  # Here and not in the converter, so that a ready-made GGUF gets it too.
+            params.chat_template = Path(__file__).with_name("smollm3.jinja").read_text(encoding="utf-8")
         params.enable_reasoning = 0
         params.default_template_kwargs = {"enable_thinking": "false"}
         for cpu in (params.cpuparams, params.cpuparams_batch):
