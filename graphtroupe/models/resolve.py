@@ -51,7 +51,7 @@ def _resolve(model: Any, frame: Frame) -> Model:
     spec = spec_of(model, settings, run.api_key)
     provider, _, name = spec.partition(":")
     if provider == "local":
-        from graphtroupe.models.local import load
+        from graphtroupe.models.local.forks import load
 
         return load(name or None, frame)
     api_key = _pasted_key(provider, run)
