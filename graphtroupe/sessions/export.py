@@ -7,17 +7,14 @@ from typing import Any
 
 from graphtroupe import events
 from graphtroupe.events import Event
-from graphtroupe.sessions.journal import usage_of
+from graphtroupe.sessions.timeline import Timeline, fold
 from graphtroupe.storage.store import Conversation
 
 Turns = Sequence[Sequence[Event]]
 
 
 def as_json(row: Conversation, turns: Turns) -> str:
-    listed = [
-        {**_summary(turn), "usage": usage_of(turn), "events": [event.to_json() for event in turn]}
-        for turn in turns
-    ]
+    listed = [{**_summary(fold(turn)), "events": [event.to_json() for event in turn]} for turn in turns]
     return json.dumps({"format": 1, **vars(row), "turns": listed}, ensure_ascii=False, indent=2) + "\n"
 
 
@@ -27,32 +24,28 @@ def as_markdown(row: Conversation, turns: Turns) -> str:
         f"Graph {_code(row.graph)}, thread {_code(row.thread)}.",
     ]
     for number, turn in enumerate(turns, 1):
-        parts += [f"## Turn {number}", *_turn(turn)]
+        parts += [f"## Turn {number}", *_turn(fold(turn))]
     return "\n\n".join(parts) + "\n"
 
 
-def _summary(turn: Sequence[Event]) -> dict[str, Any]:
-    began = next(event for event in turn if isinstance(event, events.TurnStarted))
-    ended = turn[-1] if isinstance(turn[-1], events.TurnEnded) else events.TurnEnded(status="stopped")
-    asked = {"message": began.message, "attachments": began.attachments}
-    return {**asked, "status": ended.status, "reply": ended.reply, "error": ended.error}
+def _summary(turn: Timeline) -> dict[str, Any]:
+    names = ("message", "attachments", "status", "reply", "error", "usage")
+    return {name: getattr(turn, name) for name in names}
 
 
-def _turn(turn: Sequence[Event]) -> Iterator[str]:
-    summary = _summary(turn)
-    yield from ("**User**", _block(summary["message"]))
-    if summary["attachments"]:
-        yield f"Attached: {', '.join(map(_code, summary['attachments']))}"
-    arguments = {event.call: event.args for event in turn if isinstance(event, events.ToolStarted)}
+def _turn(turn: Timeline) -> Iterator[str]:
+    yield from ("**User**", _block(turn.message))
+    if turn.attachments:
+        yield f"Attached: {', '.join(map(_code, turn.attachments))}"
     last_answer = None
-    for event in _without_repeats(turn):
+    for event in turn.distinct_events():
         who = f"**{_inline(event.agent)}**"
         match event:
             case events.AgentFinished(answer=str(answer)):
                 last_answer = answer
                 yield from (who, _block(answer))
             case events.ToolFinished():
-                yield f"{who} called {_call(event.name, arguments.get(event.call, {}))}"
+                yield f"{who} called {_call(event.name, turn.last_tool_attempt[event.call].started.args)}"
                 yield _block(event.result)
             case events.ApprovalNeeded():
                 yield f"{who if event.agent else 'The graph'} asked about {_call(event.name, event.args)}"
@@ -62,19 +55,10 @@ def _turn(turn: Sequence[Event]) -> Iterator[str]:
                 yield f"The turn went on without {who}: {_inline(event.error)}"
             case events.Notice():
                 yield f"Note: {_inline(event.text)}"
-    if summary["reply"] not in (None, last_answer):
-        yield from ("**Reply**", _block(summary["reply"]))
-    if summary["status"] != "done":
-        yield f"This turn ended as {summary['status']}. {_inline(summary['error'] or '')}".strip()
-
-
-def _without_repeats(turn: Sequence[Event]) -> list[Event]:
-    """Work that was redone after a crash has the ids that it had. Its last telling counts."""
-    latest: dict[Any, Event] = {}
-    for event in turn:
-        which = getattr(event, "call", None) or getattr(event, "text", None)
-        latest[type(event), event.span, which] = event
-    return list(latest.values())
+    if turn.reply is not None and turn.reply != last_answer:
+        yield from ("**Reply**", _block(turn.reply))
+    if turn.status != "done":
+        yield f"This turn ended as {turn.status}. {_inline(turn.error or '')}".strip()
 
 
 def _call(name: str, args: dict[str, Any]) -> str:

@@ -5,20 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic_core import to_jsonable_python
-from typing_extensions import TypedDict
 
 from graphtroupe.declare.exact import visible
 from graphtroupe.events import ApprovalNeeded, Status
-
-
-class Usage(TypedDict):
-    model_calls: int
-    input_tokens: int
-    output_tokens: int
-
-
-def no_usage() -> Usage:
-    return {"model_calls": 0, "input_tokens": 0, "output_tokens": 0}
+from graphtroupe.sessions.timeline import Usage as Usage
+from graphtroupe.sessions.timeline import no_usage as no_usage
 
 
 @dataclass(frozen=True, kw_only=True)
