@@ -2,7 +2,7 @@
 
     python -m tests.support.services python evals/table.py MODEL FOLDER
 
-Each file's JSON is kept in FOLDER. A file whose JSON is there already is not run again.
+Each finished case is kept in FOLDER, so the same command continues a run that was interrupted.
 """
 
 import argparse
@@ -16,14 +16,12 @@ KINDS = ("status", "route", "tools", "keys", "reply")
 
 
 def result_of(cases: Path, model: str, kept: Path) -> dict[str, Any]:
-    if not kept.exists():
-        scenario = cases.name.partition(".")[0]
-        command = [sys.executable, "-m", "ui.cli", "eval", scenario, str(cases), "--model", model, "--json"]
-        output = subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout
-        if "models" not in (report := json.loads(output)) or report["status"] == "stopped":
-            sys.exit(report.get("error", "Stopped."))
-        kept.write_bytes(output)
-    [result] = json.loads(kept.read_bytes())["models"]
+    scenario = cases.name.partition(".")[0]
+    command = [sys.executable, "-m", "ui.cli", "eval", scenario, str(cases), "--model", model]
+    done = subprocess.run([*command, "--resume", str(kept), "--json"], stdout=subprocess.PIPE, check=False)
+    if "models" not in (report := json.loads(done.stdout)) or report["status"] == "stopped":
+        sys.exit(report.get("error", "Stopped."))
+    [result] = report["models"]
     return dict(result)
 
 
@@ -46,7 +44,7 @@ def main() -> None:
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
     rows = [
-        row(cases.stem, result_of(cases, args.model, args.folder / f"{cases.stem}.json"))
+        row(cases.stem, result_of(cases, args.model, args.folder / f"{cases.stem}.jsonl"))
         for cases in sorted(Path(__file__).parent.glob("*.yaml"))
     ]
     titles = ["File", "Cases", *(f"`{kind}`" for kind in KINDS), "Tokens", "Time"]

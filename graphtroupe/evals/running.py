@@ -5,19 +5,19 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from langgraph.store.memory import InMemoryStore
 
 from graphtroupe.declare.blocks import Parallel
 from graphtroupe.declare.graphs import Graph
-from graphtroupe.errors import GraphtroupeError
+from graphtroupe.errors import GraphtroupeError, ModelError
 from graphtroupe.evals import judge
 from graphtroupe.evals.cases import Case, Turn
 from graphtroupe.evals.observing import Seen, observe
 from graphtroupe.evals.scoring import Check, check_average, check_turn
-from graphtroupe.events import Event
+from graphtroupe.events import Event, ModelFinished
 from graphtroupe.runtime.workers import submit
 from graphtroupe.sessions.result import Result, Usage, no_usage
 from graphtroupe.sessions.session import Session
@@ -39,6 +39,10 @@ class Trial:
     judge_usage: Usage = field(default_factory=no_usage)
     seconds: float = 0
     finished: bool = False
+    model_failed: bool = False
+    """True if a model could not answer, as in an outage, and the case did not expect that."""
+    saved: dict[str, Any] | None = None
+    """What `to_json` gave in an earlier process. Such a trial is not run."""
 
     @property
     def problems(self) -> list[Check]:
@@ -49,6 +53,16 @@ class Trial:
         if not self.finished:
             return "not run"
         return "failed" if self.problems else "unscored" if self.case.unscored else "passed"
+
+    def to_json(self) -> dict[str, Any]:
+        return self.saved or {
+            "outcome": self.outcome,
+            "checks": [asdict(check) for check in self.checks],
+            "turns": [seen.to_json() for seen in self.turns],
+            "usage": self.usage,
+            "judge_usage": self.judge_usage,
+            "seconds": self.seconds,
+        }
 
 
 class _Stopped(Exception):
@@ -65,7 +79,7 @@ class Runner:
 
     def run(self, trials: Sequence[Trial], jobs: int, on_finished: Callable[[Trial], None]) -> None:
         """Fill in the trials, `jobs` at a time. After Ctrl-C, those that finished are intact."""
-        waiting = list(reversed(trials))
+        waiting = [trial for trial in reversed(trials) if not trial.saved]
         running: dict[Future[None], tuple[Trial, list[Session]]] = {}
         with scratch_store():
             try:
@@ -101,13 +115,15 @@ class Runner:
         sessions.append(session := Session(graph, model=trial.model, user=case.user))
         for number, turn in enumerate(case.turns, 1):
             began = time.monotonic()
-            seen = self._send(session, turn, self._inputs(case, turn, number))
+            events: list[Event] = []
+            seen = self._send(session, turn, self._inputs(case, turn, number), events)
             trial.seconds += time.monotonic() - began
             trial.turns.append(seen)
             _add(trial.usage, seen.result)
             checks = [*check_turn(turn, seen, self._parallels), *self._judged(trial, turn, sessions)]
             trial.checks += [Check(kind, problem, number) for kind, problem in checks]
             if seen.result.status != turn.status:
+                trial.model_failed |= _unanswered(seen.result, events)
                 return  # Later turns would cost calls and show nothing.
         if case.turns:
             trial.checks += [check_average(average, trial.turns) for average in case.averages]
@@ -122,13 +138,15 @@ class Runner:
                 given[name] = json.dumps(value)
         return given
 
-    def _send(self, session: Session, turn: Turn, inputs: dict[str, Any]) -> Seen:
-        events: list[Event] = []
-
+    def _listener(self, events: list[Event]) -> Callable[[Event], None]:
         def listen(event: Event) -> None:
             events.append(event)
             self._on_event(event)
 
+        return listen
+
+    def _send(self, session: Session, turn: Turn, inputs: dict[str, Any], events: list[Event]) -> Seen:
+        listen = self._listener(events)
         self._check_stop()
         result = session.send(turn.message, attachments=turn.attachments, inputs=inputs, on_event=listen)
         for _ in range(_MOST_APPROVALS):
@@ -146,16 +164,24 @@ class Runner:
                 yield "judge", "there is no reply to judge"
                 continue
             sessions.append(session := Session(judge.judge_graph(), model=self._judge_model))
+            events: list[Event] = []
             result = session.send(
-                judge.question(said), inputs={"criterion": criterion}, on_event=self._on_event
+                judge.question(said), inputs={"criterion": criterion}, on_event=self._listener(events)
             )
             self._check_stop()
             _add(trial.judge_usage, result)
+            trial.model_failed |= _unanswered(result, events)
             yield "judge", judge.problem_in(result, criterion)
 
     def _check_stop(self) -> None:
         if self._stopping.is_set():
             raise _Stopped
+
+
+def _unanswered(result: Result, events: Sequence[Event]) -> bool:
+    """Whether the turn failed for want of a reply. A bad reply is a result like any other."""
+    calls = [event for event in events if isinstance(event, ModelFinished) and not event.stopped]
+    return isinstance(result.exception, ModelError) and not (calls and calls[-1].answered)
 
 
 def _add(usage: Usage, result: Result) -> None:

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from tests.support.providers import FakeProvider
+from tests.support.providers import FakeProvider, HttpError, call
 
 CASES = "- {name: '[red]sky', message: Sky, reply: blue}\n- {message: Grass, reply: green}\n"
 
@@ -81,3 +81,57 @@ def test_ctrl_c_keeps_what_finished(cli, write, monkeypatch):
         ended.set()
     outcomes = [case["runs"][0]["outcome"] for case in done.json["models"][0]["cases"]]
     assert (done.code, done.json["status"], outcomes) == (1, "stopped", ["passed", "not run"])
+
+
+RESUME = ("--jobs", "1", "--resume", "out/runs.jsonl", "--json")
+AGENT = "import graphtroupe as g, wording\ngraph = g.build(g.Agent('science-teacher', wording.JOB))"
+
+
+def test_a_resumed_eval_runs_only_what_is_missing_and_reports_all(cli, teacher, tmp_path):
+    words = ("eval", "science_teacher", "cases.yaml", "--model", "openai:weak", *RESUME)
+    whole = cli(*words)
+    assert cli(*words).json == whole.json and len(teacher.requests) == 2
+
+    file = tmp_path / "out/runs.jsonl"
+    file.write_bytes(file.read_bytes()[:-20])  # As a kill in mid-write leaves it.
+    resumed = cli(*words)
+    assert len(teacher.requests) == 3 and "1 of 2 runs were saved" in resumed.err and "[2/2]" in resumed.err
+    for figure in ("passed", "usage", "checks"):
+        assert resumed.json["models"][0][figure] == whole.json["models"][0][figure]
+
+    more = cli(*words, "--repeat", "2", "--model", "openai:strong")
+    assert len(teacher.requests) == 3 + 2 + 4
+    assert [(model["passed"], model["total"]) for model in more.json["models"]] == [(2, 4), (4, 4)]
+
+
+@pytest.mark.parametrize("edited", ["cases.yaml", "agent.py", "wording.py"])
+def test_saved_runs_of_other_code_or_cases_are_not_used(cli, teacher, write, tmp_path, edited):
+    write("agent.py", AGENT)
+    write("wording.py", "JOB = 'Teach.'")
+    cli("eval", "agent.py", "cases.yaml", *RESUME)
+    write(edited, (tmp_path / edited).read_text() + "\n# Edited.\n")
+    done = cli("eval", "agent.py", "cases.yaml", *RESUME)
+    assert len(teacher.requests) == 4 and "not used" in done.err
+
+
+def test_a_run_that_the_provider_refused_is_tried_again(cli, write, monkeypatch):
+    write("cases.yaml", CASES)
+    with FakeProvider({"science-teacher": ["Blue.", HttpError(401, "Who?"), "Green."]}) as server:
+        server.use(monkeypatch, "openai")
+        codes = [cli("eval", "science_teacher", "cases.yaml", *RESUME).code for _ in range(2)]
+    assert (codes, len(server.requests)) == ([1, 0], 3)
+
+
+def test_a_run_that_failed_on_a_bad_reply_is_kept(cli, write, monkeypatch):
+    write("cases.yaml", "- message: Sky")
+    with FakeProvider({"science-teacher": lambda _: call("no_such_tool")}) as server:
+        server.use(monkeypatch, "openai")
+        first, again = (cli("eval", "science_teacher", "cases.yaml", *RESUME) for _ in range(2))
+    assert "wrong call" in first.out and again.json == first.json and len(server.requests) == 3
+
+
+@pytest.mark.parametrize(("file", "message"), [("cases.yaml", "does not hold"), (".", "Cannot keep runs")])
+def test_a_wrong_file_to_resume_from_is_left_alone(cli, teacher, tmp_path, file, message):
+    done = cli("eval", "science_teacher", "cases.yaml", "--resume", file)
+    assert (done.code, teacher.requests) == (2, []) and message in done.err
+    assert (tmp_path / "cases.yaml").read_text() == CASES

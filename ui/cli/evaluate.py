@@ -12,6 +12,7 @@ from ui.cli.output import one_line, print_json, tell
 
 if TYPE_CHECKING:
     from graphtroupe.evals.cases import Criteria
+    from graphtroupe.evals.resuming import SavedRuns
     from graphtroupe.evals.running import Trial
 
 _JOBS = 4
@@ -31,11 +32,15 @@ def configure(parser: ArgumentParser) -> None:
     add(
         "--min-pass", metavar="RATE", type=_rate, default=1.0, help="exit with 0 from this pass rate, as 85%%"
     )
+    add(
+        "--resume", metavar="FILE", type=Path, help="keep finished runs in FILE, and skip those already there"
+    )
     add("--json", action="store_true", help="print one JSON object")
 
 
 def run(args: Namespace) -> int:
     from graphtroupe.evals.loading import check_names, load_cases
+    from graphtroupe.evals.resuming import SavedRuns, fingerprint
     from graphtroupe.evals.running import Trial
     from graphtroupe.evals.summary import summarise
     from graphtroupe.models.choice import choose
@@ -49,7 +54,12 @@ def run(args: Namespace) -> int:
     models = list(dict.fromkeys(choose(spec, settings).name for spec in args.model or [None]))
     judge = choose(args.judge or models[0], settings).name
     trials = {model: [Trial(case, model) for case in cases for _ in range(args.repeat)] for model in models}
-    stopped = _run_all(target.graph, trials, judge, args.jobs)
+    saved = None
+    if args.resume:
+        judged_by = any(turn.judge for case in cases for turn in case.turns) and judge
+        mark = fingerprint(args.cases, cases, target.path, target.name, judged_by, settings.thinking)
+        _restore(saved := SavedRuns(args.resume, mark), [trial for own in trials.values() for trial in own])
+    stopped = _run_all(target.graph, trials, judge, args.jobs, saved)
 
     results = [summarise(model, own) for model, own in trials.items()]
     unscored = list(dict.fromkeys(name for case in cases for name in case.unscored))
@@ -75,11 +85,22 @@ def run(args: Namespace) -> int:
             f"Not scored here, so their cases do not pass: {', '.join(unscored)}. Remove them to go without."
         )
     if stopped:
-        tell("Stopped. The cases that did not finish count as not passed.")
+        going_on = "The same command goes on from here." if saved else "With --resume FILE, a run can go on."
+        tell(f"Stopped. The cases that did not finish count as not passed. {going_on}")
     return 0 if passed else 1
 
 
-def _run_all(graph: Any, trials: dict[str, list["Trial"]], judge: str, jobs: int | None) -> bool:
+def _restore(saved: "SavedRuns", trials: list["Trial"]) -> None:
+    outdated = saved.restore(trials)
+    if restored := sum(trial.saved is not None for trial in trials):
+        tell(f"{restored} of {len(trials)} runs were saved earlier, and are not run again.")
+    elif outdated:
+        tell("The saved runs were made with other code, cases or settings, so they are not used.")
+
+
+def _run_all(
+    graph: Any, trials: dict[str, list["Trial"]], judge: str, jobs: int | None, saved: "SavedRuns | None"
+) -> bool:
     """True if Ctrl-C cut it short."""
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
@@ -87,12 +108,13 @@ def _run_all(graph: Any, trials: dict[str, list["Trial"]], judge: str, jobs: int
     from graphtroupe import events
     from graphtroupe.evals.running import Runner
 
-    console, total, done = Console(stderr=True), sum(map(len, trials.values())), 0
+    console, total = Console(stderr=True), sum(map(len, trials.values()))
+    done = sum(trial.saved is not None for own in trials.values() for trial in own)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
     bar = Progress(
         *columns, TimeElapsedColumn(), console=console, transient=True, disable=not console.is_terminal
     )
-    task = bar.add_task("", total=total)
+    task = bar.add_task("", total=total, completed=done)
 
     def on_event(event: events.Event) -> None:
         if isinstance(event, events.Progress):
@@ -103,6 +125,8 @@ def _run_all(graph: Any, trials: dict[str, list["Trial"]], judge: str, jobs: int
 
     def on_finished(trial: "Trial") -> None:
         nonlocal done
+        if saved:
+            saved.add(trial)
         done += 1
         bar.advance(task)
         if not console.is_terminal:
