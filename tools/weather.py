@@ -16,6 +16,21 @@ _LANGUAGES = {
     "ARABIC": "ar", "GREEK": "el", "HEBREW": "he", "THAI": "th", "DEVANAGARI": "hi",
 }  # fmt: skip
 _COUNTRY_CODES = {"uk": "gb", "usa": "us", "uae": "ae"}
+# Open-Meteo gives a region's name, and people write its postal code.
+_REGION_CODES = {
+    "us": "AL Alabama,AK Alaska,AZ Arizona,AR Arkansas,CA California,CO Colorado,CT Connecticut,DE Delaware,"
+    "DC District of Columbia,DC Washington D.C.,FL Florida,GA Georgia,HI Hawaii,ID Idaho,IL Illinois,"
+    "IN Indiana,IA Iowa,KS Kansas,KY Kentucky,LA Louisiana,ME Maine,MD Maryland,MA Massachusetts,MI Michigan,"
+    "MN Minnesota,MS Mississippi,MO Missouri,MT Montana,NE Nebraska,NV Nevada,NH New Hampshire,NJ New Jersey,"
+    "NM New Mexico,NY New York,NC North Carolina,ND North Dakota,OH Ohio,OK Oklahoma,OR Oregon,"
+    "PA Pennsylvania,RI Rhode Island,SC South Carolina,SD South Dakota,TN Tennessee,TX Texas,UT Utah,"
+    "VT Vermont,VA Virginia,WA Washington,WV West Virginia,WI Wisconsin,WY Wyoming",
+    "ca": "AB Alberta,BC British Columbia,MB Manitoba,NB New Brunswick,NL Newfoundland and Labrador,"
+    "NS Nova Scotia,NT Northwest Territories,NU Nunavut,ON Ontario,PE Prince Edward Island,QC Quebec,"
+    "SK Saskatchewan,YT Yukon",
+    "au": "ACT Australian Capital Territory,NSW New South Wales,NT Northern Territory,QLD Queensland,"
+    "SA South Australia,TAS Tasmania,VIC Victoria,WA Western Australia",
+}
 _WMO_CODES = {
     "clear": (0,), "mainly clear": (1,), "partly cloudy": (2,), "overcast": (3,), "fog": (45, 48),
     "drizzle": (51, 53, 55), "freezing drizzle": (56, 57), "light rain": (61,), "rain": (63,),
@@ -89,9 +104,14 @@ def _places(base_url: str | None, name: str) -> list[dict[str, Any]]:
 
 
 def _lies_in(place: dict[str, Any], region: str) -> bool:
-    region = region.casefold().replace(".", "")
+    region = re.sub(r"\s+\d[\d-]*$", "", region).casefold().replace(".", "")  # Less a ZIP code.
     if _COUNTRY_CODES.get(region, region) == place.get("country_code", "").casefold():
         return True
+    codes = _REGION_CODES.get(place.get("country_code", "").casefold(), "").casefold().split(",")
+    if f"{region} {place.get('admin1', '').casefold()}" in codes:
+        return True
+    if len(region) == 2 and region.isascii() and codes != [""]:  # MI is not Mississippi, nor Miami-Dade.
+        return False
     names = (place.get(field, "").casefold() for field in ("country", "admin1", "admin2"))
     return any(name.startswith(region) or region == _initials(name) for name in names)
 

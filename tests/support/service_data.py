@@ -37,6 +37,9 @@ PLACES = [
     ("Tokyo", "东京", "Tokyo", "Japan", "JP", 9_733_276, 35.69, 139.69, 19.0, 3, 30, 2.8),
     ("New York", "纽约", "New York", "United States", "US", 8_804_190, 40.71, -74.01, 8.0, 1, 10, 2.2),
     ("Sydney", "悉尼", "New South Wales", "Australia", "AU", 5_231_147, -33.87, 151.21, 27.0, 0, 0, 11.0),
+    ("Austin", "奥斯汀", "Texas", "United States", "US", 961_855, 30.27, -97.74, 30.0, 0, 0, 9.0),
+    ("Jackson", "杰克逊", "Mississippi", "United States", "US", 153_701, 32.3, -90.18, 26.0, 1, 10, 7.0),
+    ("Jackson", "杰克逊", "Michigan", "United States", "US", 31_309, 42.25, -84.4, 12.0, 3, 30, 3.0),
     ("Oslo", "奥斯陆", "Oslo", "Norway", "NO", 580_000, 59.91, 10.75, -6.0, 71, None, None),
 ]
 

@@ -28,6 +28,11 @@ def test_conditions_rain_and_uv(services):
         ("London, UK", "London, England, United Kingdom"),
         ("London, Canada", "London, Ontario, Canada"),
         ("Paris, Texas, U.S.A.", "Paris, Texas, United States"),
+        ("Austin, TX 78701", "Austin, Texas, United States"),
+        ("Jackson, MI", "Jackson, Michigan, United States"),
+        ("Jackson, Miss.", "Jackson, Mississippi, United States"),
+        ("London, ON", "London, Ontario, Canada"),
+        ("Sydney, NSW", "Sydney, New South Wales, Australia"),
         ("New York, NY", "New York, United States"),
     ],
 )
