@@ -123,7 +123,7 @@ def responses(events, streamed):
     response = [event["response"] for event in events if "response" in event][-1] if streamed else events[0]
     if response.get("error"):
         return Reading(error=error_message(response))
-    read = Reading(model=response["model"], finished=response["status"] == "completed")
+    read = Reading(model=response["model"], finished=response["status"] != "incomplete")
     cached, thought = "input_tokens_details.cached_tokens", "output_tokens_details.reasoning_tokens"
     read.tokens = counts(response.get("usage"), "input_tokens", "output_tokens", cached, thought)
     done = [event["item"] for event in events if event.get("type") == "response.output_item.done"]
@@ -143,7 +143,7 @@ def responses(events, streamed):
         elif item["type"] == "image_generation_call":
             read.media |= bool(item.get("result"))
         elif item["type"].endswith("_call") or item["type"] == "mcp_list_tools":
-            read.provider_tools = True
+            read.provider_tools |= item.get("execution") != "client"
     return read
 
 
@@ -167,7 +167,9 @@ def anthropic(events, streamed):
         elif event["type"] == "message_delta":
             usage |= {name: count for name, count in event["usage"].items() if count is not None}
             reason = delta["stop_reason"]
-    read = Reading(model=message["model"], finished=reason in ("end_turn", "tool_use", "stop_sequence"))
+    read = Reading(
+        model=message["model"], finished=reason in ("end_turn", "tool_use", "stop_sequence", "pause_turn")
+    )
     names = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens")
     fresh, written, cached, said, thought = counts(usage, *names, "output_tokens_details.thinking_tokens")
     read.tokens = (fresh + written + cached, said, cached, thought)

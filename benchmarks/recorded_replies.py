@@ -11,10 +11,12 @@ next request must bring back their signatures and reasoning. For an error, we mu
 import argparse
 import contextlib
 import json
+import logging
 import os
 import sys
 import tempfile
 import threading
+import warnings
 from collections import Counter
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -116,16 +118,33 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         recorded, requests = self.server.recorded, self.server.requests
         requests.append(self.rfile.read(int(self.headers["Content-Length"])).decode())
-        first = len(requests) == 1
-        data = (recorded.body if first else '{"error": {"message": "That is all."}}').encode()
-        self.send_response(recorded.status if first else 400)
+        status, body = 400, '{"error": {"message": "That is all."}}'
+        if len(requests) == 1:
+            status, body = recorded.status, recorded.body
+        elif '"pause_turn"' in recorded.body:
+            status, body = 200, rest_of_turn(recorded)
+        data = body.encode()
+        self.send_response(status)
         self.send_header(
-            "Content-Type", "text/event-stream" if first and recorded.streamed else "application/json"
+            "Content-Type", "text/event-stream" if status == 200 and recorded.streamed else "application/json"
         )
         self.send_header("Content-Length", str(len(data)))
         self.send_header("Retry-After", "0")
         self.end_headers()
         self.wfile.write(data)
+
+
+def rest_of_turn(recorded):
+    """Anthropic paused its own tools. This ends the turn, and adds nothing to it."""
+    usage, ending = {"input_tokens": 0, "output_tokens": 0}, {"stop_reason": "end_turn"}
+    message = {"type": "message", "model": recorded.reading.model, "content": [], "usage": usage, **ending}
+    if not recorded.streamed:
+        return json.dumps(message)
+    events = [
+        {"type": "message_start", "message": message},
+        {"type": "message_delta", "delta": ending, "usage": usage},
+    ]
+    return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
 
 
 def note(text: str) -> str:
@@ -193,6 +212,8 @@ def main():
     for name in ("GOOGLE_GEMINI", "GOOGLE_VERTEX", "OPENAI", "ANTHROPIC"):
         os.environ[f"{name}_BASE_URL"] = f"http://127.0.0.1:{server.server_port}"
         os.environ[f"{name.partition('_')[0]}_API_KEY"] = "a-key-for-loopback"
+    logging.disable()  # Most turns fail, by design.
+    warnings.filterwarnings("ignore", "Pydantic serializer")  # The recordings used beta features.
     graph = build(Agent("reader", "Answer.", tools=[note]))
     replies, shapes, right = Counter((it.provider, it.api) for it in every), Counter(), Counter()
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):  # Away from any `.env`.

@@ -82,36 +82,33 @@ def _google(query: str, news: bool, settings: Settings) -> Result:
     spec = spec_of(model, settings, run_key) if isinstance(model, str | None) else ""
     on_gemini = spec.startswith("gemini:")
     key = run_key if on_gemini else None  # Never another provider's key.
-    if not key and settings.google_api_key:
-        key = settings.google_api_key.get_secret_value()
-    if not key:
+    if not (key or settings.google_api_key or settings.vertex):
         return {"error": "Google search needs GOOGLE_API_KEY. Set it, or set GRAPHTROUPE_SEARCH=duckduckgo."}
     name = (spec if on_gemini else DEFAULT_GEMINI).removeprefix("gemini:")
     prompt = f"Search Google{' for recent news' if news else ''} and briefly report the facts on: {query}"
-    search = functools.partial(_grounded, prompt, name, key, settings.google_base_url)
+    search = functools.partial(_grounded, prompt, name, key, settings)
     return ask("Google search", search, _GROUNDING_SECONDS)
 
 
-def _grounded(prompt: str, model: str, key: str, base_url: str | None) -> Result:
+def _grounded(prompt: str, model: str, pasted: str | None, settings: Settings) -> Result:
     # Google's own client: a LangChain model would stream its tokens into the graph as the agent's.
-    from google import genai
     from google.genai import errors, types
+
+    from graphtroupe.models.gemini.client import google_client
+
+    held = settings.google_api_key
+    key = pasted or (held.get_secret_value() if held else "[secret]")
 
     def connect_quickly(request: Any) -> None:
         request.extensions["timeout"] = {**request.extensions.get("timeout", {}), "connect": REQUEST_SECONDS}
 
-    options = types.HttpOptions(
-        base_url=base_url,
-        api_version="v1beta",  # As for chat.
-        timeout=_GROUNDING_SECONDS * 1000,
-        client_args={"event_hooks": {"request": [connect_quickly]}},
-    )
+    hooks = {"event_hooks": {"request": [connect_quickly]}}
     config = types.GenerateContentConfig(
         tools=[types.Tool(google_search=types.GoogleSearch())],
         automatic_function_calling=types.AutomaticFunctionCallingConfig(disable=True),
     )
     try:
-        with genai.Client(api_key=key, vertexai=False, http_options=options) as client:
+        with google_client(settings, pasted, timeout=_GROUNDING_SECONDS * 1000, client_args=hooks) as client:
             reply = client.models.generate_content(model=model, contents=prompt, config=config)
     except errors.APIError as error:
         cause = shorten((error.message or "").replace(key, "[secret]"), 160)

@@ -1,7 +1,6 @@
 """What a reply holds beside its text and calls, read the same way for every provider."""
 
 import json
-from collections.abc import Iterator
 from typing import Any
 
 from langchain_core.messages import AIMessage
@@ -30,7 +29,7 @@ def details(reply: AIMessage) -> Json:
         "reasoning_tokens": _count(written, "reasoning"),
         "thoughts": _thoughts(reply, blocks),
         "sources": _sources(reply, blocks, grounding),
-        "provider_tools": _provider_tools(blocks, grounding),
+        "provider_tools": _provider_tools(reply, blocks, grounding),
         "media": _media(reply, blocks),
     }
     return {name: value for name, value in found.items() if value}
@@ -40,7 +39,14 @@ def _blocks(reply: AIMessage) -> list[Any]:
     """LangChain's standard blocks. Most replies are plain text, and need no translating."""
     if all(isinstance(block, str) or _is_plain(block) for block in _listed(reply.content)):
         return []
-    return list(reply.content_blocks)
+    # Gemini's searches are standard already, and its translator would drop them.
+    standard = [block for block in reply.content if isinstance(block, dict) and _is_search(block)]
+    rest = reply.model_copy(update={"content": [block for block in reply.content if block not in standard]})
+    return [*standard, *rest.content_blocks]
+
+
+def _is_search(block: Json) -> bool:
+    return block.get("type") in ("server_tool_call", "server_tool_result")
 
 
 def _listed(content: Any) -> list[Any]:
@@ -63,8 +69,12 @@ def _thoughts(reply: AIMessage, blocks: list[Json]) -> str:
             return str(beside[name])
     parts = [part.get("text") or part.get("summary") for part in _listed(beside.get("reasoning_details"))]
     parts += [block.get("reasoning") for block in blocks if block["type"] == "reasoning"]
-    # Mistral writes a thought as a list of pieces, which LangChain does not translate.
-    listed = (_listed(block.get("thinking")) for block in _listed(reply.content) if isinstance(block, dict))
+    # Mistral and open models write a thought as a list of pieces, which LangChain does not translate.
+    raw = [block for block in _listed(reply.content) if isinstance(block, dict)]
+    listed = [_listed(block.get("thinking")) for block in raw]
+    listed += [
+        _listed(b.get("content")) for b in raw if b.get("type") == "reasoning" and not b.get("summary")
+    ]
     parts.append("".join(piece.get("text", "") for pieces in listed for piece in pieces))
     return "\n\n".join(part for part in parts if part and isinstance(part, str))
 
@@ -80,7 +90,7 @@ def _sources(reply: AIMessage, blocks: list[Json], grounding: Json) -> list[dict
     return [{"title": title, "url": url} for url, title in titles.items()]
 
 
-def _provider_tools(blocks: list[Json], grounding: Json) -> list[Json]:
+def _provider_tools(reply: AIMessage, blocks: list[Json], grounding: Json) -> list[Json]:
     used: list[Json] = []
     by_id = {}
     for block in blocks:
@@ -90,6 +100,11 @@ def _provider_tools(blocks: list[Json], grounding: Json) -> list[Json]:
         elif block["type"] == "server_tool_result" and used:
             # Gemini's results of code name no call, and follow their own.
             by_id.get(block.get("tool_call_id"), used[-1])["result"] = _result(block.get("output"))
+    for tool in {
+        it.get("index"): it for it in _listed(reply.additional_kwargs.get("executed_tools"))
+    }.values():
+        args = {"arguments": tool.get("arguments")}  # Groq lists a tool as it starts, and again as it ends.
+        used.append({"name": tool.get("type"), "args": args, "result": _result(tool.get("output"))})
     queries = grounding.get("web_search_queries")
     if queries and not any("search" in tool["name"] for tool in used):
         used.append({"name": "google_search", "args": {"queries": queries}, "result": ""})
@@ -111,10 +126,6 @@ def _readable(value: Any) -> Any:
 
 
 def _media(reply: AIMessage, blocks: list[Json]) -> list[str]:
-    def kinds() -> Iterator[str]:
-        yield from (block["type"] for block in blocks if block["type"] in _MEDIA)
-        yield from ("image" for _ in _listed(reply.additional_kwargs.get("images")))
-        if reply.additional_kwargs.get("audio") and not any(block["type"] == "audio" for block in blocks):
-            yield "audio"
-
-    return list(kinds())
+    kinds = [block["type"] for block in blocks if block["type"] in _MEDIA]
+    kinds += ["image" for _ in _listed(reply.additional_kwargs.get("images"))]
+    return [*kinds, "audio"] if reply.additional_kwargs.get("audio") and "audio" not in kinds else kinds

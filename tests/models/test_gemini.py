@@ -15,9 +15,12 @@ from graphtroupe.events import ModelFinished
 from graphtroupe.testing import recording, replaying
 from tests.support.calls import PRICE, Caller, results, stored
 from tests.support.providers import KEY, FakeProvider, Raw, bad_request, call
+from tests.support.wire import signature
 
 MODEL = "publishers/google/models/gemini-3.5-flash-lite:generateContent"
 IMAGE = {"inlineData": {"mimeType": "image/png", "data": "AAAA"}}
+
+pytestmark = pytest.mark.filterwarnings(r"ignore:\s+Warning. Output may vary")  # The library, about code.
 
 
 @pytest.fixture
@@ -145,6 +148,32 @@ def test_search_and_code_run_beside_functions_and_show_in_the_event(serve, strea
         ("google_search", ""),
     ]
     assert (event.model, event.cached_tokens, event.reasoning_tokens) == ("gemini-3.6-flash-001", 4, 2)
+
+
+def test_the_steps_of_geminis_own_tools_go_back_as_they_came(serve, stream):
+    search = {"id": "s", "toolType": "GOOGLE_SEARCH_WEB"}
+    signed = {"thoughtSignature": signature("text")}
+    parts = [
+        {"toolCall": {**search, "args": {"queries": ["A"]}}, **signed},
+        {"toolResponse": {**search, "response": {"found": "3"}}, **signed},
+        {"executableCode": {"language": "PYTHON", "code": "print(3)"}, **signed},
+        {"codeExecutionResult": {"outcome": "OUTCOME_OK", "output": "3"}},
+        {"text": "It is 3."},
+    ]
+    server = serve("gemini", said({"text": "Hm.", "thought": True}, *parts), "Welcome.")
+    caller = Caller(stream=stream)
+    caller.ask("Hi", stored(caller.ask()), "Thanks")
+    assert server.requests[1].body["contents"][1]["parts"] == parts
+    assert caller.saw(ModelFinished)[0].provider_tools[0] == {
+        "name": "google_search_web",
+        "args": {"queries": ["A"]},
+        "result": '{"found": "3"}',
+    }
+
+
+def test_a_text_in_several_parts_keeps_its_line_breaks(serve, stream):
+    serve("gemini", said({"text": "One.\n\n"}, {"text": "\n"}, {"text": "Two."}))
+    assert Caller(stream=stream).ask().text == "One.\n\n\nTwo."
 
 
 def test_an_older_model_cannot_mix_them_and_says_so(serve):

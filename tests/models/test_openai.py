@@ -48,11 +48,13 @@ def test_an_object_for_openai_keeps_chat_completions_only_if_it_needs_them(optio
 
 
 def test_another_address_keeps_chat_completions_unless_told(serve, monkeypatch):
-    server = serve("openai", "One.", "Two.")
+    server = serve("openai", "One.", "Two.", "Three.")
     Caller().ask(model="openai:gpt-5.3-codex")
     monkeypatch.setenv("GRAPHTROUPE_OPENAI_API", "Responses")
     Caller().ask(model="openai:gpt-5.3-codex")
-    assert [request.provider for request in server.requests] == ["openai", "responses"]
+    monkeypatch.setenv("GRAPHTROUPE_OPENAI_API", "chat")
+    Caller().ask(model="openai:gpt-5.3-codex")
+    assert [request.provider for request in server.requests] == ["openai", "responses", "openai"]
 
 
 def test_a_proxy_that_asks_for_the_responses_api_gets_it(serve, monkeypatch):

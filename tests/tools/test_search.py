@@ -90,6 +90,13 @@ def grounded(*pages):
     return {"candidates": [{"content": content, "groundingMetadata": {"groundingChunks": chunks}}]}
 
 
+def test_google_search_follows_gemini_to_vertex_ai(gemini, monkeypatch):
+    server = gemini(grounded("one.example"))
+    monkeypatch.setenv("GOOGLE_GENAI_USE_VERTEXAI", "1")
+    assert web_search("moon ice")["summary"] == "Ice was found."
+    assert server.seen[0].path.startswith("/v1beta1/publishers/google/models/")
+
+
 def test_google_gives_a_summary_and_its_sources(gemini):
     server = gemini(grounded("one.example", "one.example", "two.example"))
     assert web_search("moon ice") == {

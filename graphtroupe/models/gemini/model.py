@@ -73,6 +73,7 @@ class _Chat(ChatGoogleGenerativeAI):
 
 
 class Gemini(Model):
+    key_name = "GOOGLE_API_KEY"
     optional: ClassVar = {
         "schema": r"schema|response mime type|json mode",
         "ids": r"unknown name \W+id\W",
@@ -93,9 +94,8 @@ class Gemini(Model):
             self.chat.n = None  # Gemini 3 does not support `candidateCount`.
         self._vertex = bool(chat.client and chat.client.vertexai)
         self.provider = self.signer = "vertex" if self._vertex else "gemini"
-        self.key_name = "GOOGLE_API_KEY" + (
-            " or your Google credentials, and the project" if self._vertex else ""
-        )
+        if self._vertex:
+            self.key_name += " or your Google credentials, and that GOOGLE_GENAI_USE_VERTEXAI is meant"
         self._recent = _is_recent(chat.model, self._vertex)
         self.own_thinking = any(self.bound.get(it, getattr(chat, it, None)) is not None for it in _THINKING)
         if _uses_fixed_sampling_and_disallows_prefill(_serving_model(chat.model, use_vertexai=self._vertex)):

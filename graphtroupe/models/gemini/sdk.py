@@ -5,6 +5,7 @@ as much as sending it. Here a request that is already JSON goes straight to the 
 """
 
 import base64
+import itertools
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -71,4 +72,20 @@ def _post(method: str, body: Body, config: GenerateContentConfig) -> tuple[str, 
 
 
 def _parsed(text: str | None) -> GenerateContentResponse:
-    return GenerateContentResponse.model_validate(json.loads(text or "{}"), extra="ignore")
+    reply = json.loads(text or "{}")
+    for candidate in reply.get("candidates") or ():
+        if parts := (candidate.get("content") or {}).get("parts"):
+            parts[:] = _guarded(parts)
+    return GenerateContentResponse.model_validate(reply, extra="ignore")
+
+
+def _guarded(parts: list[Json]) -> Iterator[Json]:
+    """The library drops the line breaks that end a text, and the signature on code. Both are moved."""
+    texts = [part for part in parts if part.get("text") and not part.get("thought")]
+    for part, following in itertools.pairwise(texts):
+        kept = part["text"].rstrip("\n")
+        part["text"], following["text"] = kept, part["text"][len(kept) :] + following["text"]
+    for part in parts:
+        if "executableCode" in part and "thoughtSignature" in part:  # `wire.py` puts it back.
+            yield {"thought": True, "text": "", "thoughtSignature": part["thoughtSignature"]}
+        yield part

@@ -17,6 +17,14 @@ from graphtroupe.models.history import GEMINI_SIGNATURES, NOT_GEMINIS
 Json = dict[str, Any]
 
 _MADE_UP = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")  # By the library, for a call with no id.
+_OWN_BLOCKS = (
+    "text",
+    "thinking",
+    "executable_code",
+    "code_execution_result",
+    "server_tool_call",
+    "server_tool_result",
+)
 _PLAIN_KEYWORDS = {"type", "description", "title", "default", "enum", "items", "properties", "required"}
 
 
@@ -110,22 +118,46 @@ def _model_parts(message: AIMessage, signed: bool) -> list[Json]:
 def _spoken_parts(message: AIMessage) -> list[Json]:
     if isinstance(message.content, str):
         return [{"text": message.content}] if message.content else []
+    blocks: list[Any] = [
+        {"type": "text", "text": block} if isinstance(block, str) else block for block in message.content
+    ]
+    standard = message.response_metadata.get("output_version") == "v1"
+    if any(block.get("type") not in (("text",) if standard else _OWN_BLOCKS) for block in blocks):
+        return _dumped(
+            _convert_ai_message_content(message, None, exclude_function_calls=True, use_vertexai=False)
+        )
     parts: list[Json] = []
-    for block in message.content:
-        if isinstance(block, str):
-            parts += [{"text": block}] if block else []
-        elif block.get("type") == "thinking" and not block.get("signature"):
-            continue  # A summary, which is for people. The thought itself is in the next signature.
-        elif block.get("type") != "text":
-            converted = _convert_ai_message_content(
-                message, None, exclude_function_calls=True, use_vertexai=False
-            )
-            return _dumped(converted)
-        elif signature := (block.get("extras") or {}).get("signature"):
-            parts.append({"text": block["text"], "thoughtSignature": signature})
-        elif block["text"]:
-            parts.append({"text": block["text"]})
+    for block in blocks:
+        part = _part(block)
+        if signature := block.get("signature") or (block.get("extras") or {}).get("signature"):
+            part["thoughtSignature"] = signature
+        elif "executableCode" in part and parts and parts[-1].get("thought"):
+            part["thoughtSignature"] = parts.pop()["thoughtSignature"]
+        elif part.get("thought") or part == {"text": ""}:
+            continue  # A summary is for people. The thought itself is in the next signature.
+        parts.append(part)
     return parts
+
+
+def _part(block: Json) -> Json:
+    match block["type"]:
+        case "thinking":
+            return {"text": block["thinking"], "thought": True}
+        case "executable_code":
+            return {"executableCode": {"language": block["language"], "code": block["executable_code"]}}
+        case "code_execution_result":
+            outcome = "OUTCOME_OK" if block["outcome"] == 1 else "OUTCOME_FAILED"
+            return {"codeExecutionResult": {"outcome": outcome, "output": block["code_execution_result"]}}
+        case "server_tool_call":
+            return {"toolCall": {"id": block["id"], **_tool_type(block["name"]), "args": block["args"]}}
+        case "server_tool_result":
+            kind = _tool_type(block["extras"]["block_type"])
+            return {"toolResponse": {"id": block["tool_call_id"], **kind, "response": block["output"]}}
+    return {"text": block["text"]}
+
+
+def _tool_type(name: str) -> Json:
+    return {} if name == "media_processing" else {"toolType": name.upper()}  # The library's name for none.
 
 
 def _result_parts(message: ToolMessage, name: str | None) -> list[Json]:

@@ -75,7 +75,9 @@ def gather(reply: AIMessage) -> None:
 def _found(message: Json) -> Json:
     """Of a message or a piece of one. It also mends the calls, before the library reads them."""
     fields = reasoning_fields(message)
-    fields |= {name: message[name] for name in ("annotations", "refusal") if message.get(name)}
+    fields |= {
+        name: message[name] for name in ("annotations", "refusal", "executed_tools") if message.get(name)
+    }
     if images := message.get("images"):
         fields["images"] = ["image"] * len(images)
     calls = []
@@ -101,7 +103,7 @@ def _join(whole: Json, piece: Json) -> None:
 
 def _append(items: list[Any], item: Any) -> None:
     """A thought streams as many items with one index and type, and its signature comes in the last."""
-    last = items[-1] if items else None
+    last: Any = items[-1] if items else None
     is_piece = isinstance(item, dict) and isinstance(last, dict) and not last.get("signature")
     texts = [name for name in ("text", "summary", "thinking") if is_piece and name in last]
     if not (last and texts and all(last.get(name) == item.get(name) for name in ("type", "index"))):

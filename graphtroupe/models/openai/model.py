@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, ClassVar
+from urllib.parse import urlsplit
 
 from langchain_core.messages import AIMessage
 from langchain_openai import ChatOpenAI
@@ -42,13 +43,13 @@ class OpenAI(Model):
         client = chat.root_client.with_options(max_retries=0, timeout=patience)
         chat.root_client, chat.client = client, client.chat.completions
         host = client.base_url.host
-        self.official = host.endswith("api.openai.com")
+        self._official = _is_official(host)
         self.provider = client.base_url.netloc.decode()
         # A gateway serves several vendors' models, whose signatures differ.
-        self.signer = "openai api" if self.official else f"openai {host} {chat.model_name}"
+        self.signer = "openai api" if self._official else f"openai {host} {chat.model_name}"
         if isinstance(chat, ChatOpenAI):
             self.key_name = "OPENAI_API_KEY and OPENAI_BASE_URL"
-            if not self.official:
+            if not self._official:
                 self.context_tokens = None  # The library's figure is for OpenAI's model of that name.
         if "deepseek" in host:
             self.ignored.add("missing reasoning")
@@ -58,16 +59,16 @@ class OpenAI(Model):
         self.own_thinking = any(held.get(it) for it in ("reasoning", "reasoning_effort", "thinking"))
         self._keeps_state = bool(held.get("store") or chat.use_previous_response_id)
         chosen = chat.use_responses_api if chat.use_responses_api is not None else api and api == "responses"
-        self._may_switch = chosen is None
+        self.may_switch = chosen is None
         if chosen is None:
             payload = chat._get_request_payload([], **self.bound)
-            chosen = "messages" not in payload or (self.official and not _CHAT_ONLY & payload.keys())
+            chosen = "messages" not in payload or (self._official and not _CHAT_ONLY & payload.keys())
         self.responses_first = bool(chosen)
         self._chats = {it: chat.model_copy(update={"use_responses_api": it}) for it in (True, False)}
 
     def uses_responses(self, without: set[str]) -> bool:
         """A service that names the other API in a refusal gets that one, unless the user has chosen."""
-        return self.responses_first != (self._may_switch and "first API" in without)
+        return self.responses_first != (self.may_switch and "first API" in without)
 
     def takes_thinking(self) -> bool:
         return True
@@ -114,7 +115,7 @@ class OpenAI(Model):
         yield from super().notes(asked, sent, reply)
         read = reply.usage_metadata["input_tokens"] if reply.usage_metadata else 0
         # Ollama cuts a request to its window without a word. No model reads fewer tokens than words.
-        if not self.official and _LEAST_WINDOW < read < sum(len(m.text.split()) for m in sent.messages):
+        if not self._official and _LEAST_WINDOW < read < sum(len(m.text.split()) for m in sent.messages):
             yield (
                 "read only part of a request, so its context window is too small. Raise it (for Ollama, with "
                 "OLLAMA_CONTEXT_LENGTH), and set GRAPHTROUPE_CONTEXT_TOKENS to the same size."
@@ -144,14 +145,18 @@ class OpenAI(Model):
             options["stop"] = list(request.stop)
         if request.max_output_tokens is not None:
             # OpenAI's newer models refuse the old name. DeepSeek and Ollama ignore the new one.
-            new_name = self.official or "max_tokens" in without
+            new_name = self._official or "max_tokens" in without
             body["max_completion_tokens" if new_name else "max_tokens"] = request.max_output_tokens
         if request.thinking == "off" and "deepseek" in self.provider:
             body["thinking"] = {"type": "disabled"}
         elif request.thinking:
             options["reasoning_effort"] = "none" if request.thinking == "off" else request.thinking
         # The root must be an object. Other servers enforce a schema by a grammar that rules out tools.
-        if request.schema and request.schema.get("type") == "object" and (self.official or not request.tools):
+        if (
+            request.schema
+            and request.schema.get("type") == "object"
+            and (self._official or not request.tools)
+        ):
             # As an argument it would switch the SDK to a parser that insists on strict tools.
             schema = {"name": "answer", "schema": request.schema}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
@@ -167,14 +172,21 @@ class OpenAI(Model):
 def connect_openai(name: str, key: SecretStr | None, settings: Settings) -> OpenAI:
     address = settings.openai_base_url or "https://api.openai.com/v1"
     base_url = address.removesuffix("/chat/completions").removesuffix("/responses")
+    chosen = settings.openai_api or ("responses" if address.endswith("/responses") else None)
     chat = ChatOpenAI(
         model=name,
         api_key=key or SecretStr("unused"),  # The client insists on one. Ollama and llama.cpp need none.
         base_url=base_url,
+        # Left to itself the library goes by the model's name, which a gateway may reuse.
+        use_responses_api=chosen == "responses"
+        if chosen
+        else _is_official(urlsplit(base_url).hostname or ""),
         stream_usage=False,
     )
-    named = "responses" if address.endswith("/responses") else None
-    model = OpenAI(chat, f"openai:{name}", settings.model_timeout, settings.openai_api or named)
-    if not (settings.openai_api or named or model.official):
-        model.responses_first = False  # The library would go by the model's name, which a gateway may reuse.
+    model = OpenAI(chat, f"openai:{name}", settings.model_timeout)
+    model.may_switch = not chosen
     return model
+
+
+def _is_official(host: str) -> bool:
+    return f".{host}".endswith(".api.openai.com")  # Some regions have a host of their own.
