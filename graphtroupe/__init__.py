@@ -3,8 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from graphtroupe.importing import collector_paused
-
 if TYPE_CHECKING:
     from graphtroupe.compile.build import build
     from graphtroupe.declare.blocks import Agent, ForEach, Loop, Parallel, Sequential, Step
@@ -49,8 +47,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         for module, names in _MODULES.items():
             if name in names:
-                with collector_paused():
-                    found = importlib.import_module(f"{__name__}.{module}")
+                found = importlib.import_module(f"{__name__}.{module}")
                 return globals().setdefault(name, getattr(found, name))
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -1,25 +1,9 @@
-"""Less waiting while large libraries are imported, and large graphs are built."""
+"""Less waiting while a large library is imported."""
 
-import gc
 import importlib.util
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """For making thousands of lasting objects, which the collector would scan again and again."""
-    enabled, modules = gc.isenabled(), len(sys.modules)
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            if len(sys.modules) > modules and not gc.get_freeze_count():
-                gc.freeze()  # The pair moves what was imported to the oldest generation, unscanned.
-                gc.unfreeze()
-            gc.enable()
 
 
 @contextmanager

@@ -25,6 +25,7 @@ from graphtroupe.errors import GraphtroupeError, RunError, UsageError
 from graphtroupe.mcp_messages import Mender, provider_names, result_text
 from graphtroupe.runtime.forking import leave_open, reset_after_fork
 from graphtroupe.runtime.notices import notify
+from graphtroupe.runtime.secrets import redact
 from graphtroupe.runtime.workers import submit_awaitable
 from graphtroupe.settings import load_settings
 
@@ -199,10 +200,7 @@ class McpServer:
         raise GraphtroupeError(f'{self!r} failed during "{name}": {cause}. The next use connects again.')
 
     def _redact(self, text: str) -> str:
-        for value in (self._url, *self._env.values(), *self._headers.values()):
-            if len(value) >= 8:  # Shorter ones are switches such as DEBUG=1.
-                text = text.replace(value, "[secret]")
-        return text
+        return redact(text, [self._url, *self._env.values(), *self._headers.values()])
 
 
 class _Connection:

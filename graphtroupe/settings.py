@@ -14,6 +14,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from graphtroupe.env_file import parse_env, read_env_bytes
 from graphtroupe.errors import UsageError
+from graphtroupe.runtime.secrets import secrets_among
 
 _ENV_FILE = Path(".env")
 _PREFIX = "GRAPHTROUPE_"
@@ -213,8 +214,7 @@ def _tidy(value: str) -> str:
 
 def _secrets_in(variables: tuple[tuple[str, str], ...]) -> list[str]:
     values = {_tidy(value) for name, value in variables if name.endswith(_SECRET_ENDINGS)}
-    # A word such as "disabled" is no secret, and hiding it would garble ordinary text.
-    return sorted(value for value in values if len(value) >= 16 and not _PLACEHOLDER.fullmatch(value))
+    return [value for value in secrets_among(values) if not _PLACEHOLDER.fullmatch(value)]
 
 
 def _refuse_misspellings(in_file: dict[str, str]) -> None:

@@ -45,7 +45,6 @@ def building(_: Bench, rounds: int) -> None:
             gc.collect()  # Or this build would pay for the last one's garbage.
             began = time.process_time()
             graph = build(root)
-            gc.collect(0)  # `build` puts this off until it has returned.
             taken[size].append(time.process_time() - began)
             del graph
         small, large = (taken[size] for size in _SIZES)

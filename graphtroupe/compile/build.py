@@ -18,7 +18,6 @@ from graphtroupe.declare.blocks import Block, Instruction
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.declare.options import Hooks
 from graphtroupe.errors import Problem, WiringError
-from graphtroupe.importing import collector_paused
 from graphtroupe.langgraph_internals import read_channels, untraced
 from graphtroupe.nodes import log
 from graphtroupe.nodes.log import TURN_START
@@ -33,7 +32,6 @@ from graphtroupe.wiring import Wiring
 _MAX_TASKS = 1024
 
 
-@collector_paused()
 def build(
     root: Block,
     *,

@@ -223,8 +223,7 @@ class Model:
     def secrets(self) -> list[str]:
         """The keys inside the chat model. One that the user made has keys that the settings lack."""
         held = getattr(getattr(self.chat, "bound", self.chat), "__dict__", {}).values()
-        keys = [value.get_secret_value() for value in held if isinstance(value, SecretStr)]
-        return [key for key in keys if len(key) >= 8]
+        return [value.get_secret_value() for value in held if isinstance(value, SecretStr)]
 
     def _has_own_cap(self) -> bool:
         return any(self.bound.get(name) or getattr(self.chat, name, None) for name in _LENGTH_FIELDS)

@@ -21,6 +21,7 @@ from graphtroupe.models.request import ModelRequest
 from graphtroupe.models.resolve import resolve
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.runtime.outside import outside
+from graphtroupe.runtime.secrets import MASK, redact
 from graphtroupe.runtime.workers import submit
 
 FIRST_DELAY = 1.0  # Seconds before the first retry. It doubles each time.
@@ -66,7 +67,7 @@ def _with_fallback(
                     return outcome
                 failure += f" The fallback {_sentence(frame, fallback, outcome)}"
     # A traceback prints the cause's text, so one that holds a key is left out.
-    cause = None if "[secret]" in _redact(frame, model, outcome.detail) else outcome.cause
+    cause = None if MASK in _redact(frame, model, outcome.detail) else outcome.cause
     raise outcome.error(_blame(frame, f"{failure} {outcome.advice}".strip())) from cause
 
 
@@ -213,9 +214,7 @@ def _blame(frame: Frame, text: str) -> str:
 
 
 def _redact(frame: Frame, model: Model, text: str) -> str:
-    for secret in model.secrets():
-        text = text.replace(secret, "[secret]")
-    return frame.run.redact(text)
+    return redact(text, [*model.secrets(), *frame.run.secrets()])
 
 
 def _sentence(frame: Frame, model: Model, fault: Fault) -> str:

@@ -9,13 +9,14 @@ from typing import Any
 from pydantic import SecretStr
 
 from graphtroupe.errors import UsageError
-from graphtroupe.importing import collector_paused, unopened
+from graphtroupe.importing import unopened
 from graphtroupe.models.base import Model, unbound
 from graphtroupe.models.choice import choose, spec_of
 from graphtroupe.runtime.forking import after_fork, forget_connections
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.runtime.outside import outside
 from graphtroupe.runtime.run import Run
+from graphtroupe.runtime.secrets import redact
 from graphtroupe.settings import Settings, check_key, export_foreign
 
 _MAX_MODELS = 64
@@ -123,13 +124,12 @@ def _connect(spec: str, settings: Settings, api_key: str | None) -> Model:
     pasted = SecretStr(api_key) if api_key else None
     if provider == "gemini":
         # The library wants a few error classes from this package, which loads a whole second SDK.
-        with collector_paused(), unopened("google.genai._gaos"):
+        with unopened("google.genai._gaos"):
             from graphtroupe.models.gemini.model import connect_gemini
 
         return connect_gemini(name, api_key, settings)
     if provider == "openai":
-        with collector_paused():
-            from graphtroupe.models.openai.model import connect_openai
+        from graphtroupe.models.openai.model import connect_openai
 
         return connect_openai(name, pasted or settings.openai_api_key, settings)
     return _wrap(_other_provider(spec, settings, api_key), spec, settings)
@@ -166,9 +166,7 @@ def _other_provider(spec: str, settings: Settings, api_key: str | None) -> Any:
         if "max_retries" in type(chat).model_fields:  # Its retries would multiply ours.
             chat = init_chat_model(spec, max_retries=0, **options)
     except Exception as error:
-        reason = " ".join(str(error).split())
-        for secret in filter(None, (api_key, *settings.secrets())):
-            reason = reason.replace(secret, "[secret]")
+        reason = redact(" ".join(str(error).split()), [api_key, *settings.secrets()])
         # Pydantic quotes a shortened copy of its input, which no search for the key would find.
         raise UsageError(f"Cannot set up {spec}: {reason.partition(' [type=')[0]}") from None
     return chat

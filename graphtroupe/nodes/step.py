@@ -21,7 +21,7 @@ from graphtroupe.nodes.keys import EXACT, stored_keys
 from graphtroupe.nodes.nested import kept_entry, notes_in, with_notes
 from graphtroupe.nodes.user_code import blamed, evaluate, reported
 from graphtroupe.nodes.view import Outcome, View, within
-from graphtroupe.storage.text import map_strings
+from graphtroupe.runtime.strings import map_strings
 from graphtroupe.tool_results import listed, whole_data
 from graphtroupe.wiring import wiring_of
 

@@ -22,8 +22,8 @@ from graphtroupe.nodes.user_code import HookChain, describe, passes_up
 from graphtroupe.runtime.frame import Frame, entered
 from graphtroupe.runtime.loops import submit_user_code
 from graphtroupe.runtime.outside import outside
+from graphtroupe.runtime.secrets import masked
 from graphtroupe.runtime.workers import submit
-from graphtroupe.storage.secrets import masked
 from graphtroupe.tool_results import drained, result_data
 
 MAX_RESULT_CHARS = 200_000

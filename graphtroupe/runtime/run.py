@@ -9,10 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, WithJsonSchema
 
 from graphtroupe.errors import LimitError
 from graphtroupe.events import Event
+from graphtroupe.runtime.secrets import redact
 from graphtroupe.runtime.stopping import Signal
 from graphtroupe.settings import Settings, load_settings
-
-_SHORTEST_SECRET = 8  # Shorter ones are dummies such as "ollama", and would garble ordinary text.
 
 
 class BudgetError(LimitError):
@@ -85,9 +84,9 @@ class Run:
         mine = object()
         return self.shared(("first", key), lambda: mine) is mine
 
+    def secrets(self) -> list[str | None]:
+        return [*self.settings.secrets(), self.api_key and self.api_key.strip()]
+
     def redact(self, text: str) -> str:
         """`text` without any of our API keys."""
-        for secret in (*self.settings.secrets(), self.api_key or ""):
-            if len(secret) >= _SHORTEST_SECRET:
-                text = text.replace(secret, "[secret]")
-        return text
+        return redact(text, self.secrets())

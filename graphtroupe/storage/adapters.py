@@ -17,10 +17,10 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.store.base import BaseStore, Item, ListNamespacesOp, MatchCondition, Op, Result
 
+from graphtroupe.runtime.secrets import masked, redacted
 from graphtroupe.runtime.workers import submit
 from graphtroupe.storage.histories import Histories
 from graphtroupe.storage.integers import marked, unmarked
-from graphtroupe.storage.secrets import masked, redacted
 from graphtroupe.storage.sql import unreadable
 from graphtroupe.storage.text import escape, key, unescape
 

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from graphtroupe.errors import BusyError, StorageError
-from graphtroupe.storage.secrets import redacted
+from graphtroupe.runtime.secrets import redacted
 from graphtroupe.storage.store import Conversation, DamageError
 from graphtroupe.storage.text import key
 

@@ -2,8 +2,9 @@
 
 import hashlib
 import re
-from collections.abc import Callable
 from typing import Any
+
+from graphtroupe.runtime.strings import map_strings as map_strings
 
 # U+FDD0 is a noncharacter, which Unicode sets aside for internal uses such as this.
 _UNFIT = re.compile("[\0\ud800-\udfff\ufdd0]")
@@ -39,15 +40,3 @@ def lock_number(thread_key: str) -> int:
 
 def _digest(name: str) -> bytes:
     return hashlib.sha256(name.encode("utf-8", "surrogatepass")).digest()
-
-
-def map_strings(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, str):
-        return change(value)
-    if isinstance(value, dict):
-        return {map_strings(name, change): map_strings(item, change) for name, item in value.items()}
-    if isinstance(value, list):
-        return [map_strings(item, change) for item in value]
-    if type(value) is tuple:
-        return tuple(map_strings(item, change) for item in value)
-    return value

@@ -24,13 +24,12 @@ from graphtroupe.models.request import ModelRequest
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.runtime.outside import REAL, Ask, Outside, facing
 from graphtroupe.runtime.run import Run
+from graphtroupe.runtime.secrets import hiding, redacted
 from graphtroupe.testing import tape
 from graphtroupe.testing.tape import Exchange, Failure, Listing, ModelFacts, OfferedTool, Reply, Tape
 from graphtroupe.tool_results import result_data
 
 T = TypeVar("T")
-
-SECRET = "[secret]"
 
 
 @contextmanager
@@ -146,17 +145,11 @@ class _Recorder(Outside):
     def data(self) -> dict[str, Any]:
         with self._lock:
             runs = self._runs or {Run()}
-            keys = {key for model in self._models for key in model.secrets()}
+            keys = [key for run in runs for key in run.secrets()]
+            keys += [key for model in self._models for key in model.secrets()]
             data = self.tape.model_dump(exclude_defaults=True)
-
-        def redact(text: str) -> str:
-            for key in keys:
-                text = text.replace(key, SECRET)
-            for run in runs:
-                text = run.redact(text)
-            return text
-
-        return dict(_each_text(data, redact))
+        with hiding(keys):
+            return dict(redacted(data))
 
     @contextmanager
     def _exchange(self, frame: Frame, kind: Any, request: dict[str, Any]) -> Iterator[Exchange]:
@@ -200,11 +193,3 @@ def _is_same(value: Any, data: Any) -> bool:
     if isinstance(data, dict):
         return value.keys() == data.keys() and all(_is_same(value[key], data[key]) for key in data)
     return len(value) == len(data) and all(map(_is_same, value, data)) if isinstance(data, list) else True
-
-
-def _each_text(data: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(data, dict):
-        return {_each_text(key, change): _each_text(value, change) for key, value in data.items()}
-    if isinstance(data, list | tuple):
-        return [_each_text(value, change) for value in data]
-    return change(data) if isinstance(data, str) else data

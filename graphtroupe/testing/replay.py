@@ -25,9 +25,10 @@ from graphtroupe.models.request import ModelRequest
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.runtime.outside import Ask, Outside, facing
 from graphtroupe.runtime.run import BudgetError
+from graphtroupe.runtime.secrets import MASK
 from graphtroupe.testing import tape, version_1
 from graphtroupe.testing.difference import difference, likeness, lines_of
-from graphtroupe.testing.record import SECRET, ToolsetUses, adapter_for
+from graphtroupe.testing.record import ToolsetUses, adapter_for
 from graphtroupe.testing.tape import Exchange, Failure, ModelFacts, OfferedTool
 from graphtroupe.versioning import using
 
@@ -177,9 +178,9 @@ def _key(request: dict[str, Any]) -> str:
 
 def _fits(recorded: str, now: str) -> bool:
     """A key that was taken out of the recording stands for any key."""
-    if recorded == now or SECRET not in recorded:
+    if recorded == now or MASK not in recorded:
         return recorded == now
-    return bool(re.fullmatch(r'[^\s"]+'.join(map(re.escape, recorded.split(SECRET))), now))
+    return bool(re.fullmatch(r'[^\s"]+'.join(map(re.escape, recorded.split(MASK))), now))
 
 
 def _known(facts: ModelFacts) -> Model:
