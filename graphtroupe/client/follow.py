@@ -1,20 +1,19 @@
 """Starts a run on a server, and follows it to its end through crashes and restarts."""
 
-import logging
 import queue
 import threading
 import time
 import uuid
-from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Any
 
 from graphtroupe.client.connection import Connection, Unavailable
 from graphtroupe.client.sequence import EventSequence
+from graphtroupe.client.wire import error_of
+from graphtroupe.errors import GraphtroupeError
 from graphtroupe.events import ApprovalNeeded, Event, Notice, TurnEnded
 from graphtroupe.runtime.workers import submit
-
-logger = logging.getLogger("graphtroupe")
+from graphtroupe.sessions.journal import Listener, OnEvent
 
 _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.5, 5  # Slower in a long silence, to spare a busy server.
 _END_POLL_SECONDS = 0.1
@@ -24,8 +23,9 @@ _OUTAGE_SECONDS = 120
 
 
 class Follower:
-    def __init__(self, connection: Connection, thread: str, on_event: Callable[[Event], Any] | None) -> None:
-        self._connection, self._thread, self._on_event = connection, thread, on_event
+    def __init__(self, connection: Connection, thread: str, on_event: OnEvent | None) -> None:
+        self._connection, self._thread, self._is_heard = connection, thread, on_event is not None
+        self.tell = Listener(on_event).tell
         self._sequence = EventSequence(self._take)
         self._streamed: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
         self._stopping = False
@@ -42,17 +42,8 @@ class Follower:
         self._stopping, self._patience = True, _END_POLL_SECONDS
         self._streamed.put(None)
 
-    def tell(self, event: Event) -> None:
-        if self._on_event is None:
-            return
-        try:
-            self._on_event(event)
-        except Exception:  # A broken display must not cost the turn.
-            logger.exception("on_event failed, and gets no more of this run's events.")
-            self._on_event = None
-
-    def run(self, graph: str, request: dict[str, Any]) -> tuple[str, str | None]:
-        """Aegra's last status of the run, and its error. The caller tells the events that end the turn."""
+    def run(self, graph: str, request: dict[str, Any]) -> GraphtroupeError | None:
+        """What failed the run, if anything did. The caller tells the events that end the turn."""
         run = self._create(graph, request)
         with closing(self._connection.twin()) as listening:
             submit(self._listen, listening, run)
@@ -63,7 +54,7 @@ class Follower:
 
     def _create(self, graph: str, request: dict[str, Any]) -> str:
         mark = uuid.uuid4().hex
-        context = {**request.get("context", {}), "stream": self._on_event is not None}
+        context = {**request.get("context", {}), "stream": self._is_heard}
         options: Any = {**request, "stream_mode": "custom", "context": context, "config": {"tags": [mark]}}
         try:
             with self._connection.sdk() as sdk:
@@ -76,7 +67,7 @@ class Follower:
                     return str(run["run_id"])
             raise
 
-    def _follow(self, run: str) -> tuple[str, str | None]:
+    def _follow(self, run: str) -> GraphtroupeError | None:
         lost_at: float | None = None
         while True:
             try:
@@ -85,7 +76,7 @@ class Follower:
                     with self._connection.sdk() as sdk:
                         sdk.runs.cancel(self._thread, run)
                 if ending := self._step(run):
-                    return ending
+                    return self._error(ending)
                 lost_at = None
             except Unavailable as error:
                 if lost_at is None and self.began:
@@ -96,8 +87,8 @@ class Follower:
                         f'{error} The turn may still finish, in the thread "{self._thread}".'
                     ) from None
 
-    def _step(self, run: str) -> tuple[str, str | None] | None:
-        """Take one streamed event. After silence or a gap, ask for what is stored."""
+    def _step(self, run: str) -> dict[str, Any] | None:
+        """Take one streamed event. After silence or a gap, ask for what is stored. Gives an ended run."""
         data = None
         with suppress(queue.Empty):
             data = self._streamed.get(timeout=self._patience)
@@ -105,13 +96,20 @@ class Follower:
         if data is None or self._sequence.is_behind(data):
             now = self._connection.call("progress", thread=self._thread, run=run, skip=self._sequence.count)
             if now is None:
-                return "error", "The conversation was deleted."
+                return {"status": "error", "error": "The conversation was deleted."}
             self._sequence.take_stored(now["events"])
             if now["status"] not in ("pending", "running"):
-                return now["status"], now["error"]
+                return dict(now)
         if data is not None:
             self._sequence.take_streamed(data)
         return None
+
+    def _error(self, run: dict[str, Any]) -> GraphtroupeError | None:
+        if run["status"] != "error":
+            return None
+        # There is no kind for an error of Aegra's own, or from a server of release 0.1.0.
+        kind = run.get("error_kind") or ("RunError" if self.began else "UsageError")
+        return error_of(kind, run["error"] or "The server gave no reason.")
 
     def _take(self, event: Event) -> None:
         # These wait until the thread is free, so that whoever hears them can start the next run.

@@ -7,7 +7,7 @@ from graphtroupe.events import Event, ModelFinished, ModelStarted, Progress, Tex
 
 
 class EventSequence:
-    """The marks that it goes by are explained in `graphtroupe.server.journal`."""
+    """The marks that it goes by are explained in `graphtroupe.server.attempt`."""
 
     def __init__(self, tell: Callable[[Event], Any]) -> None:
         self._tell = tell

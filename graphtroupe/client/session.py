@@ -12,18 +12,21 @@ from pydantic_core import to_jsonable_python
 
 from graphtroupe.client.connection import Connection
 from graphtroupe.client.follow import Follower
+from graphtroupe.client.wire import CONTENT_FIELD, ID_FIELD, result_from_json
 from graphtroupe.errors import BusyError, GraphtroupeError, UsageError
-from graphtroupe.events import Event, TurnEnded
+from graphtroupe.events import Event
 from graphtroupe.runtime.forking import reset_after_fork
 from graphtroupe.runtime.workers import submit
 from graphtroupe.sessions import archive, pauses, waiting
-from graphtroupe.sessions.journal import parsed
-from graphtroupe.sessions.repeats import CONTENT_FIELD, ID_FIELD, MessageId
+from graphtroupe.sessions.journal import last_events, parsed
+from graphtroupe.sessions.message import read_message
+from graphtroupe.sessions.repeats import MessageId
 from graphtroupe.sessions.result import Result
-from graphtroupe.sessions.starts import read_message
 from graphtroupe.sessions.steps import ForkPoint
 from graphtroupe.sessions.stored import MAX_NAME_CHARS
 from graphtroupe.sessions.waiting import Launched, OnEvent
+
+_STOPPED_IN_QUEUE = "The run was stopped while it waited in the server's queue. Nothing was stored."
 
 
 class RemoteSession:
@@ -60,7 +63,7 @@ class RemoteSession:
         answers: Mapping[str, Any] | None = None,
         on_event: OnEvent | None = None,
     ) -> Result:
-        return self._run(lambda: self._resuming(approve, args, reason, answers), on_event)
+        return self._run(lambda: self._resuming(pauses.Answers(approve, args, reason, answers)), on_event)
 
     def stop(self) -> bool:
         running = list(self._running)
@@ -81,7 +84,7 @@ class RemoteSession:
 
     def result(self) -> Result | None:
         data = self._call("result")
-        return _result(data) if data else None
+        return result_from_json(data) if data else None
 
     def request(self, call: str, turn: int | None = None) -> list[dict[str, Any]]:
         return list(self._call("request", call=call, turn=turn))
@@ -139,14 +142,14 @@ class RemoteSession:
             return None
         for event in parsed(found["events"]):
             follower.tell(event)
-        return _result(found["result"])
+        return result_from_json(found["result"])
 
-    def _resuming(self, *said: Any) -> dict[str, Any] | Result:
+    def _resuming(self, answers: pauses.Answers) -> dict[str, Any] | Result:
         status = self._row()["status"]
         interrupts = [Interrupt(each["value"], each["id"]) for each in self._state()["interrupts"]]
         # An edit that removes a waiting node hides its question. With no answer, the server names the edit.
         hidden = status == "paused" and (last := self.result()) and len(last.approvals) > len(interrupts)
-        values = {} if hidden else pauses.resume_values(interrupts, *said)
+        values = {} if hidden else pauses.resume_values(interrupts, answers, self.events())
         if status == "done" and (result := self.result()):
             return result
         return {"command": {"resume": values}} if values else {"checkpoint": {"checkpoint_ns": ""}}
@@ -165,18 +168,19 @@ class RemoteSession:
                 request = self._repeat(message_id, follower) or prepare()
                 if isinstance(request, Result):
                     return request
-                status, error = follower.run(self._graph, request)
+                error = follower.run(self._graph, request)
             finally:
                 self._running.discard(follower)
             if not follower.began:
                 if repeat := self._repeat(message_id, follower):  # Another client was quicker.
                     return repeat
-                raise _refusal(error)
+                raise error or UsageError(_STOPPED_IN_QUEUE)
             result = self.result() or Result(status="failed", thread=self.thread)
-            if status == "error":  # Also when the server had no way to store how it ended.
-                result = replace(result, status="failed", reply=None, error=error, approvals=[])
-            ending = TurnEnded(status=result.status, reply=result.reply, error=result.error)
-            for event in (*result.approvals, ending):
+            if error:  # Also when the server had no way to store how it ended.
+                result = replace(
+                    result, status="failed", reply=None, error=str(error), exception=error, approvals=[]
+                )
+            for event in last_events(result):
                 follower.tell(event)
             return result
 
@@ -197,14 +201,3 @@ class RemoteSession:
 
 def no_conversation(thread: str, connection: Connection) -> UsageError:
     return UsageError(f'You have no conversation "{thread}" on {connection.url}. Check the thread id.')
-
-
-def _result(data: dict[str, Any]) -> Result:
-    return Result(**{**data, "approvals": parsed(data["approvals"])})
-
-
-def _refusal(error: str | None) -> GraphtroupeError:
-    """Aegra keeps only the text of an error."""
-    if error is None:
-        return UsageError("The run was stopped while it waited in the server's queue. Nothing was stored.")
-    return BusyError(error) if "is busy with another run" in error else UsageError(error)

@@ -1,36 +1,35 @@
-"""One server's attempt at a run. After a crash, Aegra gives the same request to another server."""
+"""The engine's host on a server: one attempt at a run. After a crash, another server makes the next.
+
+Aegra's stream can drop events, so each carries what a client needs to notice that: `position`, the
+number of the run's stored events before it, and for `Text`, its `offset` in the reply.
+"""
 
 import asyncio
 import logging
 import traceback
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import asdict, dataclass
-from typing import Any, TypeVar
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from typing import Any, NoReturn, TypeVar
 
 import psycopg
+from langgraph.errors import GraphDrained
 from langgraph.types import Command
 
-from graphtroupe.attachments import attachments_of
-from graphtroupe.errors import BusyError, GraphtroupeError, RunError, StorageError, UsageError
-from graphtroupe.events import Event, Notice, TurnEnded, TurnStarted
-from graphtroupe.nodes.approval import Asked
-from graphtroupe.nodes.tool_call import Finished
-from graphtroupe.nodes.user_code import describe
-from graphtroupe.runtime.frame import Frame, entered
-from graphtroupe.runtime.outside import facing
+from graphtroupe.client import wire
+from graphtroupe.errors import GraphtroupeError, RunError, StorageError
+from graphtroupe.events import Event, ModelStarted, Progress, Text, TurnEnded, TurnStarted
 from graphtroupe.runtime.run import Run
 from graphtroupe.runtime.workers import submit
 from graphtroupe.server import policy
-from graphtroupe.server.journal import RunJournal, cut_off
-from graphtroupe.server.plan import Plan, make_plan
-from graphtroupe.server.records import Records, lost_database
-from graphtroupe.sessions import pauses, repeats
-from graphtroupe.sessions.admission import check_turn
-from graphtroupe.sessions.journal import parsed, usage_of
-from graphtroupe.sessions.receipts import Receipts, finished_tools
+from graphtroupe.server.records import Hold, Records, lost_database
+from graphtroupe.sessions.engine import Engine, Takeover
+from graphtroupe.sessions.journal import Record, last_events
+from graphtroupe.sessions.pauses import Answers
+from graphtroupe.sessions.plan import Plan, Request
 from graphtroupe.sessions.repeats import Repeat
-from graphtroupe.sessions.result import reply_in
-from graphtroupe.sessions.starts import GIVEN_UP, missing_results
+from graphtroupe.sessions.result import Result
 from graphtroupe.sessions.stored import Stored
 from graphtroupe.storage.secrets import hiding, redacted
 from graphtroupe.storage.text import escape
@@ -54,164 +53,142 @@ class Attempt:
     """The keyword arguments of `astream`."""
     put: Callable[[Any], None]
     """Takes the parts of the stream, on the event loop."""
-    _journal: RunJournal | None = None
-    _approved_before: Collection[str] = ()
+    _loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
+    _hold: Hold = field(init=False)
+    _superseded: bool = False
+    """Whether another server has taken the run over."""
+    _over: bool = False
+    _position: int = 0
+    _offsets: Counter[str] = field(default_factory=Counter)
+
+    batches = False  # A client that misses an event on the stream reads it from the table.
 
     async def run(self, given: Any, context: Mapping[str, Any]) -> None:
-        frame = Frame(await off_loop(Run), loop=asyncio.get_running_loop())
-        with hiding(frame.run.settings.secrets()):
+        engine = Engine(self.stored, self, await off_loop(Run), self._loop)
+        with hiding(engine.run.settings.secrets()):
             try:
-                begun = await off_loop(self._begin, frame, given, context)
-                if isinstance(begun, Repeat):
-                    return await off_loop(self._retell, frame, begun)
-                given, config, receipts = begun
-                with entered(frame), facing(receipts):
-                    options: Any = {**self.options, "durability": "sync"}
-                    async for part in self.stored.graph.astream(given, config, **options):
-                        self.put(part)
-                await off_loop(self._finish)
-            except Exception as error:
-                raise await self._fail(frame, error) from None
+                result = await self._turn(engine, given, context)
+                if self._superseded:
+                    # An error would end the run for its new holder too. Aegra's next heartbeat cancels us.
+                    await asyncio.Event().wait()
+                if result.status == "failed":
+                    raise await off_loop(self._error, engine.run, result) from None
             finally:
-                frame.run.stopping.set()
+                engine.run.stopping.set()
+                self._over = True
+
+    async def _turn(self, engine: Engine, given: Any, context: Mapping[str, Any]) -> Result:
+        try:
+            if repeat := await off_loop(self._begin, engine, given, context):
+                return await off_loop(self._retell, repeat)
+            config: Any = {**self.config, "metadata": {"run_id": self._hold.run}}
+            with engine.running(config) as arguments:
+                async for part in self.stored.graph.astream(**self.options | arguments):
+                    self.put(part)
+            result = await off_loop(engine.outcome)
+        except (Exception, SystemExit) as error:
+            result = await off_loop(_failure, engine, error)
+        if engine.journal is None:  # Refused, so the thread's last turn stands as it was.
+            self._stream(TurnEnded(status="failed", error=result.error).to_json())
+            return result
+        with suppress(GraphDrained):  # The run has passed to another server.
+            result = await off_loop(engine.end, result)
+            for event in last_events(result):
+                self.publish(event)
+        return result
+
+    def _begin(self, engine: Engine, given: Any, context: Mapping[str, Any]) -> Repeat | None:
+        stored, address, user = self.stored, self.config["configurable"], self.stored.user or ""
+        engine.run.options = policy.run_options(stored.graph, context, user, engine.run.settings)
+        answers = Answers()
+        if isinstance(given, Command):
+            policy.check_command(given)
+            given, answers = None, Answers(command=given)
+        elif given is not None:
+            given = policy.clean_input(stored.graph, redacted(given), first_turn=not stored.turn_number(None))
+        request = Request(given, policy.message_id(context, given), answers, address.get("checkpoint_id"))
+        hold = self._hold = self.records.hold(stored.thread, address["run_id"], user, self.graph_id)
+        if not hold.plan:
+            return engine.begin(request)
+        progress = self.records.progress(stored.thread, hold.run, user, 0)
+        attempted = progress["events"] if progress else []
+        self._position = len(attempted)
+        checkpointed = (stored.snapshot().metadata or {}).get("run_id") == hold.run
+        return engine.begin(request, Takeover(Plan(**hold.plan), attempted, checkpointed))
+
+    def _retell(self, repeat: Repeat) -> Result:
+        """Streams a turn's stored events and its state, so that this run ends as the turn stands."""
+        for event in repeat.events:
+            self._stream(event.to_json())
+        if repeat.result.status != "failed":
+            state = self.stored.values_after(repeat.turn)
+            values = {name: state[name] for name in self.options.get("output_keys") or state if name in state}
+            if repeat.result.status == "paused":
+                waiting = {"__interrupt__": self.stored.snapshot().interrupts}
+                self._stream(waiting, "updates")
+                values |= waiting
+            self._stream(values, "values")
+        return repeat.result
+
+    def _error(self, run: Run, result: Result) -> GraphtroupeError:
+        """Aegra stores and logs the error that it is given, so it gets one that quotes no key."""
+        cause = result.exception or RunError()
+        if not isinstance(cause, GraphtroupeError):
+            logger.error("%s", run.redact("".join(traceback.format_exception(cause))))
+        kind = wire.error_kind(cause)
+        with suppress(StorageError):
+            self.records.keep_error_kind(self.config["configurable"]["run_id"], kind)
+        return wire.error_of(kind, escape(result.error))  # It goes into a column that holds no NUL.
+
+    def admit(self, request: Request, run: Run) -> Request:
+        policy.check_checkpoint(self.stored.saver, self.config["configurable"])
+        return request
+
+    def keep(self, plan: Plan, request: Request, started: TurnStarted) -> None:
+        self.records.keep_plan(self._hold, asdict(plan))  # Aegra has kept the input.
+
+    def kept_input(self, turn: int, started: TurnStarted) -> dict[str, Any]:
+        given = self.records.first_input(self.stored.thread, turn) or {}
+        return policy.clean_input(self.stored.graph, redacted(given), first_turn=False)
+
+    def store(self, turn: int, records: Sequence[Record], status: str | None = None) -> None:
+        if self._over:  # The run was cancelled, and its threads have yet to notice.
+            return
+        if not self.records.append(self._hold, turn, redacted(list(records))):
+            self._give_way()
+
+    def publish(self, event: Event) -> None:
+        data = redacted(event.to_json()) | {"position": self._position}
+        if isinstance(event, Text):
+            data["offset"] = self._offsets[event.call]
+            self._offsets[event.call] += len(data["text"])
+        elif not isinstance(event, Progress):
+            self._position += 1
+        if isinstance(event, ModelStarted):
+            self._offsets[event.call] = 0
+        self._stream(data)
 
     async def require_lease(self) -> None:
         """Ends this attempt if another server has taken the run over."""
-        assert self._journal is not None
-        await off_loop(self._journal.require_lease)
+        if not await off_loop(self.records.is_leased, self._hold):
+            self._give_way()
 
-    def _begin(
-        self, frame: Frame, given: Any, context: Mapping[str, Any]
-    ) -> tuple[Any, Any, Receipts] | Repeat:
-        """Refuses the run, or announces it. Gives the graph's input and config, and the kept replies."""
-        stored, run, address = self.stored, frame.run, dict(self.config["configurable"])
-        user = stored.user or ""
-        run.options = policy.run_options(stored.graph, context, user, run.settings)
-        last = stored.turn_number(None)
-        if isinstance(given, Command):
-            policy.check_command(given)
-        elif given is not None:
-            given = policy.clean_input(stored.graph, redacted(given), first_turn=not last)
-        message_id = policy.message_id(context, given)
-        hold = self.records.hold(stored.thread, address["run_id"], user, self.graph_id)
-        if not hold.plan and (repeat := repeats.find(stored, message_id, locked=True)):
-            return repeat
-        # The server that takes a run over may have newer code than the one that began it.
-        under_way = hold.plan and (stored.snapshot().metadata or {}).get("run_id") == hold.run
-        resumes = under_way or not isinstance(given, dict)
-        notices = check_turn(stored, None if under_way else address.get("checkpoint_id")) if resumes else []
-        plan = Plan(**hold.plan) if hold.plan else make_plan(stored, address, given)
-        if not hold.plan:
-            self.records.keep_plan(hold, asdict(plan))
+    def _give_way(self) -> NoReturn:
+        self._superseded = True
+        raise GraphDrained("superseded")
 
-        earlier = stored.store.events(stored.thread, plan.turn)
-        progress = hold.plan and self.records.progress(stored.thread, hold.run, user, 0)
-        attempted = progress["events"] if progress else []
-        # A run from an earlier checkpoint is meant to ask again.
-        kept = attempted if "checkpoint_id" in address else earlier
-        receipts = Receipts(kept)
-        run.shared(Finished, lambda: finished_tools(kept))
-        run.shared(Asked, lambda: pauses.asked_in(earlier))
-        journal = self._journal = RunJournal(
-            self.records,
-            hold,
-            plan.turn,
-            len(attempted),
-            run.stopping,
-            receipts.latest,
-            self._publisher(frame),
-        )
-        run.listener, run.spent = journal.record, usage_of(parsed(earlier))["model_calls"]
-        self._approved_before = {call for record in earlier for call in record.get(pauses.APPROVED, ())}
-        if attempted:
-            for ending in cut_off(parsed(attempted)):
-                journal.record(ending)
-            journal.record(Notice(text="The turn was cut off, and goes on from its last finished step."))
-        else:
-            began = repeats.with_id(_started(given, parsed(earlier)), message_id)
-            repeats.index(stored, plan.turn, [began])
-            journal.record(began, **{pauses.APPROVED: plan.approved})
-            if plan.gives_up:
-                journal.record(Notice(text=GIVEN_UP))
-        for notice in notices:
-            journal.record(notice)
-
-        if plan.input_lost:
-            first = self.records.first_input(stored.thread, plan.turn) or {}
-            given = policy.clean_input(stored.graph, redacted(first), first_turn=False)
-        if plan.gives_up and "messages" in given:
-            given["messages"][:0] = missing_results(stored.messages())
-        if under_way:
-            given = None  # The first attempt got past its start, which must not be taken twice.
-            address.pop("checkpoint_id", None)
-        if plan.answers:
-            given = plan.command(attempted)
-        metadata = {"run_id": hold.run, "turn": plan.turn}
-        return given, {**self.config, "configurable": address, "metadata": metadata}, receipts
-
-    def _retell(self, frame: Frame, repeat: Repeat) -> None:
-        """Streams a turn's stored events and its state, so that this run ends as the turn stands."""
-        *events, ending = repeat.events
-        for event in events:
-            self._publisher(frame)(event.to_json())
-        if repeat.result.status == "failed":
-            raise RunError(repeat.result.error)
-        self._publisher(frame)(ending.to_json())
-        state = self.stored.values_after(repeat.turn)
-        values = {name: state[name] for name in self.options.get("output_keys") or state if name in state}
-        if repeat.result.status == "paused":
-            waiting = {"__interrupt__": self.stored.snapshot().interrupts}
-            self._publisher(frame, "updates")(waiting)
-            values |= waiting
-        self._publisher(frame, "values")(values)
-
-    def _finish(self) -> None:
-        assert self._journal is not None
-        snapshot = self.stored.snapshot()
-        ending = TurnEnded(status="done", reply=reply_in(snapshot.values))
-        if snapshot.interrupts or snapshot.next:
-            ending = TurnEnded(status="paused" if snapshot.interrupts else "stopped")
-        for interrupt in snapshot.interrupts:
-            self._journal.record(pauses.to_show(pauses.as_event(interrupt), self._approved_before))
-        self._journal.record(ending)
-
-    async def _fail(self, frame: Frame, error: Exception) -> Exception:
-        """Aegra stores and logs the error that it is given, so it gets one that quotes no key."""
-        if isinstance(error, psycopg.OperationalError):
-            error = lost_database()
-        ending = TurnEnded(status="failed", error=describe(frame, error))
-        if self._journal is None:  # Refused, so the thread's last turn stands as it was.
-            self._publisher(frame)(ending.to_json())
-        else:
-            try:
-                await off_loop(self._journal.record, ending)
-            except Exception:
-                logger.warning("The end of a failed turn could not be stored.")
-            if self._journal.superseded:
-                # An error would end the run for its new holder too. Aegra's next heartbeat cancels us.
-                await asyncio.Event().wait()
-        if not isinstance(error, GraphtroupeError):
-            logger.error("%s", frame.run.redact("".join(traceback.format_exception(error))))
-        kind = type(error) if isinstance(error, BusyError | UsageError | StorageError) else RunError
-        return kind(escape(ending.error))  # It goes into a column that holds no NUL.
-
-    def _publisher(self, frame: Frame, mode: str = "custom") -> Callable[[dict[str, Any]], None]:
+    def _stream(self, data: dict[str, Any], mode: str = "custom") -> None:
         """Puts data on one of the streams, in the shape that `astream` was asked for."""
-
-        def publish(data: dict[str, Any]) -> None:
-            part: Any = ((), mode, data) if self.options.get("subgraphs") else (mode, data)
-            if self.options.get("version") == "v2":
-                part = {"type": mode, "ns": (), "data": data}
-            if frame.loop and mode in (self.options.get("stream_mode") or ()):
-                frame.loop.call_soon_threadsafe(self.put, part)
-
-        return publish
+        part: Any = ((), mode, data) if self.options.get("subgraphs") else (mode, data)
+        if self.options.get("version") == "v2":
+            part = {"type": mode, "ns": (), "data": data}
+        if mode in (self.options.get("stream_mode") or ()):
+            self._loop.call_soon_threadsafe(self.put, part)
 
 
-def _started(given: Any, earlier: list[Event]) -> TurnStarted:
-    if isinstance(given, dict):
-        asked = [message for message in given.get("messages", ()) if message.type == "human"]
-        names = [image.name for message in asked for image in attachments_of(message)]
-        return TurnStarted(message="\n\n".join(message.text for message in asked), attachments=names)
-    began = next(event for event in earlier if isinstance(event, TurnStarted))
-    return TurnStarted(message=began.message, attachments=began.attachments, resumed=True)
+def _failure(engine: Engine, error: Exception | SystemExit) -> Result:
+    """Aegra's checkpointer raises the driver's own errors, also while the failed turn's state is read."""
+    try:
+        return engine.failure(lost_database() if isinstance(error, psycopg.OperationalError) else error)
+    except psycopg.OperationalError:
+        return Result(status="failed", error=str(lost_database()), exception=lost_database())

@@ -9,6 +9,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import Command, StateSnapshot
 
 from graphtroupe.attachments import attachments_of
+from graphtroupe.client.wire import CONTENT_FIELD, ID_FIELD
 from graphtroupe.declare.blocks import Step
 from graphtroupe.declare.graphs import Graph, input_names
 from graphtroupe.declare.schemas import explain
@@ -18,8 +19,8 @@ from graphtroupe.nodes.nested import NOTES
 from graphtroupe.nodes.turn import check_message, clean_inputs
 from graphtroupe.runtime.run import RunOptions
 from graphtroupe.sessions import edits
-from graphtroupe.sessions.repeats import CONTENT_FIELD, ID_FIELD, MessageId, content_digest
-from graphtroupe.sessions.starts import read_attachments
+from graphtroupe.sessions.message import read_attachments
+from graphtroupe.sessions.repeats import MessageId, content_digest
 from graphtroupe.settings import Settings
 from graphtroupe.storage.text import map_strings, well_formed
 from graphtroupe.wiring import Site, wiring_of

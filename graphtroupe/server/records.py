@@ -1,11 +1,11 @@
-"""Our two tables beside Aegra's: which run holds each thread, and the events of its turns.
+"""Our tables beside Aegra's: which run holds each thread, the events of its turns, and why a run failed.
 
 They refer to Aegra's private `runs` and `thread` tables, so pyproject.toml pins its version. A row
 holds a thread, and not an advisory lock, so that the hold outlasts a crash and a Postgres restart.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +22,9 @@ CREATE TABLE IF NOT EXISTS graphtroupe_holds (
     graph TEXT NOT NULL, run_id TEXT, plan TEXT);
 CREATE TABLE IF NOT EXISTS graphtroupe_events (
     id BIGSERIAL, thread_id TEXT REFERENCES thread ON DELETE CASCADE, turn INTEGER,
-    run_id TEXT, event TEXT NOT NULL, PRIMARY KEY (thread_id, turn, id))"""
+    run_id TEXT, event TEXT NOT NULL, PRIMARY KEY (thread_id, turn, id));
+CREATE TABLE IF NOT EXISTS graphtroupe_errors (
+    run_id TEXT PRIMARY KEY REFERENCES runs ON DELETE CASCADE, kind TEXT NOT NULL)"""
 
 _UNFINISHED = "status IN ('pending', 'running')"
 _MAX_CONNECTIONS = 5
@@ -95,15 +97,23 @@ class Records:
             *(json.dumps(plan), hold.thread, hold.run),
         )
 
-    def append(self, hold: Hold, turn: int, event: dict[str, Any]) -> bool:
+    def append(self, hold: Hold, turn: int, events: Sequence[dict[str, Any]]) -> bool:
         """False, with nothing stored, if the run has passed to another worker."""
         return bool(
             self.rows(
                 "INSERT INTO graphtroupe_events (thread_id, turn, run_id, event) "
-                "SELECT thread_id, %s, run_id, %s FROM runs "
+                "SELECT thread_id, %s, run_id, unnest(%s::text[]) FROM runs "
                 "WHERE run_id = %s AND claimed_by = %s RETURNING 1",
-                *(turn, json.dumps(event, default=str), hold.run, hold.worker),
+                *(turn, [json.dumps(event, default=str) for event in events], hold.run, hold.worker),
             )
+        )
+
+    def keep_error_kind(self, run: str, kind: str) -> None:
+        """Aegra keeps only the text of an error."""
+        self.rows(
+            "INSERT INTO graphtroupe_errors SELECT run_id, %s FROM runs WHERE run_id = %s "
+            "ON CONFLICT (run_id) DO UPDATE SET kind = excluded.kind RETURNING 1",
+            *(kind, run),
         )
 
     def is_leased(self, hold: Hold) -> bool:
@@ -123,11 +133,14 @@ class Records:
 
     def progress(self, thread: str, run: str, user: str, skip: int) -> dict[str, Any] | None:
         """How a run stands, and then its events, so that a finished run's are complete."""
-        query = "SELECT status, error_message FROM runs WHERE run_id = %s AND thread_id = %s AND user_id = %s"
-        for status, error in self.rows(query, run, thread, user):
+        query = (
+            "SELECT status, error_message, kind FROM runs LEFT JOIN graphtroupe_errors USING (run_id) "
+            "WHERE run_id = %s AND thread_id = %s AND user_id = %s"
+        )
+        for status, error, kind in self.rows(query, run, thread, user):
             query = "SELECT event FROM graphtroupe_events WHERE thread_id = %s AND run_id = %s ORDER BY id"
             events = [json.loads(event) for (event,) in self.rows(f"{query} OFFSET %s", thread, run, skip)]
-            return {"status": status, "error": error, "events": events}
+            return {"status": status, "error": error, "error_kind": kind, "events": events}
         return None
 
     def first_input(self, thread: str, turn: int) -> dict[str, Any] | None:

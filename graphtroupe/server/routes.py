@@ -11,13 +11,13 @@ from typing import Any
 from pydantic import NonNegativeInt, ValidationError, validate_call
 from pydantic_core import to_jsonable_python
 
+from graphtroupe.client.wire import result_to_json
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
 from graphtroupe.server.policy import check_edits, clean_messages
 from graphtroupe.server.user_store import UserStore
 from graphtroupe.sessions import archive, forks, journal, repeats, requests
-from graphtroupe.sessions.result import Result
 from graphtroupe.sessions.steps import steps_of
 from graphtroupe.sessions.stored import Stored
 from graphtroupe.storage.store import Conversation
@@ -56,7 +56,7 @@ class Routes:
 
     def result(self, thread: str) -> dict[str, Any] | None:
         result = self._open(thread).result() if self.find(thread) else None
-        return _as_json(result) if result else None
+        return result_to_json(result) if result else None
 
     def repeat(self, thread: str, graph: str, id: str, content: str) -> dict[str, Any] | None:
         row = self.find(thread)
@@ -65,7 +65,7 @@ class Routes:
         if not (found := repeats.find(self._open(thread), repeats.MessageId(id, content))):
             return None
         events = [event.to_json() for event in found.events]
-        return {"turn": found.turn, "result": _as_json(found.result), "events": events}
+        return {"turn": found.turn, "result": result_to_json(found.result), "events": events}
 
     def request(self, thread: str, call: str, turn: int | None) -> list[dict[str, Any]]:
         return requests.rebuild(self._open(thread), call, turn)
@@ -95,10 +95,6 @@ class Routes:
         if row.target is None or row.target not in self._store.graphs:
             raise UsageError(f'The server no longer has "{row.target}", the graph of "{thread}".')
         return self._store.stored(self._with_storage(self._store.graphs[row.target]), thread)
-
-
-def _as_json(result: Result) -> dict[str, Any]:
-    return {**result.to_json(), "approvals": [each.to_json() for each in result.approvals]}
 
 
 def answer(routes: Routes, name: str, arguments: dict[str, Any]) -> Any:

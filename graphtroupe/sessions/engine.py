@@ -1,163 +1,212 @@
-"""One run of a turn, from taking the thread's lock to storing how it ended."""
+"""One run of a turn, in this process or on a server. The two differ only in their `Host`.
+
+A host takes the thread's lock, calls `begin`, runs the graph inside `running`, and calls `end`.
+"""
 
 import asyncio
-import contextlib
-import logging
-import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
+from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphDrained
-from langgraph.runtime import RunControl
 from langgraph.types import Interrupt
 
+from graphtroupe.attachments import attachments_of
 from graphtroupe.errors import GraphtroupeError, RunError, StorageError
-from graphtroupe.events import Event, Status, TurnEnded
-from graphtroupe.langgraph_internals import needs_event_loop
+from graphtroupe.events import Event, ModelFinished, ModelStarted, Notice, TurnStarted
 from graphtroupe.nodes.approval import Asked
+from graphtroupe.nodes.calls import error_text
 from graphtroupe.nodes.tool_call import Finished
 from graphtroupe.nodes.user_code import describe
 from graphtroupe.runtime.frame import Frame, entered
 from graphtroupe.runtime.outside import Outside, facing, outside
 from graphtroupe.runtime.run import Run
-from graphtroupe.sessions import journal, pauses, repeats
+from graphtroupe.sessions import pauses, repeats
+from graphtroupe.sessions.admission import check_turn
+from graphtroupe.sessions.journal import Journal, Record, Sink, parsed
+from graphtroupe.sessions.plan import Plan, Request, make_plan
 from graphtroupe.sessions.receipts import Receipts, finished_tools
-from graphtroupe.sessions.repeats import MessageId, Repeat
+from graphtroupe.sessions.repeats import Repeat
 from graphtroupe.sessions.result import Result, keys_in, reply_in
-from graphtroupe.sessions.starts import Start
 from graphtroupe.sessions.stored import Stored
-from graphtroupe.storage.secrets import hiding, redacted
+from graphtroupe.storage.secrets import redacted
 
-logger = logging.getLogger("graphtroupe")
-
-
-Prepare = Callable[[Run], Start | Result]
-"""Called while the lock is held. A `Result` means that there is nothing to run."""
+GIVEN_UP = "The turn before this one was not finished, and has been given up."
 
 
-@dataclass(eq=False)
-class Execution:
-    stored: Stored
-    run: Run
-    context: Any = None
-    on_event: Callable[[Event], Any] | None = None
-    loop: asyncio.AbstractEventLoop | None = None
-    control: RunControl = field(default_factory=RunControl)
-    over: bool = False
+class Host(Sink, Protocol):
+    """Where a run takes place."""
 
-    def stop(self) -> None:
-        self.run.stopping.set()
-        self.control.request_drain("stopped")
+    def admit(self, request: Request, run: Run) -> Request:
+        """Check a request that is no repeat, and settle the run's options. Raises `UsageError`."""
 
-    def execute(self, prepare: Prepare, message_id: Callable[[], MessageId | None]) -> Result:
-        """Blocks, so it belongs on a worker thread, in a context of its own."""
-        var_child_runnable_config.set(None)  # A session inside a tool is not a subgraph of its caller.
-        with hiding([*self.run.settings.secrets(), self.run.api_key or ""]):
-            try:
-                # First without the lock, so that a repeat neither waits for another turn nor holds one up.
-                if not (repeat := repeats.find(self.stored, message_id())):
-                    with self.stored.store.lock(self.stored.thread):
-                        if not (repeat := repeats.find(self.stored, message_id(), locked=True)):
-                            start = prepare(self.run)
-                            if isinstance(start, Result):
-                                return start
-                            record, result = self._run(start)
-            finally:
-                self.over = True
-            if repeat:
-                return self._retell(repeat)
-            for event in _last_events(result):  # After the lock is free, so that a listener may start a run.
-                record.tell(event)
-        if result.status == "failed" and self.on_event is None:
-            logger.warning("The turn failed: %s", result.error)
-        return result
+    def keep(self, plan: Plan, request: Request, started: TurnStarted) -> None:
+        """Store what a later run needs if this one dies before its first checkpoint."""
 
-    def _retell(self, repeat: Repeat) -> Result:
-        store, thread = self.stored.store, self.stored.thread
-        record = journal.Journal(
-            store, thread, repeat.turn, self.on_event, (), dict, beside_checkpoints=False
-        )
-        for event in repeat.events:
-            record.tell(event)
-        return repeat.result
+    def kept_input(self, turn: int, started: TurnStarted) -> dict[str, Any]:
+        """The input of a turn that has no checkpoint."""
 
-    def _run(self, start: Start) -> tuple[journal.Journal, Result]:
-        store, thread = self.stored.store, self.stored.thread
-        row = replace(start.conversation, status="running", updated=time.time())
-        earlier = store.events(thread, row.turns) if start.resumed else []
-        receipts = Receipts(earlier)
-        self.run.shared(Finished, lambda: finished_tools(earlier))
+
+@dataclass(frozen=True)
+class Takeover:
+    """What is left of an earlier attempt at the same run, whose server was cut off."""
+
+    plan: Plan
+    records: Sequence[Record]
+    checkpointed: bool
+
+
+class Engine:
+    def __init__(self, stored: Stored, host: Host, run: Run, loop: asyncio.AbstractEventLoop | None) -> None:
+        self.stored, self._host, self.run = stored, host, run
+        self._frame = Frame(run, loop=loop)
+        self.journal: Journal | None = None
+        """None until the turn is announced. Until then, a refusal leaves the thread as it was."""
+
+    def begin(self, request: Request, takeover: Takeover | None = None) -> Repeat | None:
+        """Announce the run, or refuse it. A message that the thread has had before gives its turn instead."""
+        stored = self.stored
+        if not takeover and (repeat := repeats.find(stored, request.message_id, locked=True)):
+            return repeat
+        request = self._host.admit(request, self.run)
+        asks_again = request.checkpoint_id is not None
+        if takeover and takeover.checkpointed:  # Its start must not be taken twice.
+            request = replace(request, input=None, checkpoint_id=None)
+        # The graph may have been edited since the turn began.
+        notices = check_turn(stored, request.checkpoint_id) if request.input is None else []
+        plan, attempted = (takeover.plan, takeover.records) if takeover else (make_plan(stored, request), ())
+
+        is_new = request.input is not None and not takeover
+        earlier = [] if is_new else stored.store.events(stored.thread, plan.turn)
+        events = parsed(earlier)
+        started = repeats.with_id(_started(request.input, events), request.message_id)
+        given = request.input
+        if plan.input_lost and not (takeover and takeover.checkpointed):
+            given = self._host.kept_input(plan.turn, _first_start(events))
+        if plan.gives_up and given and "messages" in given:
+            given = {**given, "messages": [*_missing_results(stored.messages()), *given["messages"]]}
+        self._input = plan.command(attempted) if plan.answers else given
+        self._turn, self._checkpoint_id = plan.turn, request.checkpoint_id
+        self._approved_before = {call for record in earlier for call in record.get(pauses.APPROVED, ())}
+
+        if not takeover:
+            self._host.keep(plan, request, started)
+        if attempted:
+            text = "The turn was cut off, and goes on from its last finished step."
+            opening: list[Event] = [*cut_off(parsed(attempted)), Notice(text=text)]
+        else:
+            repeats.index(stored, plan.turn, [started])
+            opening = [started, Notice(text=GIVEN_UP)] if plan.gives_up and not plan.input_lost else [started]
+        self._restore(earlier, attempted if asks_again else earlier)
+        journal = Journal(self._host, plan.turn, events, self._receipts.latest)
+        journal.start([*opening, *notices], {} if attempted else {pauses.APPROVED: plan.approved})
+        self.journal = journal
+        self.run.listener, self.run.spent = journal.record, journal.usage["model_calls"]
+        return None
+
+    def _restore(self, earlier: Sequence[Record], kept: Sequence[Record]) -> None:
+        """Tell the run what the turn has asked a person, and which `kept` calls it need not make again."""
+        self._receipts = Receipts(kept)
+        self.run.shared(Finished, lambda: finished_tools(kept))
         self.run.shared(Asked, lambda: pauses.asked_in(earlier))
-        record = journal.Journal(
-            store,
-            thread,
-            row.turns,
-            self.on_event,
-            journal.parsed(earlier),
-            receipts.latest,
-            beside_checkpoints=self.stored.saver is store.checkpointer,
-        )
-        self.run.listener, self.run.spent = record.record, record.usage["model_calls"]
-        store.save(
-            row, [start.events[0].to_json() | {pauses.APPROVED: start.approved}, *_as_json(start.events[1:])]
-        )
-        for event in start.events:
-            record.tell(event)
 
+    @contextmanager
+    def running(self, config: RunnableConfig) -> Iterator[dict[str, Any]]:
+        """Gives the arguments for the graph's `invoke` or `astream`, which must be called inside."""
+        address = {**config["configurable"], "checkpoint_id": self._checkpoint_id}
+        if self._checkpoint_id is None:
+            del address["checkpoint_id"]
+        metadata = {**config.get("metadata", {}), "turn": self._turn}  # It is kept in checkpoints.
+        config = {**config, "configurable": address, "metadata": metadata}
         # A recording or a replay must see every call.
-        with facing(receipts if type(outside()) in (Outside, Receipts) else outside()):
-            result = self._invoke(start.given, row.turns)
-        approved = {call for stored in earlier for call in stored.get(pauses.APPROVED, ())}
+        world = self._receipts if type(outside()) in (Outside, Receipts) else outside()
+        with entered(self._frame), facing(world):
+            yield {"input": self._input, "config": config, "durability": "sync"}
+
+    def outcome(self, output: Any = None) -> Result:
+        """How the graph stands after it has returned. The output of `invoke` spares a read of its state."""
+        graph = self.stored.graph
+        if output is not None and not (graph.interrupt_before_nodes or graph.interrupt_after_nodes):
+            return _result(output.value, output.interrupts, has_more=False)
+        snapshot = self.stored.snapshot()
+        return _result(snapshot.values, snapshot.interrupts, has_more=bool(snapshot.next))
+
+    def failure(self, error: Exception | SystemExit) -> Result:
+        """The result of a run that raised. A step's `sys.exit` must not pass for a finished turn."""
+        state = {}
+        if self.journal:
+            with suppress(GraphtroupeError):  # The store may be what failed.
+                state = keys_in(self.stored.snapshot().values)
+        if isinstance(error, GraphDrained) and not isinstance(error, RunError):
+            return Result(status="stopped", state=state)
+        return Result(status="failed", state=state, error=describe(self._frame, error), exception=error)
+
+    def end(self, result: Result) -> Result:
+        """Store how the run ended. The host then passes on the result's `last_events`."""
+        assert self.journal is not None
         result = replace(
             result,
             reply=redacted(result.reply),
             state=redacted(result.state),
-            thread=thread,
-            usage=record.usage,
-            approvals=[pauses.to_show(waiting, approved) for waiting in result.approvals],
+            thread=self.stored.thread,
+            usage=self.journal.usage,
+            approvals=[pauses.to_show(waiting, self._approved_before) for waiting in result.approvals],
         )
         try:
-            unsaved = [*record.close(), *_as_json(_last_events(result))]
-            store.save(replace(row, status=result.status, updated=time.time()), unsaved)
+            self.journal.end(result)
         except StorageError as error:
-            result = replace(result, status="failed", error=str(error), exception=error, approvals=[])
-        return record, result
-
-    def _invoke(self, given: Any, turn: int) -> Result:
-        graph, frame = self.stored.graph, Frame(self.run, loop=self.loop)
-        config: RunnableConfig = {**self.stored.config(), "metadata": {"turn": turn}}  # Kept in checkpoints.
-        options: dict[str, Any] = {"context": self.context, "durability": "sync", "control": self.control}
-        try:
-            with entered(frame):
-                if needs_event_loop(graph):
-                    output = frame.wait_for(graph.ainvoke(given, config, version="v2", **options))
-                else:
-                    output = graph.invoke(given, config, version="v2", **options)
-        except (Exception, SystemExit) as error:  # A step's `sys.exit` must not pass for a finished turn.
-            state = {}
-            with contextlib.suppress(GraphtroupeError):  # The store may be what failed.
-                state = keys_in(self.stored.snapshot().values)
-            if isinstance(error, GraphDrained) and not isinstance(error, RunError):
-                return Result(status="stopped", state=state)
-            return Result(status="failed", state=state, error=describe(frame, error), exception=error)
-        return result_for(output.value, output.interrupts)
+            return replace(result, status="failed", error=str(error), exception=error, approvals=[])
+        return result
 
 
-def result_for(values: Any, interrupts: Sequence[Interrupt], status: Status = "done") -> Result:
+def cut_off(attempted: Iterable[Event]) -> list[ModelFinished]:
+    """Ends the model calls that a crash left open, which voids their text. The rerun may use other ids."""
+    latest = {event.call: event for event in attempted if isinstance(event, ModelStarted | ModelFinished)}
+    error = "Its server was cut off."
+    return [
+        ModelFinished(path=event.path, span=event.span, call=call, error=error, answered=False, stopped=True)
+        for call, event in latest.items()
+        if isinstance(event, ModelStarted)
+    ]
+
+
+def _started(given: Mapping[str, Any] | None, earlier: Sequence[Event]) -> TurnStarted:
+    if given is None:
+        first = _first_start(earlier)
+        return TurnStarted(message=first.message, attachments=first.attachments, resumed=True)
+    asked = [message for message in given.get("messages", ()) if message.type == "human"]
+    names = [image.name for message in asked for image in attachments_of(message)]
+    return TurnStarted(message="\n\n".join(message.text for message in asked), attachments=names)
+
+
+def _first_start(events: Sequence[Event]) -> TurnStarted:
+    return next(event for event in events if isinstance(event, TurnStarted))
+
+
+def _missing_results(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """A hand-written graph may have stopped between a call and its result, which providers refuse."""
+    answered = set()
+    for message in reversed(messages):
+        if not isinstance(message, ToolMessage):
+            text = error_text("The turn was given up before this call had a result.")
+            return [
+                ToolMessage(text, tool_call_id=call["id"], name=call["name"], status="error")
+                for call in getattr(message, "tool_calls", ())
+                if call["id"] not in answered
+            ]
+        answered.add(message.tool_call_id)
+    return []
+
+
+def _result(values: Any, interrupts: Sequence[Interrupt], *, has_more: bool) -> Result:
     values = values if isinstance(values, Mapping) else vars(values)
     if interrupts:
         # LangGraph lists them as their tasks ended. Call ids count up in the order that the model asked.
         approvals = sorted(map(pauses.as_event, interrupts), key=lambda e: (e.path, len(e.call), e.call))
         return Result(status="paused", state=keys_in(values), approvals=approvals)
-    return Result(status=status, reply=reply_in(values) if status == "done" else None, state=keys_in(values))
-
-
-def _last_events(result: Result) -> list[Event]:
-    return [*result.approvals, TurnEnded(status=result.status, reply=result.reply, error=result.error)]
-
-
-def _as_json(events: Sequence[Event]) -> list[dict[str, Any]]:
-    return [event.to_json() for event in events]
+    if has_more:  # At one of LangGraph's breakpoints.
+        return Result(status="stopped", state=keys_in(values))
+    return Result(status="done", reply=reply_in(values), state=keys_in(values))

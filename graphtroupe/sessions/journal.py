@@ -3,18 +3,23 @@
 import logging
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext, suppress
-from typing import Any
+from contextlib import suppress
+from typing import Any, Protocol
 
 from graphtroupe import events
 from graphtroupe.events import Event
-from graphtroupe.sessions.result import Usage, no_usage
+from graphtroupe.sessions.result import Result, Usage, no_usage
 from graphtroupe.storage.secrets import redacted
 from graphtroupe.storage.store import DamageError, Store
 
 logger = logging.getLogger("graphtroupe")
 
-# The journal is written at a node's last event, just before its checkpoint.
+Record = dict[str, Any]
+"""An event as it is stored."""
+
+OnEvent = Callable[[Event], Any]
+
+# A batch is written at a node's last event, just before its checkpoint.
 _ENDS_NODE = (
     events.AgentFinished,
     events.ToolFinished,
@@ -27,52 +32,71 @@ _ENDS_NODE = (
 _MAY_TAKE_LONG = (events.ModelStarted, events.ToolStarted)
 
 
+class Sink(Protocol):
+    """Where a run's events go."""
+
+    @property
+    def batches(self) -> bool:
+        """False if each event must be stored before it is published."""
+
+    def store(self, turn: int, records: Sequence[Record], status: str | None = None) -> None:
+        """Add to the turn's journal, and in the same transaction set the thread's status, if one is given."""
+
+    def publish(self, event: Event) -> None:
+        """Pass an event on to whoever listens."""
+
+
 class Journal:
     def __init__(
-        self,
-        store: Store,
-        thread: str,
-        turn: int,
-        on_event: Callable[[Event], Any] | None,
-        earlier: Iterable[Event],
-        receipt: Callable[[], dict[str, Any]],
-        *,
-        beside_checkpoints: bool,
+        self, sink: Sink, turn: int, earlier: Iterable[Event], receipt: Callable[[], Record]
     ) -> None:
-        self._store, self._thread, self._turn, self._on_event = store, thread, turn, on_event
-        self._unsaved: list[dict[str, Any]] = []
+        """`receipt` gives what to store beside a usable reply, so that a rerun need not ask for it again."""
+        self._sink, self._turn, self._receipt = sink, turn, receipt
+        self._unsaved: list[Record] = []
         self._lock = threading.RLock()
-        self._closed = False
-        self._receipt, self._beside_checkpoints = receipt, beside_checkpoints
-        self._holds_reply = False
+        self._closed = self._holds_reply = False
         self.usage = usage_of(earlier)
 
+    def start(self, opening: Sequence[Event], beside_first: Record) -> None:
+        first, *others = (event.to_json() for event in opening)
+        self._sink.store(self._turn, [first | beside_first, *others], "running")
+        for event in opening:
+            self._sink.publish(event)
+
     def record(self, event: Event) -> None:
+        """Blocks, so that an event is stored before the checkpoint of the node that emits it."""
         with self._lock:
             if self._closed:  # A tool that timed out may still be running.
                 return
             _count(self.usage, event)
-            usable = isinstance(event, events.ModelFinished) and not event.error
             if not isinstance(event, events.Text | events.Progress):
-                self._unsaved.append(event.to_json() | (self._receipt() if usable else {}))
-            self._holds_reply |= usable
-            if _ends_node(event) or (self._holds_reply and isinstance(event, _MAY_TAKE_LONG)):
-                # An answer is the last thing that a node does before its writes are stored.
-                answered = isinstance(event, events.AgentFinished) and event.answer is not None
-                with (
-                    self._store.flushed_by_the_next()
-                    if answered and self._beside_checkpoints
-                    else nullcontext()
-                ):
-                    self._store.append(self._thread, self._turn, self._unsaved)
-                self._unsaved, self._holds_reply = [], False
-            self.tell(event)
+                self._store(event)
+            self._sink.publish(event)
 
-    def close(self) -> list[dict[str, Any]]:
-        """The events that are not stored yet."""
+    def end(self, result: Result) -> None:
         with self._lock:
             self._closed = True
-            return self._unsaved
+            records = [*self._unsaved, *(event.to_json() for event in last_events(result))]
+            self._sink.store(self._turn, records, result.status)
+
+    def _store(self, event: Event) -> None:
+        usable = isinstance(event, events.ModelFinished) and not event.error
+        record = event.to_json() | (self._receipt() if usable else {})
+        if not self._sink.batches:
+            self._sink.store(self._turn, [record])
+            return
+        self._unsaved.append(record)
+        self._holds_reply |= usable
+        if _ends_node(event) or (self._holds_reply and isinstance(event, _MAY_TAKE_LONG)):
+            self._sink.store(self._turn, self._unsaved)
+            self._unsaved, self._holds_reply = [], False
+
+
+class Listener:
+    """A caller's `on_event`, which is shown no secret and cannot fail the turn."""
+
+    def __init__(self, on_event: OnEvent | None) -> None:
+        self._on_event = on_event
 
     def tell(self, event: Event) -> None:
         if self._on_event is None:
@@ -82,6 +106,11 @@ class Journal:
         except Exception:  # A broken display must not cost the turn.
             logger.exception("on_event failed, and gets no more of this run's events.")
             self._on_event = None
+
+
+def last_events(result: Result) -> list[Event]:
+    ended = events.TurnEnded(status=result.status, reply=result.reply, error=result.error)
+    return [*result.approvals, ended]
 
 
 def read(store: Store, thread: str, turn: int) -> list[Event]:

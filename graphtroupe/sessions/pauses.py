@@ -1,20 +1,31 @@
 """What a paused turn waits for, and the answers that let it go on."""
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from langgraph.types import Interrupt
+from langgraph.types import Command, Interrupt
 from pydantic_core import to_jsonable_python
 
 from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
-from graphtroupe.events import ApprovalNeeded
+from graphtroupe.events import ApprovalNeeded, Event
 from graphtroupe.nodes.approval import ANSWER, MAY_HAVE_RUN, Asked, is_approval
 from graphtroupe.storage.secrets import redacted
 
 APPROVED = "approved"
 """Stored beside a `TurnStarted`: the calls that a person has just let run."""
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What a person says to the calls that wait: the arguments of `Session.resume`, or an SDK's command."""
+
+    approve: bool | None = None
+    args: Mapping[str, Any] | None = None
+    reason: str | None = None
+    by_call: Mapping[str, Any] | None = None
+    command: Command[Any] | None = None
 
 
 def as_event(interrupt: Interrupt) -> ApprovalNeeded:
@@ -26,16 +37,13 @@ def as_event(interrupt: Interrupt) -> ApprovalNeeded:
     return ApprovalNeeded(call=interrupt.id, name="interrupt", args={"value": shown})
 
 
-def resume_values(
-    interrupts: Iterable[Interrupt],
-    approve: bool | None,
-    args: Mapping[str, Any] | None,
-    reason: str | None,
-    answers: Mapping[str, Any] | None,
-) -> dict[str, Any]:
+def resume_values(interrupts: Sequence[Interrupt], said: Answers, turn: Iterable[Event]) -> dict[str, Any]:
     """Each answer by its interrupt's id. Raises `UsageError` before anything has run."""
-    waiting = {as_event(interrupt).call: interrupt for interrupt in interrupts}
-    given = dict(answers or {})
+    approve, args, reason = said.approve, said.args, said.reason
+    given = _by_call(said.command.resume, interrupts) if said.command else dict(said.by_call or {})
+    # A run may fail or die while a call waits. "Approve" must not reach one that nobody was shown.
+    known = {event.call for event in turn if isinstance(event, ApprovalNeeded)} | given.keys()
+    waiting = {call: each for each in interrupts if (call := as_event(each).call) in known}
     if approve is None and (args is not None or reason is not None):
         raise UsageError("Say whether the call is approved, along with its arguments or the reason.")
     if not waiting and (given or approve is not None):
@@ -56,6 +64,16 @@ def resume_values(
             form = 'Give True, False or {"approve": ..., "args": ..., "reason": ...}'
             raise UsageError(f'The answer for "{call}" is wrong ({explain(error)}). {form}.') from None
     return {waiting[call].id: answer for call, answer in given.items()}
+
+
+def _by_call(resume: Any, interrupts: Sequence[Interrupt]) -> dict[str, Any]:
+    """LangGraph's form of an answer: a map from interrupt ids, or a bare value if only one waits."""
+    calls = {interrupt.id: as_event(interrupt).call for interrupt in interrupts}
+    if isinstance(resume, dict) and resume and resume.keys() <= calls.keys():
+        return {calls[id]: answer for id, answer in resume.items()}
+    if len(calls) != 1:
+        raise UsageError(f"{len(calls)} calls are waiting. Resume with a map of interrupt ids to answers.")
+    return dict.fromkeys(calls.values(), resume)
 
 
 def approved_by(interrupts: Iterable[Interrupt], values: Mapping[str, Any]) -> list[str]:

@@ -24,9 +24,6 @@ from graphtroupe.sessions.result import Result
 from graphtroupe.sessions.stored import MAX_NAME_CHARS, Stored
 from graphtroupe.storage.sql import busy
 
-ID_FIELD, CONTENT_FIELD = "graphtroupe_message_id", "graphtroupe_message_content"
-"""In a served run's context. Only our own client gives the second: it digests inputs before they are JSON."""
-
 _POINTERS = 2**30  # From its negative down: below any turn's input, and within Postgres's INTEGER.
 _GIVEN_UP = "This turn was not finished, and a later message gave it up."
 

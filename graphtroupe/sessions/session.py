@@ -17,11 +17,12 @@ from graphtroupe.runtime.forking import reset_after_fork
 from graphtroupe.runtime.run import Run, RunOptions
 from graphtroupe.runtime.workers import submit
 from graphtroupe.sessions import archive, forks, journal, requests, waiting
-from graphtroupe.sessions.admission import admit, check_graph
-from graphtroupe.sessions.engine import Execution, Prepare
-from graphtroupe.sessions.repeats import MessageId
+from graphtroupe.sessions.admission import check_graph
+from graphtroupe.sessions.local import LocalHost
+from graphtroupe.sessions.message import read_message
+from graphtroupe.sessions.pauses import Answers
+from graphtroupe.sessions.plan import Request
 from graphtroupe.sessions.result import Result
-from graphtroupe.sessions.starts import Start, new_turn, read_message, same_turn
 from graphtroupe.sessions.steps import ForkPoint, steps_of
 from graphtroupe.sessions.stored import Stored
 from graphtroupe.sessions.waiting import Launched, OnEvent
@@ -69,7 +70,7 @@ class Session:
         own = compiled.checkpointer if isinstance(compiled.checkpointer, BaseCheckpointSaver) else None
         storage = {"checkpointer": own or store.checkpointer, "store": compiled.store or store.memory}
         self._stored = Stored(compiled.copy(storage), store, self.thread, user)
-        self._running: set[Execution] = set()
+        self._running: set[LocalHost] = set()
         reset_after_fork(self, lambda session: session._running.clear())
 
     @staticmethod
@@ -145,8 +146,8 @@ class Session:
             reason: Tells the model why a call was rejected.
             answers: By call id: True, False, or `{"approve": ..., "args": ..., "reason": ...}`.
         """
-        prepare = self._resuming(approve, args, reason, answers)
-        return waiting.result_of(self._launch(prepare, on_event))
+        request = Request(answers=Answers(approve, args, reason, answers))
+        return waiting.result_of(self._launch(lambda: request, on_event))
 
     async def aresume(
         self,
@@ -157,20 +158,20 @@ class Session:
         answers: Mapping[str, Any] | None = None,
         on_event: OnEvent | None = None,
     ) -> Result:
-        prepare = self._resuming(approve, args, reason, answers)
-        return await waiting.aresult_of(self._launch(prepare, on_event, asyncio.get_running_loop()))
+        request = Request(answers=Answers(approve, args, reason, answers))
+        return await waiting.aresult_of(self._launch(lambda: request, on_event, asyncio.get_running_loop()))
 
     def stop(self) -> bool:
         """Ask this session's run to stop, from any thread. False if it has none. `resume` goes on later."""
-        running = [execution for execution in list(self._running) if not execution.over]
-        for execution in running:
-            execution.stop()
+        running = [host for host in list(self._running) if not host.over]
+        for host in running:
+            host.stop()
         return bool(running)
 
     @property
     def busy(self) -> bool:
         """Whether a run holds the conversation, in any process."""
-        starting = any(not execution.over for execution in list(self._running))
+        starting = any(not host.over for host in list(self._running))
         return starting or self._stored.store.is_locked(self.thread)
 
     def history(self) -> list[BaseMessage]:
@@ -237,30 +238,22 @@ class Session:
             self._stored.store.delete(self.thread)
 
     def _sending(self, *given: Any) -> Callable[..., Launched]:
-        message = functools.cache(lambda: read_message(*given))  # On the worker, since it reads files.
+        def read_request() -> Request:  # On the worker, since it reads files.
+            message = read_message(*given)
+            return Request(message.input, message.id)
 
-        def prepare(run: Run) -> Start:
-            return new_turn(self._stored, self._admit(run), message())
-
-        return functools.partial(self._launch, prepare, message_id=lambda: message().id)
-
-    def _resuming(self, *said: Any) -> Prepare:
-        return lambda run: same_turn(self._stored, self._admit(run, resuming=True), *said)
-
-    def _admit(self, run: Run, *, resuming: bool = False) -> Conversation:
-        row = admit(self._stored, run, self._model, resuming=resuming)
-        return replace(row, target=self._target or row.target)
+        return functools.partial(self._launch, read_request)
 
     def _launch(
         self,
-        prepare: Prepare,
+        read_request: Callable[[], Request],
         on_event: OnEvent | None,
         loop: asyncio.AbstractEventLoop | None = None,
-        message_id: Callable[[], MessageId | None] = lambda: None,
     ) -> Launched:
         run = Run(RunOptions(stream=on_event is not None), api_key=self._api_key)
-        execution = Execution(self._stored, run, self._context, on_event, loop)
-        self._running.add(execution)
-        future = submit(execution.execute, prepare, message_id)
-        future.add_done_callback(lambda _: self._running.discard(execution))
-        return Launched(future, execution.stop)
+        options = {"model": self._model, "context": self._context, "target": self._target}
+        host = LocalHost(self._stored, run, on_event=on_event, loop=loop, **options)
+        self._running.add(host)
+        future = submit(host.execute, read_request)
+        future.add_done_callback(lambda _: self._running.discard(host))
+        return Launched(future, host.stop)

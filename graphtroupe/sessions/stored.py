@@ -49,8 +49,10 @@ class Stored:
             raise UsageError(f'The thread "{self.thread}" belongs to another user. Use another thread.')
         return row if even_damaged or not row else row.readable()
 
-    def snapshot(self) -> StateSnapshot:
-        return self.graph.get_state(self.config())
+    def snapshot(self, checkpoint_id: str | None = None) -> StateSnapshot:
+        return self.graph.get_state(
+            self.config(checkpoint_id=checkpoint_id) if checkpoint_id else self.config()
+        )
 
     def messages(self) -> list[BaseMessage]:
         return list(self.snapshot().values.get("messages", ()))

@@ -12,7 +12,7 @@ from graphtroupe.client.sequence import EventSequence
 from graphtroupe.client.session import RemoteSession
 from graphtroupe.errors import StorageError, UsageError
 from graphtroupe.events import AgentFinished, ModelFinished, ModelStarted, Text
-from graphtroupe.server.journal import cut_off
+from graphtroupe.sessions.engine import cut_off
 from tests.cluster.runs import shown
 from tests.support.network import free_port
 from ui.cli.transcript import Transcript

@@ -1,0 +1,34 @@
+"""What a server and its client agree on, beyond the standard API."""
+
+from typing import Any
+
+from graphtroupe import errors
+from graphtroupe.sessions.journal import parsed
+from graphtroupe.sessions.result import Result
+
+ID_FIELD, CONTENT_FIELD = "graphtroupe_message_id", "graphtroupe_message_content"
+"""In a served run's context. Only our own client gives the second: it digests inputs before they are JSON."""
+
+_KINDS = {
+    name: kind
+    for name, kind in vars(errors).items()
+    if isinstance(kind, type)
+    and issubclass(kind, errors.UsageError | errors.BusyError | errors.StorageError | errors.RunError)
+}
+
+
+def error_kind(error: BaseException) -> str:
+    """The name of its nearest class in `graphtroupe.errors`."""
+    return next((kind.__name__ for kind in type(error).__mro__ if kind in _KINDS.values()), "RunError")
+
+
+def error_of(kind: str, message: str) -> errors.GraphtroupeError:
+    return _KINDS.get(kind, errors.RunError)(message)
+
+
+def result_to_json(result: Result) -> dict[str, Any]:
+    return {**result.to_json(), "approvals": [each.to_json() for each in result.approvals]}
+
+
+def result_from_json(data: dict[str, Any]) -> Result:
+    return Result(**{**data, "approvals": parsed(data["approvals"])})

@@ -1,0 +1,76 @@
+"""What `send` is given, checked and made into a graph's input."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from langchain_core.messages import HumanMessage
+
+from graphtroupe.attachments import Attachment, load_attachment
+from graphtroupe.declare.blocks import as_tuple
+from graphtroupe.declare.graphs import Graph, input_names
+from graphtroupe.errors import UsageError
+from graphtroupe.nodes.turn import check_message, clean_inputs
+from graphtroupe.sessions import repeats
+from graphtroupe.storage.secrets import redacted
+from graphtroupe.storage.text import well_formed
+from graphtroupe.wiring import wiring_of
+
+MAX_ATTACHMENTS = 16
+
+
+@dataclass(frozen=True)
+class Message:
+    """What `send` was given, checked as far as it can be without the graph."""
+
+    text: str
+    images: Sequence[Attachment]
+    inputs: Mapping[str, Any]
+    id: repeats.MessageId | None = None
+
+    @property
+    def content(self) -> Any:
+        blocks = [image.block() for image in self.images]
+        return [{"type": "text", "text": self.text}, *blocks] if blocks else self.text
+
+    @property
+    def input(self) -> dict[str, Any]:
+        return {**self.inputs, "messages": [HumanMessage(self.content)]}
+
+
+def read_message(text: Any, attachments: Any, inputs: Any, id: Any = None) -> Message:
+    if not isinstance(text, str):
+        raise UsageError(f"A message is text, not {type(text).__name__}.")
+    if not isinstance(inputs, Mapping | None):
+        raise UsageError(f"Inputs are a dict of keys and values, not {type(inputs).__name__}.")
+    text, sources = well_formed(redacted(text)), _sources(attachments)
+    check_message([HumanMessage(text)], optional=bool(sources or inputs))
+    message = Message(text, read_attachments(sources), dict(inputs or {}))
+    if id is None:
+        return message
+    content = repeats.content_digest([HumanMessage(message.content)], message.inputs)
+    return replace(message, id=repeats.MessageId(id, content))
+
+
+def read_attachments(sources: Sequence[Any]) -> list[Attachment]:
+    """One message's attachments, whether they came to `send` or to the server."""
+    if len(sources) > MAX_ATTACHMENTS:
+        raise UsageError(f"The message has {len(sources)} attachments; the limit is {MAX_ATTACHMENTS}.")
+    return [load_attachment(source) for source in sources]
+
+
+def checked_input(graph: Graph, given: Mapping[str, Any], first_turn: bool) -> dict[str, Any]:
+    """A `Message.input`, with its keys checked against the graph's."""
+    keys = redacted({name: value for name, value in given.items() if name != "messages"})
+    if wiring := wiring_of(graph):
+        keys = clean_inputs(wiring, keys, held=() if first_turn else wiring.keys)
+    elif unknown := sorted(keys.keys() - input_names(graph)):  # LangGraph would drop them silently.
+        raise UsageError(f'The graph has no input "{unknown[0]}". It takes: {", ".join(input_names(graph))}.')
+    return {**keys, "messages": given["messages"]}
+
+
+def _sources(attachments: Any) -> Sequence[Any]:
+    match attachments:
+        case bytes() | (str(), bytes()):
+            return [attachments]
+    return as_tuple(attachments)
