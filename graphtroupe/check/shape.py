@@ -161,6 +161,8 @@ class Surveyor:
                 self._report.add(site, f'The block "{tool.name}" has a timeout.', "Set it on its own tools.")
         name = getattr(tool, "name", None) or getattr(tool, "__name__", None) or repr(tool)[:40]
         fix = "Give a named function with typed parameters, a LangChain tool, a toolset or a block."
+        if isinstance(tool, dict):
+            fix = "A provider's own tool goes on the model: model=chat_model.bind_tools([...])."
         callee = self._report.attempt(site, f'The tool "{name}"', fix, lambda: callee_of(declared))
         if callee is None:
             return

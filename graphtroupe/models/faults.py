@@ -33,7 +33,7 @@ _NO_VISION = re.compile(
 )
 _BAD_IMAGE = re.compile(r"unsupported image|image (format|type)|mime")
 _BAD_KEY = re.compile(
-    r"api.?key.{0,20}(not valid|invalid|expired)|(invalid|incorrect).api.?key|resolve authentication"
+    r"api.?key.{0,20}(not valid|invalid|expired)|(invalid|incorrect).api.?key|no api key or auth"
 )
 _DAILY = re.compile(r"perday|per.day|limit: 0\b")
 _SPENT = re.compile(

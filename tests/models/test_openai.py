@@ -156,13 +156,15 @@ def test_geminis_compatible_endpoint_is_told_that_a_call_is_not_its_own(serve):
     assert "skip_thought_signature_validator" in str(server.requests[1].body)
 
 
-def test_deepseek_gets_reasoning_content_on_every_reply(serve):
+@pytest.mark.parametrize(("model", "refusals"), [("deepseek-v4", 0), ("hosted/deepseek", 1)])
+def test_deepseek_gets_reasoning_content_on_every_reply(serve, model, refusals):
     server = serve("openai", call("price", symbol="A"), "Done.", thinking=True)
-    history, caller = ["Hi", AIMessage("Hello."), "A?"], Caller(model="openai:deepseek-v4")
+    history, caller = ["Hi", AIMessage("Hello."), "A?"], Caller(model=f"openai:{model}")
     reply = caller.ask(*history, tools=[PRICE])
     caller.ask(*history, reply, *results(reply, "3"), tools=[PRICE])
     sent = [turn for turn in server.requests[-1].body["messages"] if turn["role"] == "assistant"]
     assert [turn["reasoning_content"] for turn in sent] == ["", "Let me think."]
+    assert len(server.refusals) == refusals
 
 
 def test_mistral_gets_short_ids_and_no_user_straight_after_a_tool(serve):

@@ -219,6 +219,11 @@ def test_a_wrong_level_is_a_wiring_error():
         broker(generation=Generation(thinking=True))
 
 
+def test_a_providers_own_tool_among_an_agents_tools_is_told_where_it_goes():
+    with pytest.raises(WiringError, match="bind_tools"):
+        broker(tools=[{"google_search": {}}])
+
+
 def test_thoughts_show_in_the_event_and_not_in_the_text(serve, any_provider, stream):
     serve(any_provider, Reply("It is 3.", reasoning="One and two."))
     caller = Caller(stream=stream)

@@ -6,7 +6,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.messages.tool import default_tool_parser
 
 from graphtroupe.events import Notice
-from graphtroupe.models.base import Model, OnText
+from graphtroupe.models.base import NOTES, Model, OnText
 from graphtroupe.models.local.generation import Exchange
 from graphtroupe.models.local.guided import guided_reply
 from graphtroupe.models.local.native import assisted_reply, native_reply
@@ -38,11 +38,12 @@ class LocalModel(Model):
             [{"id": f"call_{uuid.uuid4().hex[:12]}", "function": call} for call in reply.calls.values()]
         )
         finish = "tool_calls" if reply.calls and reply.finish == "stop" else reply.finish
+        notes = [] if request.thinking in (None, "off") else ["does not think, so that setting was left out."]
         return AIMessage(
             reply.text,
             tool_calls=calls,
             invalid_tool_calls=broken,
-            response_metadata={"finish_reason": finish, "model_name": self.name},
+            response_metadata={"finish_reason": finish, "model_name": self.name, NOTES: notes},
             usage_metadata={
                 "input_tokens": exchange.input_tokens,
                 "output_tokens": exchange.output_tokens,

@@ -51,7 +51,7 @@ class OpenAI(Model):
             self.key_name = "OPENAI_API_KEY and OPENAI_BASE_URL"
             if not self._official:
                 self.context_tokens = None  # The library's figure is for OpenAI's model of that name.
-        if "deepseek" in host:
+        if "deepseek" in host or chat.model_name.startswith("deepseek-"):
             self.ignored.add("missing reasoning")
         if "none" not in self.profile.get("reasoning_effort_levels", ["none"]):
             self.ignored.add("thinking off")

@@ -53,7 +53,7 @@ def turns(messages: Sequence[BaseMessage], without: Collection[str] = ()) -> lis
 def _assistant(message: AIMessage, without: Collection[str]) -> Json:
     beside = {} if "reasoning fields" in without else message.additional_kwargs
     turn: Json = {"role": "assistant", "content": str(message.text), **reasoning_fields(beside)}
-    if "missing reasoning" in without:
+    if "missing reasoning" in without and "reasoning fields" not in without:
         turn.setdefault("reasoning_content", "")
     made: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
     if calls := [_call(call) | beside.get(CALL_FIELDS, {}).get(call["id"], {}) for call in made]:
