@@ -10,7 +10,7 @@ from graphtroupe.storage.opening import open_store
 from tests.support.providers import MODELS, PROVIDERS, Reply, call, cut, transfer
 from tests.support.services import services  # noqa: F401
 from ui.cli.commands import COMMANDS
-from ui.cli.transcript import Transcript
+from ui.cli.printer import EventPrinter
 
 POEMS = {"poet-agent": "The sea is wide.", "translator-agent": "La mer est large."}
 FIELDS = {"status", "reply", "state", "thread", "usage", "error"}
@@ -106,16 +106,16 @@ def test_a_tools_error_is_shown_and_its_prints_stay_out_of_the_json(cli, server,
 
 def test_parallel_replies_are_not_interleaved(cli, server, monkeypatch):
     names = ("company-profiler", "news-finder", "financial-analyst")
-    speaking, all_speak, show = set(), threading.Event(), Transcript.show
+    speaking, all_speak, show = set(), threading.Event(), EventPrinter.show
 
-    def watch(transcript, event):
-        show(transcript, event)
+    def watch(printer, event):
+        show(printer, event)
         if isinstance(event, events.Text):
             speaking.add(event.agent)
             if len(speaking) == len(names):
                 all_speak.set()
 
-    monkeypatch.setattr(Transcript, "show", watch)
+    monkeypatch.setattr(EventPrinter, "show", watch)
     said = {name: f"These are the many words that {name} has to say." for name in names}
     server.script({**{name: Reply(said[name], pause=all_speak) for name in names}, "*": "The report."})
     sections = cli("run", "company_detective", "Acme").out.strip().split("\n\n")
@@ -145,11 +145,11 @@ def test_control_characters_are_written_out(cli, server):
 
 
 def test_the_embedded_model_is_called_weak_once_and_before_its_download(capsys):
-    transcript = Transcript(set())
+    printer = EventPrinter(set())
     for done in range(101):
-        transcript.show(events.Progress(label="Downloading", done=done, total=100))
+        printer.show(events.Progress(label="Downloading", done=done, total=100))
     for number in "12":
-        transcript.show(events.ModelStarted(call=number, model="local:small"))
+        printer.show(events.ModelStarted(call=number, model="local:small"))
     note, *rest = capsys.readouterr().err.splitlines()
     assert "weak" in note and "GOOGLE_API_KEY" in note
     assert rest == [*(f"Downloading: {percent}%" for percent in range(0, 101, 25)), "Model: local:small"]

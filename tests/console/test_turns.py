@@ -9,12 +9,12 @@ import pytest
 from graphs.catalogue import SCENARIOS
 from graphtroupe import Agent, Parallel, Session, Tool, build
 from graphtroupe import events as ev
+from graphtroupe.sessions.timeline import Timeline, ToolCall, fold
 from tests.support.providers import Reply, bad_request, call
 from tests.support.scenarios import CALLS, FIRST_CODE, MESSAGES, PLAN, attachments, script
 from tests.support.services import services  # noqa: F401
 from ui.console.outline import Branches, Items, Outline, Rounds
 from ui.console.trace import trace
-from ui.console.turns import ToolCall, fold
 
 A = {"path": ("a",), "span": "1"}
 STREAMING = [
@@ -26,45 +26,52 @@ STREAMING = [
 ]
 
 
+def running(events, now):
+    timeline = Timeline(events)
+    timeline.advance(now)
+    return timeline
+
+
 def outline_of(name):
     graph = SCENARIOS[name].load()
     session = Session(graph)
     session.send(MESSAGES[name], attachments=attachments(name))
-    return Outline(graph, fold(1, session.events()))
+    return Outline(graph, fold(session.events()))
 
 
 def test_streamed_text_gathers_under_its_call():
-    turn = fold(1, STREAMING, now=5)
-    (asked,) = turn.model_calls()
+    turn = running(STREAMING, 5)
+    (asked,) = turn.model_calls
     assert (turn.status, asked.state, asked.text, turn.seconds(asked)) == ("running", "running", "Hello", 4)
 
 
 def test_a_turn_with_no_end_and_no_run_was_stopped():
-    turn = fold(1, STREAMING)
-    assert (turn.status, turn.works["1"].state) == ("stopped", "stopped")
+    turn = fold(STREAMING)
+    assert (turn.status, turn.activations["1"].state) == ("stopped", "stopped")
 
 
-def test_work_that_is_redone_replaces_what_came_under_its_id():
+def test_work_that_is_redone_keeps_its_first_attempt():
     again = [
         ev.TurnStarted(message="Hi", resumed=True, time=100),
         ev.AgentStarted(**A, time=100),
         ev.ModelStarted(**A, call="m", model="x", time=100),
         ev.Text(**A, call="m", text="Good", time=101),
     ]
-    turn = fold(1, [*STREAMING, ev.TurnEnded(status="stopped", time=3), *again], now=102)
-    assert [asked.text for asked in turn.model_calls()] == ["Good"]
+    turn = running([*STREAMING, ev.TurnEnded(status="stopped", time=3), *again], 102)
+    assert [(c.text, c.state) for c in turn.model_calls] == [("Hello", "stopped"), ("Good", "running")]
+    assert "Hello" not in trace(Outline(None, turn), unfolded=True)
     assert turn.clock() == 5  # Not the 97 seconds between the runs.
 
 
 def test_the_text_of_a_thrown_away_attempt_is_not_shown():
-    turn = fold(1, [*STREAMING, ev.ModelFinished(**A, call="m", text="Hello", error="Cut off.")], now=5)
+    turn = running([*STREAMING, ev.ModelFinished(**A, call="m", text="Hello", error="Cut off.")], 5)
     assert "Hello" not in trace(Outline(None, turn), unfolded=True)
 
 
 def test_a_download_shows_progress_until_work_goes_on():
     download = [*STREAMING[:3], ev.Progress(**A, label="Downloading", done=1, total=4)]
-    assert "25%" in trace(Outline(None, fold(1, download, now=2)), unfolded=True)
-    assert fold(1, [*download, STREAMING[3]], now=2).progress is None
+    assert "25%" in trace(Outline(None, running(download, 2)), unfolded=True)
+    assert running([*download, STREAMING[3]], 2).progress is None
 
 
 @pytest.mark.usefixtures("provider", "services")
@@ -73,9 +80,9 @@ class TestScenarios:
     def test_every_call_is_there_and_every_agent_is_drawn(self, name):
         outline = outline_of(name)
         turn = outline.turn
-        assert sorted(asked.asked.agent for asked in turn.model_calls()) == sorted(CALLS[name])
+        assert sorted(asked.started.agent for asked in turn.model_calls) == sorted(CALLS[name])
         assert set(outline.marks().states.values()) == {"done"}
-        assert trace(outline, unfolded=True).count('class="gt-work') == len(turn.works)
+        assert trace(outline, unfolded=True).count('class="gt-work') == len(turn.activations)
 
     def test_branches_stand_in_declared_order(self):
         outline = outline_of("company_detective")
@@ -108,7 +115,7 @@ class TestScenarios:
     def test_an_agent_tool_nests_under_its_call(self):
         outline = outline_of("search_agent_as_tool")
         (researcher,) = outline.top()
-        (asked,) = (made for made in researcher.calls.values() if isinstance(made, ToolCall))
+        (asked,) = (made for made in researcher.calls if isinstance(made, ToolCall))
         assert [work.name for work in outline.under(asked)] == ["news-search-agent-tool"]
 
     def test_the_active_specialist_and_a_transfer_are_on_the_route(self):
@@ -116,7 +123,7 @@ class TestScenarios:
         session = Session(graph)
         session.send("Where is my order?")
         session.send("It is broken.")
-        outline = Outline(graph, fold(2, session.events()))
+        outline = Outline(graph, fold(session.events()))
         assert outline.marks().moves == {
             ("support-agent", "order-agent"),
             ("order-agent", "after-sale-agent"),
@@ -134,18 +141,20 @@ def test_an_approval_inside_an_agent_tool_waits_at_every_level(provider):
     provider.script({"boss": [call("clerk", request="Pay"), "Done."], "clerk": [call("pay"), "Paid."]})
     session = Session(graph)
     session.send("Go")
-    states = Outline(graph, fold(1, session.events())).marks().states
+    states = Outline(graph, fold(session.events())).marks().states
     assert states == dict.fromkeys([("boss",), ("boss", "clerk"), ("boss", "clerk", "pay")], "waiting")
     session.resume(approve=True)
-    turn = fold(1, session.events())
-    assert [asked.state for _, asked in turn.calls()] == ["done"] * 6 and not turn.approvals
+    turn = fold(session.events())
+    assert [asked.state for asked in (*turn.model_calls, *turn.tool_calls)] == [
+        "done"
+    ] * 6 and not turn.approvals
 
 
 def test_a_call_that_was_stopped_did_not_fail(provider):
     provider.script({"a": Reply("Never finished.", pause=threading.Event())})
     session = Session(build(Agent("a", "A.")))
     session.send("Go", on_event=lambda event: isinstance(event, ev.Text) and session.stop())
-    assert [asked.state for asked in fold(1, session.events()).model_calls()] == ["stopped"]
+    assert [asked.state for asked in fold(session.events()).model_calls] == ["stopped"]
 
 
 def test_a_skipped_branch_stays_failed(provider):
@@ -153,8 +162,8 @@ def test_a_skipped_branch_stays_failed(provider):
     provider.script({"a": "Fine.", "b": bad_request()})
     session = Session(graph)
     session.send("Go")
-    turn = fold(1, session.events())
-    assert {work.name: (work.state, work.skipped) for work in turn.works.values()} == {
+    turn = fold(session.events())
+    assert {work.name: (work.state, work.skipped) for work in turn.activations.values()} == {
         "a": ("done", False),
         "b": ("failed", True),
     }

@@ -8,7 +8,7 @@ from typing import Any
 from graphtroupe.errors import UsageError
 from graphtroupe.events import ApprovalNeeded
 from ui.cli.output import YELLOW, tell
-from ui.cli.transcript import as_call
+from ui.cli.printer import as_call
 from ui.cli.values import json_object, json_or_text
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from graphtroupe.errors import BusyError, UsageError
 from graphtroupe.sessions.result import Result
 from ui.cli.output import DIM, RED, tell
-from ui.cli.turns import Turns
+from ui.cli.runner import TurnRunner
 from ui.cli.values import piped_lines
 
 _LEAVE = ("exit", "quit", "/exit", "/quit")
@@ -18,19 +18,23 @@ _RESUME = "/resume"
 
 
 def send(
-    turns: Turns, message: str, attachments: Sequence[str], inputs: Mapping[str, Any], id: str | None = None
+    runner: TurnRunner,
+    message: str,
+    attachments: Sequence[str],
+    inputs: Mapping[str, Any],
+    id: str | None = None,
 ) -> Result:
-    return turns.take(partial(turns.session.send, message, attachments=attachments, inputs=inputs, id=id))
+    return runner.take(partial(runner.session.send, message, attachments=attachments, inputs=inputs, id=id))
 
 
-def chat(turns: Turns, name: str, attachments: Sequence[str], inputs: Mapping[str, Any]) -> int:
+def chat(runner: TurnRunner, name: str, attachments: Sequence[str], inputs: Mapping[str, Any]) -> int:
     """The attachments go with the first message, and the inputs with each. Returns the exit code."""
     if sys.stdin.isatty():
-        return _typed(turns, name, attachments, inputs)
-    return _piped(turns, attachments, inputs)
+        return _typed(runner, name, attachments, inputs)
+    return _piped(runner, attachments, inputs)
 
 
-def _typed(turns: Turns, name: str, attachments: Sequence[str], inputs: Mapping[str, Any]) -> int:
+def _typed(runner: TurnRunner, name: str, attachments: Sequence[str], inputs: Mapping[str, Any]) -> int:
     with suppress(ImportError):
         importlib.import_module("readline")  # Gives `input` line editing and history.
     tell(f"Chatting with {name}. Type exit to leave, or {_RESUME} to finish a turn that broke off.", DIM)
@@ -45,17 +49,17 @@ def _typed(turns: Turns, name: str, attachments: Sequence[str], inputs: Mapping[
             return code
         try:
             if message == _RESUME:
-                code = turns.report(turns.take(turns.session.resume))
+                code = runner.report(runner.take(runner.session.resume))
             elif message or attachments:
-                code = turns.report(send(turns, message, attachments, inputs))
+                code = runner.report(send(runner, message, attachments, inputs))
                 attachments = ()
         except (UsageError, BusyError) as error:
-            if not turns.session.events():  # A wrong option would refuse every message.
+            if not runner.session.events():  # A wrong option would refuse every message.
                 raise
             tell(f"Error: {error}", RED)
 
 
-def _piped(turns: Turns, attachments: Sequence[str], inputs: Mapping[str, Any]) -> int:
+def _piped(runner: TurnRunner, attachments: Sequence[str], inputs: Mapping[str, Any]) -> int:
     sent = 0
     for message in filter(None, map(str.strip, piped_lines())):
         if message.lower() in _LEAVE:
@@ -63,7 +67,7 @@ def _piped(turns: Turns, attachments: Sequence[str], inputs: Mapping[str, Any]) 
         if sent == 1:
             tell("Each line is a message. To send all the input as one, give - as the message.", DIM)
         # The next line would give up a turn that is not done.
-        if code := turns.report(send(turns, message, () if sent else attachments, inputs)):
+        if code := runner.report(send(runner, message, () if sent else attachments, inputs)):
             return code
         sent += 1
-    return 0 if sent else turns.report(send(turns, "", attachments, inputs))
+    return 0 if sent else runner.report(send(runner, "", attachments, inputs))

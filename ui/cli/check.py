@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphtroupe.errors import WiringError, WiringWarning
-from ui.cli.output import harmless, tell
-from ui.words import counted
+from ui.cli.output import escape_controls, tell
+from ui.formatting import counted
 
 if TYPE_CHECKING:
     from graphtroupe.settings import Settings
@@ -43,7 +43,7 @@ def run(args: Namespace) -> int:
         ]
     # Those of every graph that was built on the way, such as one inside a step.
     lines[1:1] = [f"{_near(f'{each.filename}:{each.lineno}')}: warning: {each.message}" for each in caught]
-    print(harmless("\n".join(lines)))
+    print(escape_controls("\n".join(lines)))
     return 0
 
 

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ui.cli.output import harmless
+from ui.cli.output import escape_controls
 
 _ENDS = {"__start__": "start", "__end__": "end"}
 
@@ -17,7 +17,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     from ui.targets import load_target
 
-    print(harmless("\n".join(_mermaid(load_target(args.target).graph.get_graph(xray=True)))))
+    print(escape_controls("\n".join(_mermaid(load_target(args.target).graph.get_graph(xray=True)))))
     return 0
 
 

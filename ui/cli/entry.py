@@ -8,19 +8,21 @@ import importlib
 import io
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import NoReturn
 
+from graphtroupe.errors import GraphtroupeError, UsageError, WiringError
 from ui.cli.commands import COMMANDS, DEFAULT
-from ui.cli.output import stdout_reserved
+from ui.cli.output import RED, one_line, print_json, stdout_reserved, tell
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         extra_words = message.startswith("unrecognized arguments: ") and " -" not in message
         hint = " Put text of several words in quotes." if extra_words else ""
-        _refuse(f"{message[0].upper()}{message[1:]}.{hint} See `{self.prog} --help`.")
+        raise UsageError(f"{message[0].upper()}{message[1:]}.{hint} See `{self.prog} --help`.")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -54,9 +56,7 @@ def _reporting_errors(words: list[str], as_json: bool, debug: bool) -> int:
     except BrokenPipeError:
         raise
     except (Exception, KeyboardInterrupt) as error:
-        from ui.cli.failures import report
-
-        return report(error, getattr(args, "thread", None), as_json=as_json, debug=debug)
+        return _report(error, getattr(args, "thread", None), as_json=as_json, debug=debug)
 
 
 def _parse(words: list[str], args: argparse.Namespace) -> str:
@@ -75,7 +75,7 @@ def _parse(words: list[str], args: argparse.Namespace) -> str:
         name = first
         rest.remove(first)
     if name not in COMMANDS:
-        _refuse(f"Unknown command {name!r}. {_guess(name)}")
+        raise UsageError(f"Unknown command {name!r}. {_guess(name)}")
     command = COMMANDS[name]
     parser = _Parser(
         prog=f"graphtroupe {name}",
@@ -113,7 +113,23 @@ def _guess(name: str) -> str:
     return f"The commands are {', '.join(COMMANDS)}."
 
 
-def _refuse(message: str) -> NoReturn:
-    from graphtroupe.errors import UsageError
+def _report(error: BaseException, thread: str | None, *, as_json: bool, debug: bool) -> int:
+    """Turn whatever went wrong into one message and an exit code."""
+    if debug:
+        traceback.print_exception(error)
+    stopped, message = isinstance(error, KeyboardInterrupt), _describe(error)
+    tell(message if stopped else f"Error: {message}", RED)
+    if as_json:
+        # Written out, since importing `Result` would make a slip of the keyboard wait for LangGraph.
+        usage = {"model_calls": 0, "input_tokens": 0, "output_tokens": 0}
+        nothing = {"reply": None, "state": {}, "thread": thread, "usage": usage}
+        print_json({"status": "stopped" if stopped else "failed", **nothing, "error": message})
+    return 2 if isinstance(error, UsageError | WiringError) else 1
 
-    raise UsageError(message)
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, KeyboardInterrupt):
+        return "Stopped."
+    if isinstance(error, GraphtroupeError):
+        return str(error)
+    return f"{type(error).__name__}: {one_line(str(error))} (--debug shows the traceback)"

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
 from graphtroupe.errors import UsageError
-from ui.cli.options import add_stored_options, add_turn_options, backend_of, recorded
+from ui.cli.options import add_stored_options, add_turn_options, backend_of, recorded, reopen
 from ui.cli.output import one_line, print_json
 from ui.cli.values import key_values
 
@@ -31,8 +31,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     if not (args.set or args.at or args.steps):
         raise UsageError("Say what to change with --set KEY=VALUE, or where to go on from with --at STEP.")
-    from ui.cli.stored import reopen
-    from ui.cli.turns import Turns
+    from ui.cli.runner import TurnRunner
 
     session, target = reopen(args)
     if args.steps:
@@ -42,14 +41,14 @@ def run(args: Namespace) -> int:
     edits = key_values(args.set, "--set", target.graph)
     with recorded(args):
         fork = session.fork(edits, at=args.at, thread=args.to)
-        turns, untouched = Turns(fork, args), fork.events()
+        runner, untouched = TurnRunner(fork, args), fork.events()
         try:
-            result = turns.take(fork.resume)
+            result = runner.take(fork.resume)
         except UsageError:  # Refused before any work, as for a wrong --model. The same command may follow.
             if fork.events() == untouched:
                 fork.delete()
             raise
-    return turns.report(result)
+    return runner.report(result)
 
 
 def _list(steps: "list[ForkPoint]", as_json: bool) -> None:

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 from graphtroupe import events
 from graphtroupe.errors import UsageError
-from ui.cli.options import add_server_options, backend_of
-from ui.cli.output import BOLD, YELLOW, harmless, one_line, print_json, styled, tell
+from ui.cli.options import add_server_options, add_verbose_option, backend_of
+from ui.cli.output import BOLD, YELLOW, escape_controls, one_line, print_json, styled, tell
 
 if TYPE_CHECKING:
     from graphtroupe.storage.store import Conversation
@@ -30,6 +30,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--thread", help=SUPPRESS)
     parser.add_argument("--user", metavar="NAME", help="list only this user's conversations")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_verbose_option(parser)
     add_server_options(parser)
 
 
@@ -48,7 +49,7 @@ def run(args: Namespace) -> int:
     elif args.action == "export":
         _write_document(backend.export(args.thread, "markdown"))
     else:
-        _show(backend.turns(args.thread))
+        _show(backend.turns(args.thread), args.verbose)
     return 0
 
 
@@ -86,37 +87,32 @@ def _list(rows: "list[Conversation]", as_json: bool) -> None:
 def _write_document(text: str) -> None:
     """A file gets the text exactly, in UTF-8 whatever the terminal's encoding is."""
     if sys.stdout.isatty():
-        text = harmless(text)
+        text = escape_controls(text)
     elif isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     sys.stdout.write(text)
 
 
-def _show(turns: list[list[events.Event]]) -> None:
+def _show(turns: list[list[events.Event]], verbose: bool) -> None:
+    from graphtroupe.sessions.timeline import fold
     from ui.cli.approvals import describe
-    from ui.cli.transcript import Transcript
+    from ui.cli.printer import EventPrinter
 
-    for number, turn in enumerate(turns, 1):
-        began = next(event for event in turn if isinstance(event, events.TurnStarted))
-        ended = turn[-1] if isinstance(turn[-1], events.TurnEnded) else events.TurnEnded(status="stopped")
+    told: set[str] = set()
+    for number, stored in enumerate(turns, 1):
+        turn, printer = fold(stored), EventPrinter(told, verbose=verbose)
         gap = "\n" if number > 1 else ""
         print(gap + styled(f"[user, turn {number}]", BOLD, sys.stdout))
-        lines = [began.message, *(f"  attached: {name}" for name in began.attachments)]
-        print(harmless("\n".join(lines)), end="\n\n", flush=True)
-        transcript = Transcript(set())
-        waiting: list[str] = []
-        for event in turn:
-            if isinstance(event, events.TurnStarted):
-                waiting.clear()
-            elif isinstance(event, events.ApprovalNeeded):
-                waiting.append(describe(event))
-            elif not isinstance(event, events.ModelStarted | events.ModelFinished):  # Answers, not drafts.
-                transcript.show(event)
-        transcript.finish(ended.reply)
-        if ended.status != "done":
+        lines = [turn.message, *(f"  attached: {name}" for name in turn.attachments)]
+        print(escape_controls("\n".join(lines)), end="\n\n", flush=True)
+        for event in stored:
+            if verbose or not isinstance(event, events.ModelStarted | events.ModelFinished):  # No drafts.
+                printer.show(event)
+        printer.finish(turn.reply)
+        if turn.status != "done":
             outcome = [
-                f"\nThis turn is not finished: {ended.status}.",
-                *filter(None, [ended.error]),
-                *waiting,
+                f"\nThis turn is not finished: {turn.status}.",
+                turn.error,
+                *map(describe, turn.approvals),
             ]
-            print(styled("\n".join(outcome), YELLOW, sys.stdout))
+            print(styled("\n".join(filter(None, outcome)), YELLOW, sys.stdout))

@@ -9,7 +9,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from graphtroupe.errors import UsageError
-from ui.cli.output import harmless
+from ui.cli.output import escape_controls
 
 _FILES = ("agent.py", "test_agent.py", "cases.yaml", ".env.example", ".gitignore")
 
@@ -34,7 +34,11 @@ def run(args: Namespace) -> int:
         _write(folder, contents)
     except OSError as error:
         raise UsageError(f"Cannot create {folder}: {error.strerror}. Choose another name or place.") from None
-    print(harmless(f"Created {folder} with {', '.join(contents)}. Next:\n\n  cd {shlex.quote(str(folder))}"))
+    print(
+        escape_controls(
+            f"Created {folder} with {', '.join(contents)}. Next:\n\n  cd {shlex.quote(str(folder))}"
+        )
+    )
     print('  graphtroupe run agent.py "How much tea is in stock?"')
     print("  pytest\n  graphtroupe eval agent.py cases.yaml")
     return 0

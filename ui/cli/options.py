@@ -1,4 +1,4 @@
-"""The options shared by the commands that run a turn."""
+"""The options that commands share, and what they select."""
 
 from argparse import ArgumentParser, Namespace
 from contextlib import AbstractContextManager, nullcontext
@@ -7,16 +7,24 @@ from typing import TYPE_CHECKING
 from graphtroupe.errors import UsageError
 
 if TYPE_CHECKING:
+    from graphtroupe import Session
     from ui.backend import Backend
+    from ui.targets import Target
 
 
 def add_turn_options(parser: ArgumentParser) -> None:
     parser.add_argument("--model", metavar="SPEC", help="gemini:NAME, openai:NAME or local")
     parser.add_argument("--json", action="store_true", help="print one JSON object, also on failure")
+    add_verbose_option(parser)
     tape = parser.add_mutually_exclusive_group()
     tape.add_argument("--record", metavar="FILE", help="save the replies of models and tools in a file")
     tape.add_argument("--replay", metavar="FILE", help="answer from such a file, calling neither")
     add_server_options(parser)
+
+
+def add_verbose_option(parser: ArgumentParser) -> None:
+    about = "also show each model call's tokens, thoughts, sources and the provider's own tools"
+    parser.add_argument("--verbose", action="store_true", help=about)
 
 
 def add_server_options(parser: ArgumentParser) -> None:
@@ -47,3 +55,22 @@ def add_stored_options(parser: ArgumentParser) -> None:
         "--thread", metavar="ID", required=True, help="the conversation; `graphtroupe history` lists them"
     )
     parser.add_argument("--target", help="its graph, if that has moved or was run from code")
+
+
+def reopen(args: Namespace) -> "tuple[Session, Target]":
+    """The conversation that `--thread` names, with the graph that it ran on or that `--target` names."""
+    backend = backend_of(args)
+    row = backend.find(args.thread)
+    spec = args.target or row.target
+    if not spec:
+        raise UsageError(
+            f'The thread "{row.thread}" was started from code, so its file is not known. '
+            f'Give the graph "{row.graph}" with --target file.py.'
+        )
+    try:
+        target = backend.load(spec)
+    except UsageError as error:
+        if args.target or backend.server:
+            raise
+        raise UsageError(f"{error} If the graph has moved, give it with --target.") from error
+    return backend.open(target, row.thread, model=args.model), target

@@ -15,13 +15,13 @@ _UNSAFE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 _reserved: list[TextIO] = []
 
 
-def harmless(text: str) -> str:
+def escape_controls(text: str) -> str:
     """The text with terminal controls written out, as in `\\x1b`."""
     return re.sub(_UNSAFE, lambda found: "" if found[0] == "\r" else ascii(found[0])[1:-1], text)
 
 
 def one_line(text: str, width: int | None = None) -> str:
-    line = harmless(" ".join(text.split()))
+    line = escape_controls(" ".join(text.split()))
     return line if width is None or len(line) <= width else f"{line[: width - 3]}..."
 
 
@@ -34,7 +34,7 @@ def is_terminal(stream: TextIO) -> bool:
 def styled(text: str, style: str, stream: TextIO) -> str:
     """Harmless text, in a colour where the stream shows one."""
     plain = not style or not is_terminal(stream) or os.environ.get("NO_COLOR")
-    return harmless(text) if plain else f"\x1b[{style}m{harmless(text)}\x1b[0m"
+    return escape_controls(text) if plain else f"\x1b[{style}m{escape_controls(text)}\x1b[0m"
 
 
 def tell(text: str, style: str = "") -> None:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from graphtroupe.errors import UsageError
-from ui.cli.options import add_stored_options, add_turn_options, recorded
+from ui.cli.options import add_stored_options, add_turn_options, recorded, reopen
 from ui.cli.values import json_object, json_or_text
 
 if TYPE_CHECKING:
@@ -30,17 +30,16 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from ui.cli.stored import reopen
-    from ui.cli.turns import Turns
+    from ui.cli.runner import TurnRunner
 
     _check(args)
     session, _ = reopen(args)
     last = session.result()
     answers = _answers(args, last.approvals if last else [])
-    turns = Turns(session, args)
+    runner = TurnRunner(session, args)
     with recorded(args):
-        result = turns.take(partial(session.resume, answers=answers))
-    return turns.report(result)
+        result = runner.take(partial(session.resume, answers=answers))
+    return runner.report(result)
 
 
 def _check(args: Namespace) -> None:

@@ -36,17 +36,17 @@ def run(args: Namespace) -> int:
     target = backend.load(args.target)
 
     from ui.cli.chat import chat, send
-    from ui.cli.turns import Turns
+    from ui.cli.runner import TurnRunner
 
     inputs = key_values(args.input, "--input", target.graph)
-    turns = Turns(
+    runner = TurnRunner(
         backend.open(target, _thread(args, target.graph.name), model=args.model, user=args.user), args
     )
     with recorded(args):
         if message is None:
-            return chat(turns, target.name, args.attach, inputs)
-        result = send(turns, message, args.attach, inputs, args.id)
-    return turns.report(result)
+            return chat(runner, target.name, args.attach, inputs)
+        result = send(runner, message, args.attach, inputs, args.id)
+    return runner.report(result)
 
 
 def _thread(args: Namespace, graph: str | None) -> str | None:

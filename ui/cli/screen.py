@@ -6,7 +6,7 @@ import sys
 
 from rich.cells import cell_len
 
-from ui.cli.output import CYAN, DIM, harmless, is_terminal, one_line, styled, tell
+from ui.cli.output import CYAN, DIM, escape_controls, is_terminal, one_line, styled, tell
 
 _CLEAR_LINE = "\r\x1b[K"
 
@@ -42,7 +42,7 @@ class Screen:
         if not text.startswith(self._reply):
             self.withdraw()
             self.close()
-        self._write(harmless(text[len(self._reply) :]))
+        self._write(escape_controls(text[len(self._reply) :]))
         self._reply, self._void = text, False
         if whole:
             self.close()
@@ -52,7 +52,7 @@ class Screen:
         if not self._reply:
             return
         columns, lines = shutil.get_terminal_size()
-        written = harmless(self._reply).expandtabs().split("\n")
+        written = escape_controls(self._reply).expandtabs().split("\n")
         rows = sum(math.ceil(cell_len(line) / columns) or 1 for line in written)
         if not is_terminal(sys.stdout) or rows >= lines:
             self._void = True

@@ -1,25 +1,30 @@
 """The conversation: past turns, the turn under way, and what it needs from you."""
 
+import base64
 import contextlib
+import io
 from typing import Any, Literal
 
 import streamlit as st
+from markupsafe import Markup
+from PIL import Image
 
 from graphs.catalogue import PATTERNS
-from graphtroupe.display.markup import data, tag
+from graphtroupe.attachments import Attachment, attachments_of
+from graphtroupe.display.markup import data, join, tag
 from graphtroupe.errors import UsageError
 from graphtroupe.events import ApprovalNeeded
+from graphtroupe.sessions.timeline import Timeline
 from ui.console import composer, submits
-from ui.console.bits import callout
+from ui.console.components import callout, icon
 from ui.console.outline import Outline
-from ui.console.thumbnails import attached
+from ui.console.state import Chat, try_action
 from ui.console.trace import reply, trace
-from ui.console.turns import Turn
-from ui.console.visit import Chat, attempt
 from ui.console.widgets import html, parsed, plain, reporting, surface, value_field
 
 PAGE = 10  # Turns drawn at first, however long the conversation.
 _REDRAW_SECONDS = 0.25
+_THUMBNAIL_SIZE = (640, 300)
 
 
 def show(chat: Chat, running: bool) -> None:
@@ -38,26 +43,26 @@ def show(chat: Chat, running: bool) -> None:
 
 
 def _welcome(chat: Chat) -> None:
-    offer = chat.offer
-    pattern = PATTERNS.get(offer.pattern or "")
+    entry = chat.entry
+    pattern = PATTERNS.get(entry.pattern or "")
     with st.container(key="welcome", gap="xsmall"):
         html(
             tag(
                 "header.gt-hero",
                 tag("span.gt-chip.route", pattern.title if pattern else "Your graph"),
-                tag("h2", offer.title),
-                tag("p", offer.summary),
+                tag("h2", entry.title),
+                tag("p", entry.summary),
                 pattern and tag("p.gt-muted", tag("b", "When to use it: "), pattern.when),
             )
         )
-        for index, text in enumerate(offer.samples):
-            sample = (chat, text, offer.sample_files(), submits.seen())
+        for index, text in enumerate(entry.samples):
+            sample = (chat, text, entry.sample_files(), submits.snapshot())
             st.button(plain(text), f"sample-{index}", on_click=composer.send, args=sample, width="stretch")
 
 
-def _turn(chat: Chat, turn: Turn, running: bool) -> None:
+def _turn(chat: Chat, turn: Timeline, running: bool) -> None:
     with st.chat_message("user"):
-        html(tag("div.gt-asked", tag("div", turn.message, dir="auto"), attached(chat, turn)))
+        html(tag("div.gt-asked", tag("div", turn.message, dir="auto"), _attachments(chat, turn)))
     with st.chat_message("assistant"):
         if running:
             _follow(chat)
@@ -83,7 +88,7 @@ def _follow(chat: Chat) -> None:
         surface(trace(Outline(chat.target.graph, chat.turn(chat.turns)), unfolded=True), "live")
 
 
-def _unfinished(chat: Chat, turn: Turn) -> None:
+def _unfinished(chat: Chat, turn: Timeline) -> None:
     failed = turn.status == "failed"
     kept = tag("p.gt-muted", "Finished work is kept, and is not paid for again.")
     html(
@@ -94,16 +99,16 @@ def _unfinished(chat: Chat, turn: Turn) -> None:
     label, sign = ("Retry", ":material/refresh:") if failed else ("Resume", ":material/play_arrow:")
 
     def resume() -> None:
-        attempt(lambda: chat.resume(turn))
+        try_action(lambda: chat.resume(turn))
 
     st.button(label, _key("resume", chat, turn), icon=sign, type="primary", on_click=resume)
 
 
-def _approval(chat: Chat, turn: Turn, waiting: ApprovalNeeded) -> None:
+def _approval(chat: Chat, turn: Timeline, waiting: ApprovalNeeded) -> None:
     key = f"approval-{waiting.call}"
 
     def answer(decide: Any) -> None:
-        attempt(lambda: chat.resume(turn, {waiting.call: decide()}))
+        try_action(lambda: chat.resume(turn, {waiting.call: decide()}))
 
     def button(label: str, decide: Any, kind: Literal["primary", "secondary"] = "primary") -> None:
         own = _key(f"{label}-{waiting.call}", chat, turn)
@@ -134,12 +139,37 @@ def _approval(chat: Chat, turn: Turn, waiting: ApprovalNeeded) -> None:
             button("Reject", reject, "secondary")
 
 
-def _key(name: str, chat: Chat, turn: Turn) -> str:
+def _key(name: str, chat: Chat, turn: Timeline) -> str:
     """New after every run, so that a late click cannot press the button that took its place."""
-    return f"{name}-{submits.name_for(chat.session.thread, turn.number, len(turn.runs))}"
+    return f"{name}-{submits.digest(chat.session.thread, turn.number, len(turn.runs))}"
 
 
 def _text_or_json(text: str) -> Any:
     with contextlib.suppress(UsageError):
         return parsed("answer", text)
     return text
+
+
+def _attachments(chat: Chat, turn: Timeline) -> Markup:
+    if not turn.attachments:
+        return Markup()
+    kept: dict[tuple[str, int], Markup] = st.session_state.setdefault("thumbnails", {})
+    place = (chat.session.thread, turn.number)
+    if place not in kept:
+        asked = [message for message in chat.session.history() if message.type == "human"]
+        # The message may not be stored yet, and a hand-written graph may have added or dropped some.
+        if len(asked) == chat.turns:
+            kept[place] = join(map(_thumbnail, attachments_of(asked[turn.number - 1])))
+    return join([kept.get(place), (tag("span.gt-chip", icon("image"), name) for name in turn.attachments)])
+
+
+def _thumbnail(attachment: Attachment) -> Markup:
+    small = io.BytesIO()
+    try:
+        with Image.open(io.BytesIO(attachment.data), formats=("PNG", "JPEG")) as image:
+            image.thumbnail(_THUMBNAIL_SIZE)
+            image.convert("RGB").save(small, "JPEG", quality=85)
+    except OSError:
+        return Markup()
+    source = f"data:image/jpeg;base64,{base64.b64encode(small.getvalue()).decode()}"
+    return tag("img", src=source, alt=attachment.name)

@@ -10,9 +10,9 @@ from graphtroupe.display.markup import tag
 from graphtroupe.errors import UsageError
 from graphtroupe.wiring import wiring_of
 from ui.console import submits
-from ui.console.bar import model_choice
-from ui.console.bits import callout
-from ui.console.visit import Chat, attempt
+from ui.console.components import callout
+from ui.console.navbar import model_choice
+from ui.console.state import Chat, try_action
 from ui.console.widgets import html, parsed, plain
 
 
@@ -25,7 +25,7 @@ def show(chat: Chat, running: bool) -> None:
     def submit() -> None:
         if given := st.session_state["message"]:
             text, files = (given, []) if isinstance(given, str) else (given.text, given.files)
-            send(chat, text, [(file.name, file.getvalue()) for file in files], submits.seen())
+            send(chat, text, [(file.name, file.getvalue()) for file in files], submits.snapshot())
 
     with st.container(key="composer", gap="xsmall"):
         with st.container(gap="xsmall"):
@@ -43,8 +43,8 @@ def show(chat: Chat, running: bool) -> None:
         html(tag("p.gt-footnote", _about_model()))
 
 
-def send(chat: Chat, text: str, files: Sequence[tuple[str, bytes]], seen: submits.Seen) -> None:
-    if not attempt(lambda: chat.send(text, files, _given(chat), seen)):
+def send(chat: Chat, text: str, files: Sequence[tuple[str, bytes]], snapshot: submits.PageSnapshot) -> None:
+    if not try_action(lambda: chat.send(text, files, _given(chat), snapshot)):
         st.session_state["message"] = text  # Back in the box, to be sent again.
         st.session_state["refusal"] += " Then attach the images again." * bool(files)
 
@@ -83,4 +83,4 @@ def _given(chat: Chat) -> dict[str, Any]:
 
 
 def _key(chat: Chat, name: str) -> str:
-    return f"input-{chat.offer.name}-{name}"
+    return f"input-{chat.entry.name}-{name}"

@@ -14,36 +14,36 @@ from graphtroupe.errors import GraphtroupeError, Problem, WiringError
 from graphtroupe.storage.store import Conversation
 from ui.backend import Backend
 from ui.console import composer, submits
-from ui.console.bits import action, callout, empty
-from ui.console.shelf import Offer
-from ui.console.visit import Chat, go
+from ui.console.catalogue import GraphEntry
+from ui.console.components import action, callout, empty
+from ui.console.state import Chat, navigate
 from ui.console.widgets import html, plain, surface
-from ui.words import counted
+from ui.formatting import counted
 
 _OWN = Pattern("Your graphs", "Those that you named on the command line.")
 
 
-def show(shelf: Mapping[str, Offer], backend: Backend) -> None:
+def show(catalogue: Mapping[str, GraphEntry], backend: Backend) -> None:
     with st.container(key="gallery"):
         lead = "Pick one and send it a message. See who works, what each agent is told, and what it costs."
         html(tag("header.gt-hero", tag("h2", "Watch a team of agents work"), tag("p", lead)))
         if wanted := st.query_params.get("graph"):
             html(callout("failed", "", f'This console has no graph "{wanted}". Pick one below.'))
         for name, pattern in ((None, _OWN), *PATTERNS.items()):
-            if own := [offer for offer in shelf.values() if offer.pattern == name]:
+            if own := [entry for entry in catalogue.values() if entry.pattern == name]:
                 html(tag("div.gt-pattern", tag("h3", pattern.title), tag("p", pattern.when)))
                 with st.grid(3, min_column_width=300):
-                    for offer in own:
-                        _card(offer, backend)
+                    for entry in own:
+                        _card(entry, backend)
 
 
 def conversations(
-    shelf: Mapping[str, Offer], rows: Sequence[Conversation]
-) -> list[tuple[Offer, Conversation]]:
+    catalogue: Mapping[str, GraphEntry], rows: Sequence[Conversation]
+) -> list[tuple[GraphEntry, Conversation]]:
     by_spec = {}
-    for offer in shelf.values():
+    for entry in catalogue.values():
         try:
-            by_spec[offer.load().spec if offer.pattern is None else offer.spec] = offer
+            by_spec[entry.load().spec if entry.pattern is None else entry.spec] = entry
         except GraphtroupeError:
             continue  # Its card says why.
     return [(by_spec[row.target], row) for row in rows if row.target in by_spec]
@@ -70,31 +70,31 @@ def _problem(problem: Problem) -> Markup:
     )
 
 
-def _card(offer: Offer, backend: Backend) -> None:
-    def try_sample(text: str, seen: submits.Seen) -> None:
-        go(offer.name)
-        composer.send(Chat(backend, offer, offer.load(), None), text, offer.sample_files(), seen)
+def _card(entry: GraphEntry, backend: Backend) -> None:
+    def try_sample(text: str, snapshot: submits.PageSnapshot) -> None:
+        navigate(entry.name)
+        composer.send(Chat(backend, entry, entry.load(), None), text, entry.sample_files(), snapshot)
 
     def read_source() -> None:
-        go(offer.name)
+        navigate(entry.name)
         st.session_state["view"] = "Source"
 
-    name = offer.name.encode().hex()  # Safe in a key, whatever the file is called.
+    name = entry.name.encode().hex()  # Safe in a key, whatever the file is called.
     with st.container(key=f"card-{name}", height="stretch", gap="xsmall"):
         try:
-            picture, samples = diagram(offer.load().graph, compact=True), offer.samples
+            picture, samples = diagram(entry.load().graph, compact=True), entry.samples
         except GraphtroupeError:
             picture, samples = empty("error", "It does not load. Open it to see why."), ()
-        cover = action("gt-cover", ["go", offer.name], picture, aria_label=f"Open {offer.title}")
-        surface(tag("div.gt-offer", cover, tag("h4", offer.title), tag("p", offer.summary)), f"cover-{name}")
+        cover = action("gt-cover", ["go", entry.name], picture, aria_label=f"Open {entry.title}")
+        surface(tag("div.gt-offer", cover, tag("h4", entry.title), tag("p", entry.summary)), f"cover-{name}")
         with st.container(key=f"samples-{name}", gap="xxsmall", height="stretch"):
             for index, text in enumerate(samples):
-                key = f"sample-{offer.name}-{index}"
+                key = f"sample-{entry.name}-{index}"
                 st.button(
                     plain(text),
                     key,
                     on_click=try_sample,
-                    args=(text, submits.seen()),
+                    args=(text, submits.snapshot()),
                     width="stretch",
                     wrap=False,
                 )
@@ -103,4 +103,6 @@ def _card(offer: Offer, backend: Backend) -> None:
                 "Source", f"source-{name}", icon=":material/code:", type="tertiary", on_click=read_source
             )
             arrow = {"icon": ":material/arrow_forward:", "icon_position": "right"}
-            st.button("Open", f"open-{offer.name}", type="tertiary", on_click=go, args=(offer.name,), **arrow)  # type: ignore[arg-type]
+            st.button(
+                "Open", f"open-{entry.name}", type="tertiary", on_click=navigate, args=(entry.name,), **arrow
+            )  # type: ignore[arg-type]

@@ -7,13 +7,14 @@ from markupsafe import Markup
 
 from graphtroupe.display.diagram import diagram
 from graphtroupe.display.markup import code, join, tag
+from graphtroupe.errors import GraphtroupeError
+from graphtroupe.sessions.timeline import Timeline, fold
 from graphtroupe.wiring import wiring_of
 from ui.console import panels
-from ui.console.bits import action, callout, heading, icon
+from ui.console.components import action, callout, heading, icon
 from ui.console.outline import Outline
-from ui.console.turns import Turn
-from ui.console.visit import Chat
-from ui.console.widgets import html, reporting, surface
+from ui.console.state import Chat
+from ui.console.widgets import html, reporting, surface, value_field
 
 _VIEWS = ("Graph", "Calls", "Keys", "Source")
 _REDRAW_SECONDS = 0.5
@@ -32,7 +33,7 @@ def show(chat: Chat, running: bool) -> None:
 
 def _panel(chat: Chat, number: int, view: str) -> None:
     with reporting():
-        turn = chat.turn(number) if number else Turn(0, status="")
+        turn = chat.turn(number) if number else fold([])
         if view == "Graph":
             surface(_graph(chat, turn), "graph")
         elif view == "Source":
@@ -58,7 +59,7 @@ def _pager(number: int, last: int, view: str) -> Markup:
     return tag("div.gt-pager", before, tag("span", f"Turn {number}"), after)
 
 
-def _graph(chat: Chat, turn: Turn) -> Markup:
+def _graph(chat: Chat, turn: Timeline) -> Markup:
     graph = chat.target.graph
     picture = tag("div.gt-live-diagram", diagram(graph, Outline(graph, turn).marks()))
     if not turn.number:
@@ -66,17 +67,15 @@ def _graph(chat: Chat, turn: Turn) -> Markup:
     return join([picture, panels.totals(turn), panels.timeline(turn)])
 
 
-def _calls(chat: Chat, turn: Turn) -> Markup:
-    state, calls = st.session_state, turn.model_calls()
+def _calls(chat: Chat, turn: Timeline) -> Markup:
+    state, calls = st.session_state, turn.model_calls
     if agent := state.pop("agent", None):
-        state["call"] = next((c.asked.call for c in reversed(calls) if c.asked.agent == agent), None)
-    chosen = next((call.asked for call in calls if call.asked.call == state.get("call")), None)
-    if chosen is None:
-        return panels.calls(turn, None, [])
-    return panels.calls(turn, chosen.call, chat.request(chosen, turn))
+        state["call"] = next((call.index for call in reversed(calls) if call.started.agent == agent), None)
+    chosen = next((call for call in calls if call.index == state.get("call")), None)
+    return panels.calls(turn, chosen, chat.request(chosen, turn) if chosen else [])
 
 
-def _keys(chat: Chat, turn: Turn) -> Markup:
+def _keys(chat: Chat, turn: Timeline) -> Markup:
     values, editable = turn.keys_written(), set[str]()
     if turn.number and turn.status != "running":
         points = chat.session.steps(turn.number)
@@ -93,3 +92,34 @@ def _source(chat: Chat) -> Markup:
             return tag("div.gt-source", heading(path.name), code(file.read(), "python"))
     except (OSError, SyntaxError, UnicodeError):
         return callout("failed", "", f"{path} cannot be read as Python source.")
+
+
+def _close_fork_dialog() -> None:
+    st.session_state.pop("forking", None)
+
+
+@st.dialog("Edit and rerun", width="medium", on_dismiss=_close_fork_dialog)
+def fork_dialog(chat: Chat, turn: int, name: str, opening: str) -> None:
+    """Edits a key and reruns what follows, in a copy of the conversation."""
+    points = [point for point in chat.session.steps(turn) if name in point.keys]
+    if not points:
+        html(callout("failed", "", f'No finished step of this turn wrote "{name}".'))
+        return
+    labels = {
+        f"{point.name}{f' ({number} of {len(points)})' if len(points) > 1 else ''}": point
+        for number, point in enumerate(points, 1)
+    }
+    point = labels[st.selectbox("As written by", list(labels), len(points) - 1, disabled=len(points) == 1)]
+    read = value_field(name, point.keys[name], f"edit-{point.id}-{name}", tall=True)
+    html(
+        tag(
+            "p.gt-muted", "Only the steps after it run again, in a new conversation. This one stays as it is."
+        )
+    )
+    if st.button("Rerun from here", "fork", type="primary", icon=":material/fork_right:"):
+        try:
+            chat.fork({name: read()}, point.id, opening)
+        except GraphtroupeError as error:
+            html(callout("failed", "", str(error)))
+        else:
+            st.rerun()

@@ -8,8 +8,8 @@ from typing import Any
 
 from graphtroupe.declare.blocks import ForEach, Loop, Parallel
 from graphtroupe.display.shapes import Marks, Path
+from graphtroupe.sessions.timeline import Activation, State, Timeline, ToolCall
 from graphtroupe.wiring import Site, wiring_of
-from ui.console.turns import ToolCall, Turn, Work
 
 _WORST_FIRST = ("running", "waiting", "failed", "stopped", "done")
 
@@ -31,7 +31,7 @@ class Rounds:
 @dataclass
 class Item:
     value: Any
-    state: str | None
+    state: State | None
     """None until it starts."""
     parts: list["Part"]
 
@@ -42,43 +42,52 @@ class Items:
     items: list[Item]
 
 
-Part = Work | Branches | Rounds | Items
+Part = Activation | Branches | Rounds | Items
 
 
 class Outline:
-    def __init__(self, graph: Any, turn: Turn) -> None:
+    def __init__(self, graph: Any, turn: Timeline) -> None:
         wiring = wiring_of(graph)
         self.turn = turn
         self._sites = {site.path: site for site in wiring.root.walk(tools=True)} if wiring else {}
-        self._by_call = _grouped(list(turn.works.values()), lambda work: work.began.parent_call)
+        self._by_call = _grouped(
+            list(turn.activations.values()), lambda activation: activation.started.parent_call
+        )
+        self._drafts: dict[Activation, str | None] = {}
+        answers: dict[tuple[object, ...], str | None] = {}
+        for activation in turn.activations.values():
+            place = activation.started.parent_call, activation.path, *activation.started.items.items()
+            self._drafts[activation] = answers.get(place)
+            answers[place] = activation.answer or answers.get(place)
 
     def top(self) -> list[Part]:
         return self._in_order(self._by_call[None], ())
 
     def under(self, call: ToolCall) -> list[Part]:
         """The work of a block that was called as a tool."""
-        return self._in_order(self._by_call[call.asked.call], call.asked.path)
+        return self._in_order(self._by_call[call.started.call], call.started.path)
 
-    def draft_before(self, work: Work) -> str | None:
+    def draft_before(self, activation: Activation) -> str | None:
         """The same agent's last answer, if this one is from a later round of a loop."""
-        draft = None
-        for other in self._by_call[work.began.parent_call]:
-            if other is work:
-                break
-            if (other.path, other.began.items) == (work.path, work.began.items):
-                draft = other.answer or draft
-        return draft if work.began.rounds else None
+        return self._drafts[activation] if activation.started.rounds else None
 
     def marks(self) -> Marks:
-        marks, works = Marks(finished=self.turn.status == "done"), list(self.turn.works.values())
-        for work, call in self.turn.calls():
-            if isinstance(call, ToolCall):
-                marks.states[(*work.path, call.asked.name)] = call.state
-        marks.states |= {path: _state_of(same) for path, same in _grouped(works, lambda w: w.path).items()}
-        marks.notes |= {path: f"×{n}" for path, n in Counter(work.path for work in works).items() if n > 1}
-        marks.moves |= {(work.name, work.transfer.to) for work in works if work.transfer}
+        marks, activations = Marks(finished=self.turn.status == "done"), list(self.turn.activations.values())
+        for call in self.turn.tool_calls:
+            marks.states[(*call.activation.path, call.started.name)] = call.state
+        marks.states |= {
+            path: _state_of(same) for path, same in _grouped(activations, lambda w: w.path).items()
+        }
+        marks.notes |= {
+            path: f"×{n}"
+            for path, n in Counter(activation.path for activation in activations).items()
+            if n > 1
+        }
+        marks.moves |= {
+            (activation.name, activation.transfer.to) for activation in activations if activation.transfer
+        }
         for path, site in self._sites.items():
-            inside = [work for work in works if work.path[: len(path)] == path]
+            inside = [activation for activation in activations if activation.path[: len(path)] == path]
             if inside and isinstance(site.block, Loop):
                 rounds = self._rounds(site, site.block, inside)
                 count = max(rounds.rounds)
@@ -94,38 +103,45 @@ class Outline:
                 marks.moves.add((site.name, site.name))
         return marks
 
-    def _in_order(self, works: Sequence[Work], around: Path) -> list[Part]:
+    def _in_order(self, activations: Sequence[Activation], around: Path) -> list[Part]:
         parts: list[Part] = []
-        for path, run in groupby(works, lambda work: work.path[: len(around) + 1]):
+        for path, run in groupby(activations, lambda activation: activation.path[: len(around) + 1]):
             same = list(run)
             parts += same if len(path) <= len(around) else self._block(same, path)
         return parts
 
-    def _block(self, works: list[Work], path: Path) -> list[Part]:
+    def _block(self, activations: list[Activation], path: Path) -> list[Part]:
         site = self._sites.get(path)  # The graph may be hand-written, or edited since the turn.
         if site and isinstance(site.block, Parallel):
             order = {child.path: index for index, child in enumerate(site.children)}
-            branches = _grouped(works, lambda work: work.path[: len(path) + 1])
+            branches = _grouped(activations, lambda activation: activation.path[: len(path) + 1])
             ordered = sorted(branches, key=lambda branch: order.get(branch, len(order)))
             return [Branches(site.name, [self._in_order(branches[branch], path) for branch in ordered])]
         if site and isinstance(site.block, Loop):
-            return [self._rounds(site, site.block, works)]
-        if site and isinstance(site.block, ForEach) and (items := self._items(site, works)).items:
+            return [self._rounds(site, site.block, activations)]
+        if site and isinstance(site.block, ForEach) and (items := self._items(site, activations)).items:
             return [items]
-        return self._in_order(works, path)
+        return self._in_order(activations, path)
 
-    def _rounds(self, site: Site, loop: Loop, works: list[Work]) -> Rounds:
-        rounds = _grouped(works, lambda work: work.began.rounds.get(site.name, 1))
-        ends = [work.closes[site.name].outcome for work in works if site.name in work.closes]
+    def _rounds(self, site: Site, loop: Loop, activations: list[Activation]) -> Rounds:
+        rounds = _grouped(activations, lambda activation: activation.started.rounds.get(site.name, 1))
+        ends = [
+            activation.closes[site.name].outcome
+            for activation in activations
+            if site.name in activation.closes
+        ]
         parts = {number: self._in_order(inside, site.path) for number, inside in rounds.items()}
         return Rounds(site.name, loop.max_iterations, parts, ends[-1] if ends else None)
 
-    def _items(self, site: Site, works: list[Work]) -> Items:
-        began = max(work.start for work in works)
+    def _items(self, site: Site, activations: list[Activation]) -> Items:
+        began = max(activation.start for activation in activations)
         lists = [
-            c for c in self.turn.checklists.values() if c.listed.path == site.path and c.listed.time <= began
+            c for c in self.turn.item_lists.values() if c.listed.path == site.path and c.listed.time <= began
         ]
-        by_index, items = _grouped(works, lambda work: work.began.items.get(site.name)), []
+        by_index, items = (
+            _grouped(activations, lambda activation: activation.started.items.get(site.name)),
+            [],
+        )
         for index, value in enumerate(lists[-1].listed.items if lists else ()):
             own = by_index[index]
             state = "done" if index in lists[-1].done else _state_of(own) if own else None
@@ -133,12 +149,14 @@ class Outline:
         return Items(site.name, items)
 
 
-def _state_of(works: Sequence[Work]) -> str:
-    return min((work.state for work in works), key=_WORST_FIRST.index)
+def _state_of(activations: Sequence[Activation]) -> State:
+    return min((activation.state for activation in activations), key=_WORST_FIRST.index)
 
 
-def _grouped(works: Sequence[Work], key: Callable[[Work], Any]) -> defaultdict[Any, list[Work]]:
+def _grouped(
+    activations: Sequence[Activation], key: Callable[[Activation], Any]
+) -> defaultdict[Any, list[Activation]]:
     groups = defaultdict(list)
-    for work in works:
-        groups[key(work)].append(work)
+    for activation in activations:
+        groups[key(activation)].append(activation)
     return groups

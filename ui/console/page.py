@@ -9,10 +9,10 @@ import streamlit as st
 from graphtroupe.errors import GraphtroupeError
 from graphtroupe.storage.store import DAMAGED, Conversation
 from ui.backend import Backend, open_backend
-from ui.console import bar, chat, forking, gallery, inspector, submits
-from ui.console.bits import callout
-from ui.console.shelf import Offer, offers
-from ui.console.visit import Chat, find_row, go, unseen
+from ui.console import chat, gallery, inspector, navbar, submits
+from ui.console.catalogue import GraphEntry, catalogue_of
+from ui.console.components import callout
+from ui.console.state import Chat, find_row, navigate, open_started_chat
 from ui.console.widgets import add_styles, html, on_click
 
 _MOST_DAMAGED = 3
@@ -20,28 +20,32 @@ _WATCH_SECONDS = 1.5
 
 
 def show(specs: Sequence[str]) -> None:
-    shelf = offers(specs)
-    offer = shelf.get(st.query_params.get("graph", "")) if len(shelf) > 1 else next(iter(shelf.values()))
-    title = f"{offer.title} · graphtroupe" if offer else "graphtroupe"
+    catalogue = catalogue_of(specs)
+    entry = (
+        catalogue.get(st.query_params.get("graph", ""))
+        if len(catalogue) > 1
+        else next(iter(catalogue.values()))
+    )
+    title = f"{entry.title} · graphtroupe" if entry else "graphtroupe"
     st.set_page_config(title, page_icon="🎭", layout="wide")
     add_styles()
     with (hidden := st.container(key="hidden")):
         on_click(_clicked)
-        if own := [each for each in ([offer] if offer else shelf.values()) if each.pattern is None]:
+        if own := [each for each in ([entry] if entry else catalogue.values()) if each.pattern is None]:
             _watch(own, [each.stamp() for each in own])
     try:
         backend = open_backend()
         rows = backend.conversations()
         turns = {row.thread: row.turns for row in rows}
-        offer = unseen(shelf, turns) or offer
+        entry = open_started_chat(catalogue, turns) or entry
         with hidden:
-            submits.mark(turns.get(st.query_params.get("thread", ""), 0), shelf, turns)
+            submits.mark(turns.get(st.query_params.get("thread", ""), 0), catalogue, turns)
         _offer_to_delete(backend, [row.thread for row in rows if row.status == DAMAGED])
-        if offer:
-            _show_graph(backend, shelf, offer, rows)
+        if entry:
+            _show_graph(backend, catalogue, entry, rows)
         else:
-            bar.show(shelf, None, None, gallery.conversations(shelf, rows))
-            gallery.show(shelf, backend)
+            navbar.show(catalogue, None, None, gallery.conversations(catalogue, rows))
+            gallery.show(catalogue, backend)
     except GraphtroupeError as error:  # The settings, the store or the server.
         _refuse(error, None)
 
@@ -56,38 +60,40 @@ def _offer_to_delete(backend: Backend, damaged: list[str]) -> None:
                 st.rerun()
 
 
-def _refuse(error: GraphtroupeError, offer: Offer | None) -> None:
+def _refuse(error: GraphtroupeError, entry: GraphEntry | None) -> None:
     with st.container(key="problem"):
         html(gallery.problems(error))
-        st.button("Try again", icon=":material/refresh:", on_click=offer.forget if offer else None)
+        st.button("Try again", icon=":material/refresh:", on_click=entry.forget if entry else None)
 
 
-def _show_graph(backend: Backend, shelf: dict[str, Offer], offer: Offer, rows: list[Conversation]) -> None:
-    own: list[tuple[Offer, Conversation]] = []
+def _show_graph(
+    backend: Backend, catalogue: dict[str, GraphEntry], entry: GraphEntry, rows: list[Conversation]
+) -> None:
+    own: list[tuple[GraphEntry, Conversation]] = []
     try:
-        target = offer.load()
-        own = [(offer, row) for row in rows if row.graph == target.graph.name]
-        current = Chat(backend, offer, target, find_row(rows, target))
+        target = entry.load()
+        own = [(entry, row) for row in rows if row.graph == target.graph.name]
+        current = Chat(backend, entry, target, find_row(rows, target))
     except GraphtroupeError as error:
-        bar.show(shelf, offer, None, own)
-        _refuse(error, offer)
+        navbar.show(catalogue, entry, None, own)
+        _refuse(error, entry)
         return
     if current.row:  # After a reload, go on with the conversation's model.
         st.session_state.setdefault("model", current.row.model)
     running = current.is_running()
-    bar.show(shelf, offer, current, own)
+    navbar.show(catalogue, entry, current, own)
     with st.container(key="workspace", horizontal=True, wrap=False, gap=None):
         with st.container(key="chat", gap=None):
             chat.show(current, running)
         with st.container(key="inspector", gap=None):
             inspector.show(current, running)
     if "forking" in st.session_state:
-        forking.dialog(current, *st.session_state["forking"])
+        inspector.fork_dialog(current, *st.session_state["forking"])
 
 
 @st.fragment(run_every=_WATCH_SECONDS)
-def _watch(own: list[Offer], stamps: list[Any]) -> None:
-    if [offer.stamp() for offer in own] != stamps:
+def _watch(own: list[GraphEntry], stamps: list[Any]) -> None:
+    if [entry.stamp() for entry in own] != stamps:
         st.rerun()
 
 
@@ -95,7 +101,7 @@ def _clicked(kind: str, *details: Any) -> None:
     state = st.session_state
     match kind, details:
         case "go", _:
-            go(*details)
+            navigate(*details)
             state["history"] = False
         case "turn", (number,):
             state.update(inspected=number, view="Graph")

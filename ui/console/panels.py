@@ -1,18 +1,20 @@
 """The inspector's views, as HTML. No Streamlit here."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from markupsafe import Markup
 
-from graphtroupe.display.markup import code, data, join, tag
+from graphtroupe.display.markup import code, data, join, prose, tag
+from graphtroupe.events import ModelFinished
+from graphtroupe.sessions.timeline import Activation, Interval, ModelCall, Timeline, ToolCall
 from graphtroupe.wiring import Site, Wiring
-from ui.console.bits import action, callout, dot, duration, empty, heading
-from ui.console.turns import ModelCall, Timed, ToolCall, Turn, Work
-from ui.words import counted
+from ui.console.components import action, callout, dot, empty, heading, source_links
+from ui.formatting import counted, duration, token_counts
 
 
-def totals(turn: Turn) -> Markup:
+def totals(turn: Timeline) -> Markup:
     figures = {
         "Model calls": f"{turn.usage['model_calls']:,}",
         "Tokens in": f"{turn.usage['input_tokens']:,}",
@@ -22,71 +24,98 @@ def totals(turn: Turn) -> Markup:
     return tag("dl.gt-totals", (tag("div", tag("dt", name), tag("dd", n)) for name, n in figures.items()))
 
 
-def timeline(turn: Turn) -> Markup:
+def timeline(turn: Timeline) -> Markup:
     """A row for each activation, on one clock, so that what overlapped lines up."""
     whole, rows = turn.clock() or 1, []
 
-    def place_of(part: Timed) -> str:
+    def place_of(part: Interval) -> str:
         return f"left:{turn.clock(part.start) / whole:.2%};width:{turn.seconds(part) / whole:.2%}"
 
-    for work in turn.works.values():
-        bars = [tag("span.whole", style=place_of(work))]
-        for part in work.calls.values() or [work]:
+    for activation in turn.activations.values():
+        bars = [tag("span.whole", style=place_of(activation))]
+        for part in activation.calls or [activation]:
             seconds, place = turn.seconds(part), place_of(part)
             if isinstance(part, ModelCall):
-                hint, act = f"{part.asked.model}, {duration(seconds)}", ["call", turn.number, part.asked.call]
+                hint, act = (
+                    f"{part.started.model}, {duration(seconds)}",
+                    ["call", turn.number, part.started.call],
+                )
                 bars.append(action(f"model.{part.state}", act, style=place, title=hint, aria_label=hint))
             else:
-                name = part.asked.name if isinstance(part, ToolCall) else work.name
+                name = part.started.name if isinstance(part, ToolCall) else activation.name
                 bars.append(tag(f"span.tool.{part.state}", style=place, title=f"{name}, {duration(seconds)}"))
-        label = f"{work.name}{_repeat(work)}"
-        name = tag(f"span.name.{'nested' if work.began.parent_call else ''}", label, title=label)
-        rows.append(tag("div", name, tag("div.track", bars), tag("span.meta", duration(turn.seconds(work)))))
+        label = f"{activation.name}{_repeat(activation)}"
+        name = tag(f"span.name.{'nested' if activation.started.parent_call else ''}", label, title=label)
+        rows.append(
+            tag("div", name, tag("div.track", bars), tag("span.meta", duration(turn.seconds(activation))))
+        )
     legend = tag("span.gt-legend", tag("i.model"), "model", tag("i.tool"), "tool or code")
     return join([heading("Timeline", legend), tag("div.gt-timeline", rows)])
 
 
-def _repeat(work: Work) -> str:
+def _repeat(activation: Activation) -> str:
     """What tells one activation of an agent from its others."""
-    rounds = [f" · round {number}" for number in work.began.rounds.values()]
-    return "".join([*rounds, *(f" · item {index + 1}" for index in work.began.items.values())])
+    rounds = [f" · round {number}" for number in activation.started.rounds.values()]
+    return "".join([*rounds, *(f" · item {index + 1}" for index in activation.started.items.values())])
 
 
-def calls(turn: Turn, chosen: str | None, request: Sequence[Mapping[str, Any]]) -> Markup:
-    """The turn's model calls, with the chosen one opened."""
-    rows, repeats = [], {call: _repeat(work) for work, call in turn.calls()}
-    for number, call in enumerate(turn.model_calls(), 1):
-        is_chosen = call.asked.call == chosen
-        tokens = f"{call.reply.input_tokens:,} in · {call.reply.output_tokens:,} out · " if call.reply else ""
+def calls(turn: Timeline, chosen: ModelCall | None, request: Sequence[Mapping[str, Any]]) -> Markup:
+    """Every attempt, with the chosen one opened. Those that the totals leave out have no number."""
+    rows, numbers = [], itertools.count(1)
+    for call in turn.model_calls:
+        name = f"{call.started.agent}{_repeat(call.activation)}"
+        counts = call.answered or call.state == "running"
+        outcome = "stopped" if call.state == "stopped" else "no reply"
         row = action(
             "gt-row",
-            ["call", turn.number, None if is_chosen else call.asked.call],
+            ["call", turn.number, None if call is chosen else call.index],
             dot(call.state),
-            tag("b", f"{number}. {call.asked.agent}{repeats[call]}"),
-            tag("span.meta", tokens, duration(turn.seconds(call))),
-            aria_expanded=str(is_chosen).lower(),
+            tag("b", f"{next(numbers)}. {name}" if counts else f"{name} · {outcome}"),
+            tag(
+                "span.meta",
+                call.finished and counts and f"{token_counts(call.finished)} · ",
+                duration(turn.seconds(call)),
+            ),
+            aria_expanded=str(call is chosen).lower(),
         )
-        rows.append(tag("div.gt-card.flush", row, is_chosen and _exchange(call, request)))
+        rows.append(tag("div.gt-card.flush", row, call is chosen and _exchange(call, request)))
     return tag("div.gt-stack", rows) if rows else empty("forum", "Each model call will be listed here.")
 
 
 def _exchange(call: ModelCall, request: Sequence[Mapping[str, Any]]) -> Markup:
-    asked, answer = call.asked, {"text": call.text, "tool_calls": call.reply and call.reply.tool_calls}
+    asked, reply = call.started, call.finished
+    answer = {"text": call.text, "tool_calls": reply and reply.tool_calls}
     names = ", ".join(str(tool.get("name", "")) for tool in asked.tools)
     messages = [_message(message) for message in request]
     if len(messages) > 8:
-        earlier = tag("summary", counted(len(messages) - 5, "earlier message"))
-        messages[1:-4] = [tag("details.gt-fold", earlier, messages[1:-4])]
+        messages[1:-4] = [_details(counted(len(messages) - 5, "earlier message"), messages[1:-4])]
     return tag(
         "div.gt-exchange",
         heading("Request", tag("span.meta", asked.model)),
         messages,
-        asked.tools and tag("details.gt-fold", tag("summary", f"Tools: {names}"), data(asked.tools)),
-        asked.options and tag("details.gt-fold", tag("summary", "Schema and settings"), data(asked.options)),
-        heading("Reply"),
+        asked.tools and _details(f"Tools: {names}", data(asked.tools)),
+        asked.options and _details("Schema and settings", data(asked.options)),
+        heading("Reply", reply and reply.model and tag("span.meta", reply.model)),
+        reply and _before_reply(reply),
         any(answer.values()) and _message({"role": "assistant", **answer}),
+        reply and source_links({source["url"]: source["title"] for source in reply.sources}),
         call.error and callout(call.state, "", call.error),
+        call.state == "stopped" and not reply and callout("stopped", "", "The run ended before the reply."),
+        call.redone and callout("note", "", "This call was made again later in the turn."),
     )
+
+
+def _before_reply(reply: ModelFinished) -> list[Markup]:
+    """The model's thoughts, and the tools that its provider ran."""
+    parts = [_details("Thoughts", prose(reply.thoughts))] if reply.thoughts else []
+    for tool in reply.provider_tools:
+        result = tool["result"] and data(tool["result"])
+        parts.append(_details(f"The provider ran {tool['name']}", data(tool["args"]), result))
+    return parts
+
+
+def _details(summary: str, *body: object) -> Markup:
+    return tag("details.gt-fold", tag("summary", summary), *body)
 
 
 def _message(message: Mapping[str, Any]) -> Markup:

@@ -15,25 +15,27 @@ import streamlit as st
 _DRAFT, _TURNS = "seen-draft", "seen-turns"
 
 
-class Seen(NamedTuple):
+class PageSnapshot(NamedTuple):
     draft: int
     """Names the next conversation that this tab starts."""
     turns: int
 
     def new_thread(self, graph: str) -> str:
-        return name_for(self.draft, graph)
+        return digest(self.draft, graph)
 
 
-def seen() -> Seen:
+def snapshot() -> PageSnapshot:
     """What the browser's request says that it showed. After `mark`, what it is about to show."""
-    return Seen(st.session_state.get(_DRAFT) or secrets.randbits(48), st.session_state.get(_TURNS) or 0)
+    return PageSnapshot(
+        st.session_state.get(_DRAFT) or secrets.randbits(48), st.session_state.get(_TURNS) or 0
+    )
 
 
 def mark(turns: int, graphs: Collection[str], threads: Collection[str]) -> None:
     """Draws hidden fields, because the browser sends their values back with every submit."""
-    now = Seen(seen().draft, turns)
+    now = PageSnapshot(snapshot().draft, turns)
     while any(now.new_thread(graph) in threads for graph in graphs):
-        now = Seen(int(name_for(now.draft), 16), turns)
+        now = PageSnapshot(int(digest(now.draft), 16), turns)
     for key, value in ((_DRAFT, now.draft), (_TURNS, now.turns)):
         st.session_state[key] = value
         st.number_input(key, step=1, key=key)
@@ -47,5 +49,5 @@ def once(submit: Hashable, act: Callable[[], object]) -> None:
         done.add(submit)
 
 
-def name_for(*parts: object) -> str:
+def digest(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:12]

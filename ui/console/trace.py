@@ -4,15 +4,14 @@ import difflib
 import functools
 import re
 from collections.abc import Sequence
-from urllib.parse import urlsplit
 
 from markupsafe import Markup
 
-from graphtroupe.display.markup import data, join, link, prose, tag
-from ui.console.bits import action, brief, callout, dot, duration, heading, icon
+from graphtroupe.display.markup import data, join, prose, tag
+from graphtroupe.sessions.timeline import Activation, ModelCall, Timeline, ToolCall
+from ui.console.components import action, callout, dot, heading, icon, source_links
 from ui.console.outline import Branches, Items, Outline, Part, Rounds
-from ui.console.turns import ModelCall, ToolCall, Turn, Work
-from ui.words import counted
+from ui.formatting import brief, counted, duration
 
 _MOST_DIFF_LINES = 1000  # Comparing takes quadratic time.
 _MOST_CHARS = 20_000  # Of a tool's result. The next model call's request has all of it.
@@ -21,18 +20,18 @@ _MOST_CHARS = 20_000  # Of a tool's result. The next model call's request has al
 def trace(outline: Outline, *, unfolded: bool) -> Markup:
     turn = outline.turn
     notices = [callout("note", "", text) for text in turn.notices]
-    if not turn.works and turn.status != "running":
+    if not turn.activations and turn.status != "running":
         return join(notices)
     totals = [counted(turn.usage["model_calls"], "model call"), duration(turn.clock())]
     if tokens := turn.usage["input_tokens"] + turn.usage["output_tokens"]:
         totals.insert(1, counted(tokens, "token"))
-    names = list(dict.fromkeys(work.name for work in turn.works.values()))
+    names = list(dict.fromkeys(activation.name for activation in turn.activations.values()))
     title = (
         "Working"
         if turn.status == "running"
         else names[0]
         if len(names) == 1
-        else counted(len(turn.works), "step")
+        else counted(len(turn.activations), "step")
     )
     summary = tag(
         "summary",
@@ -44,23 +43,17 @@ def trace(outline: Outline, *, unfolded: bool) -> Markup:
     return join([tag("details.gt-trace", summary, steps, open=unfolded), notices, _progress(turn)])
 
 
-def reply(turn: Turn) -> Markup:
-    sources = [
-        link(url, tag("span", brief(title, 60)), tag("small", _host(url)))
-        for url, title in turn.sources().items()
-    ]
+def reply(turn: Timeline) -> Markup:
     text = prose(turn.reply) if turn.reply else tag("p.gt-muted", "The turn finished without a reply.")
-    if len(sources) > 6:
-        sources[4:] = [tag("details", tag("summary", f"{len(sources) - 4} more"), tag("div", sources[4:]))]
-    return tag("div.gt-reply", text, sources and tag("div.gt-sources", heading("Sources"), sources))
+    return tag("div.gt-reply", text, source_links(turn.sources()))
 
 
 def _parts(outline: Outline, parts: Sequence[Part]) -> Markup:
     drawn = []
     for part in parts:
         match part:
-            case Work():
-                drawn.append(_work(outline, part))
+            case Activation():
+                drawn.append(_activation(outline, part))
             case Branches():
                 branches = tag("div.gt-branches", (_parts(outline, branch) for branch in part.branches))
                 drawn.append(_group("call_split", part.name, "in parallel", branches))
@@ -103,76 +96,87 @@ def _items(outline: Outline, block: Items) -> Markup:
     return _group("checklist", block.name, f"{done} of {len(rows)} done", rows)
 
 
-def _work(outline: Outline, work: Work) -> Markup:
-    turn, calls = outline.turn, list(work.calls.values())
+def _activation(outline: Outline, activation: Activation) -> Markup:
+    turn, calls = outline.turn, [call for call in activation.calls if not call.redone]
     asked = [call for call in calls if isinstance(call, ModelCall)]
     tools = [call for call in calls if isinstance(call, ToolCall)]
-    is_reply = work.answer is not None and work.answer == turn.reply
-    body: list[object] = [callout("note", "", text) for text in work.notices]
+    is_reply = activation.answer is not None and activation.answer == turn.reply
+    body: list[object] = [callout("note", "", text) for text in activation.notices]
     for call in calls:
         if isinstance(call, ToolCall):
             body.append(_tool(outline, call))
-        elif call.text and not call.error and not (work.answer is not None and call is asked[-1]):
+        elif call.text and not call.error and not (activation.answer is not None and call is asked[-1]):
             body.append(prose(call.text))
     nests = any(outline.under(tool) for tool in tools)
-    body.append(work.answer and not (is_reply and nests) and prose(work.answer))
-    draft = outline.draft_before(work)
-    size, diff = _changes(draft, work.answer) if draft and work.answer else (None, None)
+    body.append(activation.answer and not (is_reply and nests) and prose(activation.answer))
+    draft = outline.draft_before(activation)
+    size, diff = _changes(draft, activation.answer) if draft and activation.answer else (None, None)
     body.append(diff)
-    if work.ended and work.answer is None:
-        body += [data(value) for value in work.ended.keys.values()]
-    own_error = work.error if work.error != turn.error else None  # The turn's is shown once, below.
+    if activation.finished and activation.answer is None:
+        body += [data(value) for value in activation.finished.keys.values()]
+    own_error = (
+        activation.error if activation.error != turn.error else None
+    )  # The turn's is shown once, below.
     body.append(own_error and callout("failed", "", own_error))
 
-    said = own_error or work.answer or (asked[-1].text if asked and not asked[-1].error else "")
+    said = own_error or activation.answer or activation.draft
     preview = "" if is_reply else brief(re.sub(r"```\w*|\*\*|^#+ ", "", said[:1000], flags=re.MULTILINE), 240)
     summary = tag(
         "summary",
-        dot(work.state),
-        tag("b", work.name),
-        tag("span.labels", _labels(work, tools, is_reply), size),
-        tag("span.meta", work.end != work.start and duration(turn.seconds(work))),
-        asked and action("gt-link", ["call", turn.number, asked[-1].asked.call], "Request"),
+        dot(activation.state),
+        tag("b", activation.name),
+        tag("span.labels", _labels(activation, tools, is_reply), size),
+        tag("span.meta", activation.end != activation.start and duration(turn.seconds(activation))),
+        asked and action("gt-link", ["call", turn.number, asked[-1].index], "Request"),
         preview and tag("span.preview", preview),
     )
-    troubled = work.state not in ("done", "failed") or work.notices or any(tool.error for tool in tools)
+    troubled = (
+        activation.state not in ("done", "failed") or activation.notices or any(tool.error for tool in tools)
+    )
     unfolded = bool(troubled) or nests or turn.status == "running"
     inside = any(body) and tag("div.body", body)
-    return tag(f"details.gt-work.{work.state}", summary, inside, open=unfolded, data_id=work.began.span)
+    return tag(
+        f"details.gt-work.{activation.state}", summary, inside, open=unfolded, data_id=activation.started.span
+    )
 
 
-def _labels(work: Work, tools: Sequence[ToolCall], is_reply: bool) -> Markup:
-    labels = [tag("span.gt-chip.tool", icon("build"), name) for name in {t.asked.name: 1 for t in tools}]
-    if work.transfer:
-        verb = "stays with" if work.transfer.kept else "transfers to"
-        labels.append(tag("span.gt-chip.route", icon("forward"), f"{verb} {work.transfer.to}"))
-    if work.ended:
-        for key, value in work.ended.keys.items():  # A flag's bare name would read as if it were true.
+def _labels(activation: Activation, tools: Sequence[ToolCall], is_reply: bool) -> Markup:
+    labels = [tag("span.gt-chip.tool", icon("build"), name) for name in {t.started.name: 1 for t in tools}]
+    if activation.transfer:
+        verb = "stays with" if activation.transfer.kept else "transfers to"
+        labels.append(tag("span.gt-chip.route", icon("forward"), f"{verb} {activation.transfer.to}"))
+    if activation.finished:
+        for (
+            key,
+            value,
+        ) in activation.finished.keys.items():  # A flag's bare name would read as if it were true.
             labels.append(
                 tag("span.gt-chip.key", f"→ {key}", isinstance(value, bool) and f": {brief(value)}")
             )
-        labels += [tag("span.gt-chip.route", "exit_loop")] * work.ended.exited_loop
-    labels += [tag("span.gt-chip", "skipped")] * work.skipped + [tag("span.gt-chip", "reply")] * is_reply
+        labels += [tag("span.gt-chip.route", "exit_loop")] * activation.finished.exited_loop
+    labels += [tag("span.gt-chip", "skipped")] * activation.skipped + [
+        tag("span.gt-chip", "reply")
+    ] * is_reply
     return join(labels)
 
 
 def _tool(outline: Outline, call: ToolCall) -> Markup:
-    args = ", ".join(f"{name}={brief(value, 80)}" for name, value in call.asked.args.items())
+    args = ", ".join(f"{name}={brief(value, 80)}" for name, value in call.started.args.items())
     summary = tag(
         "summary",
         dot(call.state),
-        tag("code", tag("b", call.asked.name), f"({args})"),
+        tag("code", tag("b", call.started.name), f"({args})"),
         tag("span.meta", duration(outline.turn.seconds(call))),
     )
-    body = [heading("Arguments"), data(call.asked.args)]
-    if result := call.result:
+    body = [heading("Arguments"), data(call.started.args)]
+    if result := call.finished:
         cut = len(result.result) > _MOST_CHARS
         note = cut and tag("span.meta", f"the first {_MOST_CHARS:,} characters")
         body += [heading("Result", note), data(result.result[:_MOST_CHARS])]
     nested = outline.under(call)
     return tag(
         "div.gt-tool",
-        tag("details", summary, tag("div.body", body), data_id=call.asked.call),
+        tag("details", summary, tag("div.body", body), data_id=call.started.call),
         nested and _parts(outline, nested),
         call.error and callout("failed", "", call.error),
     )
@@ -198,16 +202,9 @@ def _changes(before: str, after: str) -> tuple[Markup, Markup]:
     return size, tag("details.gt-diff", summary, tag("pre", rows), open=is_revision)
 
 
-def _progress(turn: Turn) -> Markup | None:
+def _progress(turn: Timeline) -> Markup | None:
     if (step := turn.progress) is None:
         return None
     share = f"{step.done / step.total:.0%}" if step.total else ""
     bar = tag("progress", value=step.done if step.total else None, max=step.total)
     return tag("div.gt-progress", tag("span", step.label), tag("span.meta", share), bar)
-
-
-def _host(url: str) -> str:
-    try:
-        return (urlsplit(url).hostname or "").removeprefix("www.")
-    except ValueError:
-        return ""

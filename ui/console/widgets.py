@@ -13,7 +13,7 @@ from markupsafe import Markup
 from streamlit.components.v2 import component
 
 from graphtroupe.errors import GraphtroupeError, UsageError
-from ui.console.bits import callout
+from ui.console.components import callout
 
 
 @functools.cache
@@ -39,7 +39,7 @@ def surface(markup: Markup, key: str) -> None:
 
 
 def on_click(handle: Callable[..., None]) -> None:
-    """Call `handle` with the `act` of each `bits.action` that is clicked."""
+    """Call `handle` with the `act` of each `components.action` that is clicked."""
 
     def clicked() -> None:
         if act := st.session_state["clicks"].get("click"):

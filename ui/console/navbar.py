@@ -14,32 +14,36 @@ from graphtroupe.sessions.archive import Format
 from graphtroupe.storage.store import Conversation
 from ui.backend import open_backend
 from ui.console import runs
-from ui.console.bits import action, ago, brief, callout, dot, empty, icon
-from ui.console.shelf import Offer
-from ui.console.submits import name_for
-from ui.console.visit import Chat, attempt, chosen_model, go
+from ui.console.catalogue import GraphEntry
+from ui.console.components import action, callout, dot, empty, icon
+from ui.console.state import Chat, chosen_model, navigate, try_action
+from ui.console.submits import digest
 from ui.console.widgets import html, plain
-from ui.words import counted
+from ui.formatting import ago, brief, counted
 
 _MOST_LISTED = 50
 _STATES = {"done": "done", "failed": "failed", "paused": "waiting"}
 _EXPORTS: list[tuple[str, Format, str]] = [("Markdown", "markdown", "md"), ("JSON", "json", "json")]
 
-Listed = Sequence[tuple[Offer, Conversation]]
+Listed = Sequence[tuple[GraphEntry, Conversation]]
 
 
-def show(shelf: Mapping[str, Offer], offer: Offer | None, chat: Chat | None, listed: Listed) -> None:
-    has_gallery = len(shelf) > 1
+def show(
+    catalogue: Mapping[str, GraphEntry], entry: GraphEntry | None, chat: Chat | None, listed: Listed
+) -> None:
+    has_gallery = len(catalogue) > 1
     with st.container(key="bar", horizontal=True, vertical_alignment="center", wrap=False, gap="xsmall"):
         logo = [tag("span.gt-logo", icon("theater_comedy")), tag("span.word", "graphtroupe")]
         home = action("home", ["go"], logo, title="All graphs") if has_gallery else tag("span.home", logo)
-        title = offer and not has_gallery and tag("h1", offer.title)
+        title = entry and not has_gallery and tag("h1", entry.title)
         with st.container(horizontal=True, vertical_alignment="center", wrap=False, gap=None, key="crumbs"):
             html(tag("nav.gt-crumbs", home, tag("span.slash", "/"), title))
             if has_gallery:
-                _switcher(shelf, offer)
-        if offer:
-            st.button("New chat", icon=":material/add:", type="tertiary", on_click=go, args=(offer.name,))
+                _switcher(catalogue, entry)
+        if entry:
+            st.button(
+                "New chat", icon=":material/add:", type="tertiary", on_click=navigate, args=(entry.name,)
+            )
         _history(listed, chat)
         if chat and chat.row:
             _manage(chat)
@@ -52,14 +56,14 @@ def model_choice() -> Choice:
     return open_backend().model(model, api_key)
 
 
-def _switcher(shelf: Mapping[str, Offer], offer: Offer | None) -> None:
-    st.session_state["scenario"] = offer and offer.name  # The URL decides.
+def _switcher(catalogue: Mapping[str, GraphEntry], entry: GraphEntry | None) -> None:
+    st.session_state["scenario"] = entry and entry.name  # The URL decides.
     st.selectbox(
         "Scenario",
-        list(shelf),
-        format_func=lambda name: shelf[name].title,
+        list(catalogue),
+        format_func=lambda name: catalogue[name].title,
         key="scenario",
-        on_change=lambda: go(st.session_state["scenario"]),
+        on_change=lambda: navigate(st.session_state["scenario"]),
         placeholder="All graphs",
         label_visibility="collapsed",
         width=210,
@@ -79,17 +83,17 @@ def _history(listed: Listed, chat: Chat | None) -> None:
                 pair for pair in listed if wanted.casefold() in f"{pair[1].title} {pair[1].thread}".casefold()
             ]
         current = chat.row.thread if chat and chat.row else None
-        rows = [_row(offer, row, row.thread == current, chat is None) for offer, row in listed[:_MOST_LISTED]]
+        rows = [_row(entry, row, row.thread == current, chat is None) for entry, row in listed[:_MOST_LISTED]]
         more = listed[_MOST_LISTED:] and tag("p.gt-muted", "Search to find older ones.")
         html(tag("div.gt-list", rows, more) if rows else empty("history", "No conversations to show."))
 
 
-def _row(offer: Offer, row: Conversation, is_current: bool, with_graph: bool) -> Markup:
+def _row(entry: GraphEntry, row: Conversation, is_current: bool, with_graph: bool) -> Markup:
     state = "running" if runs.find(row.thread) else _STATES.get(row.status, "stopped")
-    about = [offer.title] * with_graph + [counted(row.turns, "turn"), ago(row.updated)]
+    about = [entry.title] * with_graph + [counted(row.turns, "turn"), ago(row.updated)]
     text = tag("span", tag("b", row.title), tag("small", " · ".join(about)))
     return action(
-        "gt-row", ["go", offer.name, row.thread], dot(state), text, aria_current=str(is_current).lower()
+        "gt-row", ["go", entry.name, row.thread], dot(state), text, aria_current=str(is_current).lower()
     )
 
 
@@ -98,8 +102,8 @@ def _manage(chat: Chat) -> None:
 
     def delete() -> None:
         st.session_state["manage"] = False
-        if attempt(session.delete):
-            go(chat.offer.name)
+        if try_action(session.delete):
+            navigate(chat.entry.name)
 
     sign = ":material/download:"
     with st.popover("Manage", icon=":material/tune:", type="tertiary", key="manage", on_change="rerun"):
@@ -111,7 +115,7 @@ def _manage(chat: Chat) -> None:
                 title, export, f"{name}.{ending}", icon=sign, width="stretch", on_click="ignore"
             )
         with st.expander("Delete this conversation", icon=":material/delete:"):
-            key = f"delete-{name_for(session.thread)}"  # A late click must not reach another conversation.
+            key = f"delete-{digest(session.thread)}"  # A late click must not reach another conversation.
             st.button("Delete for good", key, type="primary", width="stretch", on_click=delete)
 
 

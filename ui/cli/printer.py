@@ -1,18 +1,19 @@
-"""Turns the events of a run into each agent's work under its name."""
+"""Prints a run's events as they come: each agent's work under its name."""
 
 import json
 import sys
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphtroupe import events
 from graphtroupe.events import Event
 from graphtroupe.models.choice import choose
+from graphtroupe.sessions.timeline import Timeline
 from graphtroupe.settings import load_settings
 from ui.cli.output import DIM, RED, YELLOW, is_terminal, one_line
 from ui.cli.screen import Screen
-from ui.words import counted
+from ui.formatting import counted, token_counts
 
 _ARGUMENT_CHARS, _RESULT_CHARS, _BAR_CHARS = 200, 160, 20
 _STOPPED = "Stopped."  # The terminal has echoed "^C" by then, so the reply cannot be erased cleanly.
@@ -23,26 +24,23 @@ def as_call(name: str, args: Mapping[str, Any]) -> str:
     return f"{name}({', '.join(given)})"
 
 
-class Transcript:
+class EventPrinter:
     """One reply streams at a time. What other branches do meanwhile is shown when it ends.
 
     Args:
         told: What was said about models in earlier turns, and need not be said again.
         quiet: Show only the remarks on stderr, not the agents' work.
+        verbose: Also show what each model call used and returned beside its text.
     """
 
-    def __init__(self, told: set[str], *, quiet: bool = False) -> None:
+    def __init__(self, told: set[str], *, quiet: bool = False, verbose: bool = False) -> None:
         self._screen = Screen()
-        self._told, self._quiet = told, quiet
+        self._told, self._quiet, self._verbose = told, quiet, verbose
         self._streaming: tuple[str, str] | None = None
         self._held: list[Event] = []
-        self._titles: dict[str, str] = {}
-        self._callers: dict[str, str] = {}
-        self._calls: dict[str, str] = {}
-        """Each tool call as it was last shown."""
-        self._texts: dict[str, str] = {}
-        """Each span's latest reply."""
-        self._answers: list[str] = []
+        self._timeline = Timeline()
+        """Of what was shown so far."""
+        self._shown_calls: set[tuple[str, str]] = set()
         self._progress: tuple[str, int] | None = None
 
     def show(self, event: Event) -> None:
@@ -52,6 +50,7 @@ class Transcript:
             if self._streaming and self._streaming != (event.span, getattr(event, "call", None)):
                 self._held.append(event)
                 continue
+            self._timeline.add(event)
             self._remark(event)
             if not self._quiet:
                 self._work(event)
@@ -64,8 +63,10 @@ class Transcript:
         while self._streaming:
             span, call = self._streaming
             self.show(events.ModelFinished(span=span, call=call, error=_STOPPED))
-        said = [*self._answers, *self._texts.values()]
-        joins_branches = sum(answer.strip() in (reply or "") for answer in self._answers) > 1
+        activations = self._timeline.activations.values()
+        answers = [each.answer for each in activations if each.answer]
+        said = [*answers, *(each.draft for each in activations)]
+        joins_branches = sum(answer.strip() in (reply or "") for answer in answers) > 1
         if reply and not (self._quiet or joins_branches or any(_says(text, reply) for text in said)):
             self._screen.heading("reply", "reply")
             self._screen.reply(reply, whole=True)
@@ -96,33 +97,26 @@ class Transcript:
 
     def _work(self, event: Event) -> None:
         match event:
-            case events.AgentStarted():
-                self._titles[event.span] = self._title(event)
-            case events.ModelStarted():
-                self._texts[event.span] = ""
-            case events.Text(text=text):
+            case events.Text():
                 self._streaming = event.span, event.call
-                self._texts[event.span] = self._texts.get(event.span, "") + text
-                self._say(event, self._texts[event.span], whole=False)
-            case events.ModelFinished(error=None):
-                self._streaming, self._texts[event.span] = None, event.text
-                self._say(event, event.text)
+                self._say(event, self._timeline.last_model_attempt[event.call].text, whole=False)
             case events.ModelFinished(error=error):
-                if self._streaming and error != _STOPPED:
+                if error is None:
+                    self._say(event, event.text)
+                elif self._streaming and error != _STOPPED:
                     self._screen.withdraw()
-                self._streaming, self._texts[event.span] = None, ""
+                self._streaming = None
+                if self._verbose and not event.stopped and error != _STOPPED:
+                    self._show_details(event)
             case events.AgentFinished(answer=answer):
-                if answer:  # A hook, a fallback or a `Step` gives one that no model streamed.
-                    self._answers.append(answer)
-                    if not _says(self._texts.get(event.span, ""), answer):
-                        self._say(event, answer)
+                # A hook, a fallback or a `Step` gives an answer that no model streamed.
+                if answer and not _says(self._timeline.activations[event.span].draft, answer):
+                    self._say(event, answer)
                 if event.exited_loop:
                     self._line(event, "-> exit_loop()")
             case events.ToolStarted():
-                self._callers[event.call] = self._titles.get(event.span, event.agent)
-                call = as_call(event.name, event.args)
-                if self._calls.get(event.call) != call:
-                    self._calls[event.call] = call
+                if (event.call, call := as_call(event.name, event.args)) not in self._shown_calls:
+                    self._shown_calls.add((event.call, call))
                     self._line(event, f"-> {one_line(call, _ARGUMENT_CHARS)}")
             case events.ToolFinished():
                 self._show_result(event)
@@ -137,14 +131,17 @@ class Transcript:
             case events.BranchSkipped(error=error):
                 self._line(event, f"skipped: {one_line(error)}", YELLOW)
 
-    def _title(self, event: events.AgentStarted) -> str:
-        caller = self._callers.get(event.parent_call or "")
-        rounds = [f"round {number}" for number in event.rounds.values()]
-        items = [f"item {index + 1}" for index in event.items.values()]
-        return ", ".join([f"{caller} > {event.agent}" if caller else event.agent, *items, *rounds])
+    def _title(self, event: Event) -> str:
+        if (activation := self._timeline.activations.get(event.span)) is None:
+            return event.agent
+        started = activation.started
+        caller = self._timeline.last_tool_attempt.get(started.parent_call or "")
+        name = f"{self._title(caller.started)} > {started.agent}" if caller else started.agent
+        items = [f"item {index + 1}" for index in started.items.values()]
+        return ", ".join([name, *items, *(f"round {number}" for number in started.rounds.values())])
 
     def _head(self, event: Event) -> None:
-        self._screen.heading(event.span, self._titles.get(event.span) or event.agent or "graph")
+        self._screen.heading(event.span, self._title(event) or "graph")
 
     def _say(self, event: Event, text: str, *, whole: bool = True) -> None:
         if text.strip():
@@ -162,7 +159,27 @@ class Transcript:
             self._line(event, f"<- {event.name}: {counted(len(event.sources), 'source')}")
         else:
             self._line(event, f"<- {event.name}: {one_line(event.result, _RESULT_CHARS)}")
-        for source in event.sources:
+        self._show_sources(event, event.sources)
+
+    def _show_details(self, event: events.ModelFinished) -> None:
+        for line in event.thoughts.splitlines():
+            if line.strip():
+                self._line(event, f"thought: {line}")
+        for tool in event.provider_tools:
+            call = one_line(f"{tool['name']} {json.dumps(tool['args'], ensure_ascii=False)}", _ARGUMENT_CHARS)
+            self._line(event, f"-> the provider ran {call}")
+            if tool["result"]:
+                self._line(event, f"<- {tool['name']}: {one_line(tool['result'], _RESULT_CHARS)}")
+        if event.sources:
+            self._line(event, f"rests on {counted(len(event.sources), 'source')}")
+            self._show_sources(event, event.sources)
+        if event.answered:
+            self._line(event, f"tokens: {token_counts(event)}")
+        if event.error:
+            self._line(event, f"discarded: {one_line(event.error)}", YELLOW)
+
+    def _show_sources(self, event: Event, sources: Sequence[Mapping[str, str]]) -> None:
+        for source in sources:
             title = "" if source["title"] == source["url"] else f"{one_line(source['title'], 80)}  "
             self._line(event, f"   {title}{one_line(source['url'])}")
 

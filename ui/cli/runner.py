@@ -16,8 +16,8 @@ from graphtroupe.events import Event
 from graphtroupe.sessions.result import Result
 from ui.cli import approvals
 from ui.cli.output import DIM, RED, print_json, tell
-from ui.cli.transcript import Transcript
-from ui.words import counted
+from ui.cli.printer import EventPrinter
+from ui.formatting import counted
 
 Start = Callable[..., Result]
 """`Session.send` or `Session.resume`, lacking only `on_event`."""
@@ -25,7 +25,7 @@ Start = Callable[..., Result]
 _EXIT_CODES = {"done": 0, "failed": 1, "stopped": 1, "paused": 3}
 
 
-class Turns:
+class TurnRunner:
     def __init__(self, session: Session, args: Namespace) -> None:
         self.session, self._args = session, args
         self._told: set[str] = set()
@@ -81,13 +81,13 @@ class Turns:
         return "\n".join(["\nPaused.", *lines, f"To answer: {resume} {how}"])
 
     def _watch(self, start: Start) -> Result:
-        transcript = Transcript(self._told, quiet=self._args.json)
+        printer = EventPrinter(self._told, quiet=self._args.json, verbose=self._args.verbose)
         self._signals = 0
         unwritable: list[OSError] = []
 
         def on_event(event: Event) -> None:
             try:
-                transcript.show(event)
+                printer.show(event)
             except OSError as error:  # Nobody reads any more, so nothing more should be paid for.
                 unwritable.append(error)
             if self._signals or unwritable:
@@ -99,7 +99,7 @@ class Turns:
             if result.status != "done":
                 tell(self._next_step(result))
             raise unwritable[0]
-        transcript.finish(result.reply)
+        printer.finish(result.reply)
         return result
 
     def _interrupted(self) -> None:

@@ -1,13 +1,14 @@
 """Small pieces of HTML that every view uses. No Streamlit here."""
 
 import json
-import time
+from collections.abc import Mapping
 from typing import Any
+from urllib.parse import urlsplit
 
 from markupsafe import Markup
 
-from graphtroupe.display.markup import tag
-from ui.words import counted
+from graphtroupe.display.markup import link, tag
+from ui.formatting import brief
 
 
 def icon(name: str) -> Markup:
@@ -38,21 +39,18 @@ def empty(sign: str, text: str) -> Markup:
     return tag("div.gt-empty", icon(sign), tag("p", text))
 
 
-def duration(seconds: float) -> str:
-    if seconds < 1:
-        return f"{seconds * 1000:.0f} ms"
-    return f"{seconds:.1f} s" if seconds < 60 else "{} min {} s".format(*divmod(round(seconds), 60))
+def source_links(titles: Mapping[str, str]) -> Markup:
+    """`titles` is by URL."""
+    links = [
+        link(url, tag("span", brief(title, 60)), tag("small", _host(url))) for url, title in titles.items()
+    ]
+    if len(links) > 6:
+        links[4:] = [tag("details", tag("summary", f"{len(links) - 4} more"), tag("div", links[4:]))]
+    return tag("div.gt-sources", heading("Sources"), links) if links else Markup()
 
 
-def ago(moment: float) -> str:
-    seconds = time.time() - moment
-    for size, unit in ((86_400, "day"), (3600, "hour"), (60, "minute")):
-        if seconds >= size:
-            return f"{counted(int(seconds // size), unit)} ago"
-    return "just now"
-
-
-def brief(value: Any, limit: int = 160) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-    text = " ".join(text[: limit * 4].split())
-    return text if len(text) <= limit else f"{text[:limit]}…"
+def _host(url: str) -> str:
+    try:
+        return (urlsplit(url).hostname or "").removeprefix("www.")
+    except ValueError:
+        return ""

@@ -1,5 +1,6 @@
 """What one browser tab is looking at, and what it can do. The graph and the thread are in the URL."""
 
+import contextlib
 import functools
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -10,24 +11,24 @@ import streamlit as st
 
 from graphtroupe import Session
 from graphtroupe.errors import GraphtroupeError, UsageError
-from graphtroupe.events import Event, ModelStarted, TurnStarted
+from graphtroupe.events import Event
 from graphtroupe.sessions.admission import another_graph
+from graphtroupe.sessions.timeline import ModelCall, Timeline, fold
 from graphtroupe.sessions.waiting import OnEvent
 from graphtroupe.storage.store import Conversation
 from ui.backend import Backend
 from ui.console import runs
-from ui.console.shelf import Offer
-from ui.console.submits import Seen, name_for, once, seen
-from ui.console.turns import Turn, fold
+from ui.console.catalogue import GraphEntry
+from ui.console.submits import PageSnapshot, digest, once, snapshot
 from ui.targets import Target
 
-_ABOUT_ONE_CHAT = ("inspected", "call", "shown", "refusal", "forking", "thumbnails")
+_ABOUT_ONE_CHAT = ("inspected", "call", "shown", "refusal", "forking", "thumbnails", "live")
 
 
 @dataclass(frozen=True)
 class Chat:
     backend: Backend
-    offer: Offer
+    entry: GraphEntry
     target: Target
     row: Conversation | None
     """None until the first message."""
@@ -49,38 +50,42 @@ class Chat:
         """Here, or in another process."""
         return self.row is not None and (runs.find(self.row.thread) is not None or self.session.busy)
 
-    def turn(self, number: int) -> Turn:
-        if number != self.turns:
-            return fold(number, self.session.events(number))
-        if run := runs.find(self.session.thread):
-            return fold(number, list(run.events), now=time.time())
-        now = time.time() if self.is_running() else None
-        return fold(number, self.session.events(number), now=now)
+    def turn(self, number: int) -> Timeline:
+        if number != self.turns or not self.is_running():
+            return fold(self.session.events(number), number)
+        run = runs.find(self.session.thread)
+        timeline = _follow(run, number) if run else Timeline(self.session.events(number), number)
+        if timeline.status == "running":
+            timeline.advance(time.time())
+        return timeline
 
-    def request(self, asked: ModelStarted, turn: Turn) -> list[dict[str, Any]]:
-        try:
-            return self.session.request(asked.call, turn.number)
-        except UsageError:  # It is stored when its agent ends. Until then, parts of it are only named.
-            return [{"text": "[Shown when this agent has finished]", **part} for part in asked.messages]
+    def request(self, call: ModelCall, turn: Timeline) -> list[dict[str, Any]]:
+        started = call.started
+        # An id gives the request of its last attempt, and only once its agent has ended.
+        if started.messages == turn.last_model_attempt[started.call].started.messages:
+            with contextlib.suppress(UsageError):
+                return self.session.request(started.call, turn.number)
+        missing = "[Not kept for this attempt]" if call.redone else "[Shown when this agent has finished]"
+        return [{"text": missing, **part} for part in started.messages]
 
     def send(
-        self, text: str, files: Sequence[tuple[str, bytes]], inputs: Mapping[str, Any], seen: Seen
+        self, text: str, files: Sequence[tuple[str, bytes]], inputs: Mapping[str, Any], snapshot: PageSnapshot
     ) -> None:
         # `row` may be from before the last message.
-        session = self.open(st.query_params.get("thread") or seen.new_thread(self.offer.name))
-        id = f"console-{name_for(seen.turns, text, files, inputs)}"  # The same in another tab.
+        session = self.open(st.query_params.get("thread") or snapshot.new_thread(self.entry.name))
+        id = f"console-{digest(snapshot.turns, text, files, inputs)}"  # The same in another tab.
         send = functools.partial(session.send, text, attachments=files, inputs=inputs, id=id)
         # Known here without its files, which Streamlit hands over only once.
-        once((session.thread, seen.turns, text), lambda: runs.start(session, send))
-        go(self.offer.name, session.thread)
+        once((session.thread, snapshot.turns, text), lambda: runs.start(session, send))
+        navigate(self.entry.name, session.thread)
 
-    def resume(self, shown: Turn, answers: Mapping[str, Any] | None = None) -> None:
+    def resume(self, shown: Timeline, answers: Mapping[str, Any] | None = None) -> None:
         """Only if the turn still stands as `shown`: a call may have been asked about anew."""
         session = self.open(self.session.thread)
 
         def unchanged() -> list[Event]:
             events = session.events()
-            now = self.backend.find(session.thread).turns, sum(isinstance(e, TurnStarted) for e in events)
+            now = self.backend.find(session.thread).turns, len(Timeline(events).runs)
             if now != (shown.number, len(shown.runs)):
                 raise UsageError("That click did nothing: the turn was answered already, or has moved on.")
             return events
@@ -98,27 +103,38 @@ class Chat:
 
     def fork(self, edits: Mapping[str, Any], at: str, opening: str) -> None:
         """`opening` tells one opening of the dialog from the next, which may ask for the same fork."""
-        thread = name_for(opening, edits, at)
+        thread = digest(opening, edits, at)
         source, fork = self.session, self.open(thread)
         once(("fork", thread), lambda: source.fork(edits, at=at, thread=thread))
-        go(self.offer.name, thread)
-        attempt(lambda: once(("rerun", thread), lambda: runs.start(fork, fork.resume, fork.events())))
+        navigate(self.entry.name, thread)
+        try_action(lambda: once(("rerun", thread), lambda: runs.start(fork, fork.resume, fork.events())))
 
 
-def go(graph: str | None = None, thread: str | None = None) -> None:
+def _follow(run: runs.LiveRun, number: int) -> Timeline:
+    """Each tab keeps a timeline of its own, so that none changes while it is drawn."""
+    if st.session_state.get("live", [None])[0] is not run:
+        st.session_state["live"] = run, Timeline()
+    timeline: Timeline = st.session_state["live"][1]
+    timeline.number = number
+    for event in run.events[timeline.event_count :]:
+        timeline.add(event)
+    return timeline
+
+
+def navigate(graph: str | None = None, thread: str | None = None) -> None:
     st.query_params.from_dict({name: v for name, v in {"graph": graph, "thread": thread}.items() if v})
     for name in _ABOUT_ONE_CHAT:
         st.session_state.pop(name, None)
 
 
-def unseen(shelf: Mapping[str, Offer], threads: Collection[str]) -> Offer | None:
+def open_started_chat(catalogue: Mapping[str, GraphEntry], threads: Collection[str]) -> GraphEntry | None:
     """Opens the conversation that this tab has just started, if its browser has not heard of it yet."""
     if "thread" not in st.query_params:
-        before = seen()
-        for offer in shelf.values():
-            if (thread := before.new_thread(offer.name)) in threads:
-                go(offer.name, thread)
-                return offer
+        before = snapshot()
+        for entry in catalogue.values():
+            if (thread := before.new_thread(entry.name)) in threads:
+                navigate(entry.name, thread)
+                return entry
     return None
 
 
@@ -128,7 +144,7 @@ def chosen_model() -> tuple[str | None, str | None]:
     return model, key
 
 
-def attempt(act: Callable[[], object]) -> bool:
+def try_action(act: Callable[[], object]) -> bool:
     """Run a button's action. If it is refused, the chat says why."""
     st.session_state.pop("refusal", None)
     try:

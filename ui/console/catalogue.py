@@ -15,7 +15,7 @@ _MOST_WATCHED = 500
 
 
 @dataclass(frozen=True)
-class Offer:
+class GraphEntry:
     name: str
     """Its name in the URL."""
     spec: str
@@ -64,18 +64,18 @@ _loaded: dict[str, tuple[object, Target | GraphtroupeError]] = {}
 _folders: dict[str, Path] = {}
 
 
-def offers(specs: Sequence[str]) -> dict[str, Offer]:
-    found: dict[str, Offer] = {}
+def catalogue_of(specs: Sequence[str]) -> dict[str, GraphEntry]:
+    found: dict[str, GraphEntry] = {}
     for spec in dict.fromkeys(specs or SCENARIOS):
         if known := SCENARIOS.get(spec.strip().lower().replace("-", "_")):
-            offer = Offer(
+            entry = GraphEntry(
                 known.name, known.name, known.title, known.summary, known.samples, known.pattern, known.image
             )
         else:
             name = Path(spec).name.replace(".py:", ":").removesuffix(".py")
             name = spec if name in found or name in SCENARIOS else name
-            offer = Offer(name, spec, name, f"From {spec}. Edits are picked up when you save.")
-        found[offer.name] = offer
+            entry = GraphEntry(name, spec, name, f"From {spec}. Edits are picked up when you save.")
+        found[entry.name] = entry
     return found
 
 

@@ -1,0 +1,37 @@
+"""Numbers, times and values as short text."""
+
+import json
+import time
+from typing import Any
+
+from graphtroupe.events import ModelFinished
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.1f} s" if seconds < 60 else "{} min {} s".format(*divmod(round(seconds), 60))
+
+
+def ago(moment: float) -> str:
+    seconds = time.time() - moment
+    for size, unit in ((86_400, "day"), (3600, "hour"), (60, "minute")):
+        if seconds >= size:
+            return f"{counted(int(seconds // size), unit)} ago"
+    return "just now"
+
+
+def brief(value: Any, limit: int = 160) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    text = " ".join(text[: limit * 4].split())
+    return text if len(text) <= limit else f"{text[:limit]}…"
+
+
+def token_counts(reply: ModelFinished) -> str:
+    cached = f" ({reply.cached_tokens:,} cached)" if reply.cached_tokens else ""
+    reasoning = f" ({reply.reasoning_tokens:,} reasoning)" if reply.reasoning_tokens else ""
+    return f"{reply.input_tokens:,} in{cached} · {reply.output_tokens:,} out{reasoning}"
