@@ -12,8 +12,8 @@ from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
 from graphtroupe.evals import matching
 from graphtroupe.evals.cases import Average, Case, Criteria, Turn
-from graphtroupe.evals.observing import Seen
 from graphtroupe.evals.rouge import rouge_1
+from graphtroupe.evals.trajectory import Trajectory
 
 _FOLDERS_SEARCHED = 3  # As far as tests/, from tests/eval/evalsets/.
 
@@ -233,15 +233,15 @@ def _turn(content: _Content, where: str) -> Turn:
 
 
 def _trajectory(asked: list[_Invocation], rule: _Criterion) -> Average:
-    def both(index: int, seen: Seen) -> tuple[list[Call], list[Call]]:
-        made = [(call.name, call.args) for call in seen.calls if not call.nested]  # ADK does not see those.
+    def both(index: int, actual: Trajectory) -> tuple[list[Call], list[Call]]:
+        made = [(call.name, call.args) for call in actual.calls if not call.nested]  # ADK does not see those.
         wanted = asked[index].calls
         if rule.ignore_args:
             return [(name, {}) for name, _ in made], [(name, {}) for name, _ in wanted]
         return made, wanted
 
-    def score(index: int, seen: Seen) -> float:
-        made, wanted = both(index, seen)
+    def score(index: int, actual: Trajectory) -> float:
+        made, wanted = both(index, actual)
         if rule.order == "IN_ORDER":
             rest = iter(made)
             return all(call in rest for call in wanted)
@@ -249,8 +249,8 @@ def _trajectory(asked: list[_Invocation], rule: _Criterion) -> Average:
             return all(made.count(call) >= wanted.count(call) for call in wanted)
         return made == wanted
 
-    def say(index: int, seen: Seen) -> str:
-        made, wanted = both(index, seen)
+    def say(index: int, actual: Trajectory) -> str:
+        made, wanted = both(index, actual)
         return f"the calls were {matching.shown(made)}, not {matching.shown(wanted)}"
 
     return Average(_TRAJECTORY, rule.threshold, score, say)
@@ -260,9 +260,9 @@ def _response(asked: list[_Invocation], rule: _Criterion) -> Average:
     return Average(
         _RESPONSE,
         rule.threshold,
-        lambda index, seen: rouge_1(seen.result.reply or "", asked[index].reply),
-        lambda index, seen: (
-            f"the reply was {matching.shown(seen.result.reply)}, not {matching.shown(asked[index].reply)}"
+        lambda index, actual: rouge_1(actual.result.reply or "", asked[index].reply),
+        lambda index, actual: (
+            f"the reply was {matching.shown(actual.result.reply)}, not {matching.shown(asked[index].reply)}"
         ),
     )
 

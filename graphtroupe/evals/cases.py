@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from graphtroupe.evals.matching import Matcher
-from graphtroupe.evals.observing import Seen
+from graphtroupe.evals.trajectory import Trajectory
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,9 @@ class Average:
 
     name: str
     threshold: float
-    score: Callable[[int, Seen], float]
+    score: Callable[[int, Trajectory], float]
     """Of a turn, given its index."""
-    explain: Callable[[int, Seen], str]
+    explain: Callable[[int, Trajectory], str]
 
 
 @dataclass(frozen=True)

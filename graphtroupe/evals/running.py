@@ -15,12 +15,13 @@ from graphtroupe.declare.graphs import Graph
 from graphtroupe.errors import GraphtroupeError, ModelError
 from graphtroupe.evals import judge
 from graphtroupe.evals.cases import Case, Turn
-from graphtroupe.evals.observing import Seen, observe
 from graphtroupe.evals.scoring import Check, check_average, check_turn
-from graphtroupe.events import Event, ModelFinished
+from graphtroupe.evals.trajectory import Trajectory, trajectory_of
+from graphtroupe.events import Event
 from graphtroupe.runtime.workers import submit
-from graphtroupe.sessions.result import Result, Usage, no_usage
+from graphtroupe.sessions.result import Result
 from graphtroupe.sessions.session import Session
+from graphtroupe.sessions.timeline import Timeline, Usage, no_usage
 from graphtroupe.storage.opening import scratch_store
 from graphtroupe.wiring import wiring_of
 
@@ -34,7 +35,7 @@ class Trial:
     case: Case
     model: Any
     checks: list[Check] = field(default_factory=list)
-    turns: list[Seen] = field(default_factory=list)
+    turns: list[Trajectory] = field(default_factory=list)
     usage: Usage = field(default_factory=no_usage)
     judge_usage: Usage = field(default_factory=no_usage)
     seconds: float = 0
@@ -58,7 +59,7 @@ class Trial:
         return self.saved or {
             "outcome": self.outcome,
             "checks": [asdict(check) for check in self.checks],
-            "turns": [seen.to_json() for seen in self.turns],
+            "turns": [actual.to_json() for actual in self.turns],
             "usage": self.usage,
             "judge_usage": self.judge_usage,
             "seconds": self.seconds,
@@ -115,15 +116,15 @@ class Runner:
         sessions.append(session := Session(graph, model=trial.model, user=case.user))
         for number, turn in enumerate(case.turns, 1):
             began = time.monotonic()
-            events: list[Event] = []
-            seen = self._send(session, turn, self._inputs(case, turn, number), events)
+            timeline = Timeline()
+            actual = self._send(session, turn, self._inputs(case, turn, number), timeline)
             trial.seconds += time.monotonic() - began
-            trial.turns.append(seen)
-            _add(trial.usage, seen.result)
-            checks = [*check_turn(turn, seen, self._parallels), *self._judged(trial, turn, sessions)]
+            trial.turns.append(actual)
+            _add(trial.usage, actual.result)
+            checks = [*check_turn(turn, actual, self._parallels), *self._judged(trial, turn, sessions)]
             trial.checks += [Check(kind, problem, number) for kind, problem in checks]
-            if seen.result.status != turn.status:
-                trial.model_failed |= _unanswered(seen.result, events)
+            if actual.result.status != turn.status:
+                trial.model_failed |= _unanswered(actual.result, timeline)
                 return  # Later turns would cost calls and show nothing.
         if case.turns:
             trial.checks += [check_average(average, trial.turns) for average in case.averages]
@@ -138,39 +139,39 @@ class Runner:
                 given[name] = json.dumps(value)
         return given
 
-    def _listener(self, events: list[Event]) -> Callable[[Event], None]:
+    def _listener(self, timeline: Timeline) -> Callable[[Event], None]:
         def listen(event: Event) -> None:
-            events.append(event)
+            timeline.add(event)
             self._on_event(event)
 
         return listen
 
-    def _send(self, session: Session, turn: Turn, inputs: dict[str, Any], events: list[Event]) -> Seen:
-        listen = self._listener(events)
+    def _send(self, session: Session, turn: Turn, inputs: dict[str, Any], timeline: Timeline) -> Trajectory:
+        listen = self._listener(timeline)
         self._check_stop()
         result = session.send(turn.message, attachments=turn.attachments, inputs=inputs, on_event=listen)
         for _ in range(_MOST_APPROVALS):
             if result.status == "paused" and turn.approve is not None:
                 result = session.resume(approve=turn.approve, on_event=listen)
         self._check_stop()
-        return observe(result, None if result.reply is None else session.history()[-1].name, events)
+        return trajectory_of(result, None if result.reply is None else session.history()[-1].name, timeline)
 
     def _judged(self, trial: Trial, turn: Turn, sessions: list[Session]) -> Iterator[tuple[str, str | None]]:
         said = [
-            (t.message, seen.result.reply) for t, seen in zip(trial.case.turns, trial.turns, strict=False)
+            (t.message, actual.result.reply) for t, actual in zip(trial.case.turns, trial.turns, strict=False)
         ]
         for criterion in turn.judge:
             if said[-1][1] is None:
                 yield "judge", "there is no reply to judge"
                 continue
             sessions.append(session := Session(judge.judge_graph(), model=self._judge_model))
-            events: list[Event] = []
+            timeline = Timeline()
             result = session.send(
-                judge.question(said), inputs={"criterion": criterion}, on_event=self._listener(events)
+                judge.question(said), inputs={"criterion": criterion}, on_event=self._listener(timeline)
             )
             self._check_stop()
             _add(trial.judge_usage, result)
-            trial.model_failed |= _unanswered(result, events)
+            trial.model_failed |= _unanswered(result, timeline)
             yield "judge", judge.problem_in(result, criterion)
 
     def _check_stop(self) -> None:
@@ -178,10 +179,11 @@ class Runner:
             raise _Stopped
 
 
-def _unanswered(result: Result, events: Sequence[Event]) -> bool:
+def _unanswered(result: Result, timeline: Timeline) -> bool:
     """Whether the turn failed for want of a reply. A bad reply is a result like any other."""
-    calls = [event for event in events if isinstance(event, ModelFinished) and not event.stopped]
-    return isinstance(result.exception, ModelError) and not (calls and calls[-1].answered)
+    calls = [call for call in timeline.model_calls if call.state != "stopped"]
+    last = max(calls, key=lambda call: call.end or 0, default=None)
+    return isinstance(result.exception, ModelError) and not (last and last.answered)
 
 
 def _add(usage: Usage, result: Result) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from graphtroupe.evals.cases import Average, ExpectedCall, Turn
 from graphtroupe.evals.matching import at, shown
-from graphtroupe.evals.observing import Made, Seen
+from graphtroupe.evals.trajectory import ToolUse, Trajectory
 
 
 @dataclass(frozen=True)
@@ -17,24 +17,26 @@ class Check:
     """From 1. None for a check of the whole case."""
 
 
-def check_turn(turn: Turn, seen: Seen, parallels: Collection[str]) -> Iterator[tuple[str, str | None]]:
+def check_turn(
+    turn: Turn, actual: Trajectory, parallels: Collection[str]
+) -> Iterator[tuple[str, str | None]]:
     """Each kind of check that the turn asks for, with its problem. `parallels` names the `Parallel`s."""
-    yield "status", _status(turn, seen)
+    yield "status", _status(turn, actual)
     if turn.route is not None:
-        yield "route", _route(turn.route, seen, parallels)
+        yield "route", _route(turn.route, actual, parallels)
     if turn.tools is not None:
-        yield "tools", _tools(turn.tools, seen.tools, turn.other_tools)
+        yield "tools", _tools(turn.tools, actual.tools, turn.other_tools)
     if turn.keys:
-        state = seen.result.state
+        state = actual.result.state
         wrong = [f"{name} {why}" for name, test in turn.keys.items() if (why := test(at(state, name)))]
         yield "keys", "; ".join(wrong) or None
     if turn.reply is not None:
-        why = turn.reply(seen.result.reply)
+        why = turn.reply(actual.result.reply)
         yield "reply", why and f"it {why}"
 
 
-def check_average(average: Average, turns: Sequence[Seen]) -> Check:
-    scores = [average.score(index, seen) for index, seen in enumerate(turns)]
+def check_average(average: Average, turns: Sequence[Trajectory]) -> Check:
+    scores = [average.score(index, actual) for index, actual in enumerate(turns)]
     if (mean := sum(scores) / len(scores)) >= average.threshold:
         return Check(average.name, None)
     worst = scores.index(min(scores))
@@ -42,8 +44,8 @@ def check_average(average: Average, turns: Sequence[Seen]) -> Check:
     return Check(average.name, f"{mean:.2f} is below {average.threshold:g}; {detail}")
 
 
-def _status(turn: Turn, seen: Seen) -> str | None:
-    result = seen.result
+def _status(turn: Turn, actual: Trajectory) -> str | None:
+    result = actual.result
     if result.status == turn.status:
         return None
     if result.approvals:
@@ -51,27 +53,27 @@ def _status(turn: Turn, seen: Seen) -> str | None:
     return result.error or f"it is {result.status}, not {turn.status}"
 
 
-def _route(wanted: str | Sequence[str], seen: Seen, parallels: Collection[str]) -> str | None:
+def _route(wanted: str | Sequence[str], actual: Trajectory, parallels: Collection[str]) -> str | None:
     if isinstance(wanted, str):
-        return None if seen.speaker == wanted else f"{seen.speaker or 'nobody'} replied, not {wanted}"
+        return None if actual.speaker == wanted else f"{actual.speaker or 'nobody'} replied, not {wanted}"
 
     def follows(later: int, earlier: int) -> bool:
-        one, other = seen.route[later], seen.route[earlier]
+        one, other = actual.route[later], actual.route[earlier]
         parting = next((depth for depth, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), 0)
         return later > earlier or (parting > 0 and one[parting - 1] in parallels)
 
     found: list[int] = []
     for name in wanted:
-        places = (index for index, path in enumerate(seen.route) if path[-1] == name)
+        places = (index for index, path in enumerate(actual.route) if path[-1] == name)
         place = next((index for index in places if all(follows(index, other) for other in found)), None)
         if place is None:
-            went = " > ".join(path[-1] for path in seen.route) or "nowhere"
+            went = " > ".join(path[-1] for path in actual.route) or "nowhere"
             return f"it went {went}, not {' > '.join(wanted)}"
         found.append(place)
     return None
 
 
-def _tools(wanted: Sequence[ExpectedCall], made: Sequence[Made], others: bool) -> str | None:
+def _tools(wanted: Sequence[ExpectedCall], made: Sequence[ToolUse], others: bool) -> str | None:
     partner: dict[int, ExpectedCall] = {}
 
     def pair(expected: ExpectedCall, tried: set[int]) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphtroupe.evals.running import Trial
-from graphtroupe.sessions.result import no_usage
+from graphtroupe.sessions.timeline import no_usage
 
 Run = dict[str, Any]
 """What `Trial.to_json` gives, so that a saved run counts like a new one."""

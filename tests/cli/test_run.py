@@ -155,6 +155,33 @@ def test_the_embedded_model_is_called_weak_once_and_before_its_download(capsys):
     assert rest == [*(f"Downloading: {percent}%" for percent in range(0, 101, 25)), "Model: local:small"]
 
 
+def test_verbose_shows_thoughts_live_and_in_the_history(cli, server):
+    server.script({"science-teacher": Reply("Light scatters.", reasoning="Keep it short.")})
+    expected = "Light scatters.\n  thought: Keep it short.\n  tokens: "
+    assert expected in cli("run", "science_teacher", "Why?", "--thread", "t", "--verbose").out
+    assert expected in cli("history", "show", "t", "--verbose").out
+    assert "thought" not in cli("history", "show", "t").out
+
+
+def test_verbose_shows_what_the_provider_ran_and_found(capsys):
+    reply = events.ModelFinished(
+        call="m",
+        input_tokens=9,
+        cached_tokens=4,
+        output_tokens=2,
+        sources=[{"title": "Tides", "url": "https://sea.example.com/"}],
+        provider_tools=[{"name": "search", "args": {"query": "moon"}, "result": "High\x1b at six."}],
+    )
+    EventPrinter(set(), verbose=True).show(reply)
+    assert capsys.readouterr().out.splitlines()[1:] == [
+        '  -> the provider ran search {"query": "moon"}',
+        "  <- search: High\\x1b at six.",
+        "  rests on 1 source",
+        "     Tides  https://sea.example.com/",
+        "  tokens: 9 in (4 cached) · 2 out",
+    ]
+
+
 def test_a_hand_written_graph_shows_its_reply(cli, write):
     write("team.py", BY_HAND)
     assert cli("run", "team.py", "Hi").out == "[reply]\nBy hand.\n"

@@ -13,6 +13,7 @@ from graphtroupe.sessions.timeline import Timeline, ToolCall, fold
 from tests.support.providers import Reply, bad_request, call
 from tests.support.scenarios import CALLS, FIRST_CODE, MESSAGES, PLAN, attachments, script
 from tests.support.services import services  # noqa: F401
+from ui.console import panels
 from ui.console.outline import Branches, Items, Outline, Rounds
 from ui.console.trace import trace
 
@@ -61,6 +62,32 @@ def test_work_that_is_redone_keeps_its_first_attempt():
     assert [(c.text, c.state) for c in turn.model_calls] == [("Hello", "stopped"), ("Good", "running")]
     assert "Hello" not in trace(Outline(None, turn), unfolded=True)
     assert turn.clock() == 5  # Not the 97 seconds between the runs.
+
+
+def test_a_call_shows_all_that_came_with_its_reply():
+    reply = ev.ModelFinished(
+        **A,
+        call="m",
+        input_tokens=1200,
+        cached_tokens=1000,
+        output_tokens=50,
+        reasoning_tokens=30,
+        thoughts="Look <b>it</b> up.",
+        sources=[{"title": "Tides", "url": "https://sea.example.com/"}],
+        provider_tools=[{"name": "web_search", "args": {"query": "moon"}, "result": "High at six."}],
+    )
+    turn = fold([*STREAMING, ev.TurnStarted(message="Hi", resumed=True), STREAMING[2], reply])
+    page = panels.calls(turn, turn.model_calls[1], [])
+    for part in (
+        "<b>a · stopped</b>",
+        "<b>1. a</b>",
+        "1,200 in (1,000 cached) · 50 out (30 reasoning)",
+        "Look &lt;b&gt;it&lt;/b&gt; up.",
+        "The provider ran web_search",
+        "High at six.",
+        'href="https://sea.example.com/"',
+    ):
+        assert part in page
 
 
 def test_the_text_of_a_thrown_away_attempt_is_not_shown():

@@ -102,7 +102,12 @@ def _card(entry: GraphEntry, backend: Backend) -> None:
             st.button(
                 "Source", f"source-{name}", icon=":material/code:", type="tertiary", on_click=read_source
             )
-            arrow = {"icon": ":material/arrow_forward:", "icon_position": "right"}
             st.button(
-                "Open", f"open-{entry.name}", type="tertiary", on_click=navigate, args=(entry.name,), **arrow
-            )  # type: ignore[arg-type]
+                "Open",
+                f"open-{entry.name}",
+                icon=":material/arrow_forward:",
+                icon_position="right",
+                type="tertiary",
+                on_click=navigate,
+                args=(entry.name,),
+            )

@@ -33,7 +33,8 @@ def timeline(turn: Timeline) -> Markup:
 
     for activation in turn.activations.values():
         bars = [tag("span.whole", style=place_of(activation))]
-        for part in activation.calls or [activation]:
+        parts: Sequence[Interval] = activation.calls
+        for part in parts or [activation]:
             seconds, place = turn.seconds(part), place_of(part)
             if isinstance(part, ModelCall):
                 hint, act = (
