@@ -15,7 +15,7 @@ from graphtroupe.events import AgentFinished, ModelFinished, ModelStarted, Text
 from graphtroupe.sessions.engine import cut_off
 from tests.cluster.runs import shown
 from tests.support.network import free_port
-from ui.cli.transcript import Transcript
+from ui.cli.printer import EventPrinter
 from ui.remote_backend import RemoteBackend
 
 
@@ -87,9 +87,9 @@ def test_a_reply_is_printed_once_after_a_crash_whatever_id_its_rerun_gets(again,
         ModelFinished(call=again, text="A long reply.", **talker),
     ]
     [ending] = cut_off(before)
-    transcript = Transcript(set())
+    printer = EventPrinter(set())
     for event in (*before, ending, *after):
-        transcript.show(event)
+        printer.show(event)
     assert capsys.readouterr().out == "[talker]\nA long reply.\n"
 
 
