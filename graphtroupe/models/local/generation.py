@@ -37,8 +37,13 @@ _NAMED_SUBSCHEMAS = ("properties", "$defs", "definitions")
 
 
 class Exchange:
-    def __init__(self, client: Client, request: ModelRequest, on_text: OnText | None) -> None:
+    def __init__(
+        self, client: Client, request: ModelRequest, on_text: OnText | None, thinking_tokens: int
+    ) -> None:
         self.request = request
+        self.thinking_tokens = thinking_tokens
+        """How long the model may think before free text. 0 turns thinking off."""
+        self.thoughts = ""
         self.input_tokens = self.cached_tokens = self.output_tokens = 0
         self.notice: str | None = None
         """What the user should know about the reply, following the model's name."""
@@ -68,7 +73,14 @@ class Exchange:
 
     def text(self, chat: Chat, *, shown: bool = True, **options: Any) -> Completion:
         """Free text. A reply that rambles is cut back to its finished part, if it has one."""
+        if self.thinking_tokens:
+            options |= {
+                "chat_template_kwargs": {"enable_thinking": True},
+                "reasoning_budget_tokens": self.thinking_tokens,
+                "max_tokens": self.request.max_output_tokens or MAX_OUTPUT_TOKENS + self.thinking_tokens,
+            }
         reply = self._complete(chat, shown, stop=list(self.request.stop), repeat_penalty=1.05, **options)
+        self.thoughts += reply.thoughts.strip()
         if reply.finish != "length" or reply.calls:
             return reply
         once = without_loop(reply.text)

@@ -12,6 +12,9 @@ from graphtroupe.models.local.server import Completion
 from graphtroupe.models.local.turn import EXIT, TRANSFER, Turn, targets_of
 
 _CALL_THRESHOLD = 0.15  # Low, because a model that means to answer gives a call next to nothing.
+# `tool_choice` alone lets the model write text first, and then keeps it from ever stopping.
+_OPEN_CALL = {"role": "assistant", "reasoning_content": "\n\n", "content": "\n<tool_call>\n"}
+_AS_JSON = "Give that answer as JSON, with the schema above."
 _ATTACHED = re.compile(r"^\[Attached: .*\]$", re.MULTILINE)
 # Without this, the model makes up a web address for an attached file.
 _ATTACHMENT_HINT = "To give a tool an attachment, pass its name alone as the URL or path."
@@ -22,11 +25,15 @@ def native_reply(exchange: Exchange) -> Completion:
     chat, tools = native_chat(request.messages), _functions(request.tools)
     if request.schema is None:
         return exchange.text(chat, tools=tools)
-    # llama.cpp takes tools or a grammar, not both. So the tools get their chance first.
-    free = exchange.text(chat, shown=False, tools=tools) if tools else Completion()
+    # llama.cpp takes tools or a grammar, not both. So the tools get their chance first, as does thinking.
+    free = (
+        exchange.text(chat, shown=False, tools=tools) if tools or exchange.thinking_tokens else Completion()
+    )
     if free.calls:
         return free
     exchange.notice = None
+    if exchange.thinking_tokens and free.text.strip():
+        chat += [{"role": "assistant", "content": free.text}, {"role": "user", "content": _AS_JSON}]
     return exchange.answer(chat, request.schema)
 
 
@@ -34,8 +41,10 @@ def assisted_reply(exchange: Exchange) -> Completion:
     """For SmolLM3, which knows when to call a tool, but often leaves out the tag that opens a call.
 
     It then writes bare JSON, or the tool's name, which the user would get as the answer. So the odds of its
-    first token are read beforehand, and if they point to a call in any form, a grammar demands a proper one.
+    first token are read beforehand, and if they point to a call in any form, the tag is written for it.
     """
+    if exchange.thinking_tokens:  # Then its first token only opens a thought.
+        return native_reply(exchange)
     request, turn = exchange.request, Turn()
     chat, specs = native_chat(request.messages), {tool["name"]: tool for tool in request.tools}
     targets = targets_of(specs[TRANSFER]) if TRANSFER in specs else {}
@@ -48,9 +57,8 @@ def assisted_reply(exchange: Exchange) -> Completion:
     if tools and not turn.answered:
         share = call_share(exchange.opening(chat, tools), [*specs, *targets], typed=bool(request.schema))
         if share > _CALL_THRESHOLD:
-            reply = exchange.text(
-                chat, tools=tools, tool_choice="required", temperature=request.temperature or 0
-            )
+            options = {"tools": tools, "tool_choice": "required", "temperature": request.temperature or 0}
+            reply = exchange.text([*chat, _OPEN_CALL], **options)
             for call in reply.calls.values():
                 with suppress(ValueError, KeyError):  # A call that was cut short.
                     if call["name"] == TRANSFER:

@@ -32,6 +32,7 @@ Watch = Callable[[str], object]
 @dataclass
 class Completion:
     text: str = ""
+    thoughts: str = ""
     calls: dict[int, dict[str, str]] = field(default_factory=dict)
     """The `name` and JSON `arguments` of each native tool call."""
     finish: str = "stop"
@@ -57,6 +58,7 @@ class Completion:
             call = self.calls.setdefault(part["index"], {"name": "", "arguments": ""})
             for key in call:
                 call[key] += part["function"].get(key, "")
+        self.thoughts += choice["delta"].get("reasoning_content") or ""
         piece: str = choice["delta"].get("content") or ""
         if not self.text:  # llama.cpp hands back the line break that follows a template's empty thought.
             piece = piece.lstrip("\n")
