@@ -249,7 +249,7 @@ class _Connection:
                 self.lost.add_done_callback(
                     lambda _: self.ready.done() or loop.call_soon_threadsafe(starting.cancel)
                 )
-                async with Client(transport, middleware=[self.mender]) as client:
+                async with Client(transport, **self.mender.options_for(Client)) as client:
                     page = await client.list_tools()
                     listed = list(page.tools)
                     while page.next_cursor:

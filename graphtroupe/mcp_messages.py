@@ -3,6 +3,7 @@
 Each refuses a whole message for one odd part, so odd parts are mended or taken out first.
 """
 
+import inspect
 import json
 import re
 from collections.abc import Awaitable, Callable
@@ -17,6 +18,7 @@ Json = dict[str, Any]
 _COMBINATIONS = ("allOf", "anyOf", "oneOf")
 _REFUSED_ON_TOP = (*_COMBINATIONS, "not", "enum", "const")
 _DATA_WORDS = ("default", "const", "enum", "examples")
+_UNMENDED = 'this version of mcp lets no odd tool or result be mended. If one fails, install "mcp<2.5"'
 
 
 class Mender:
@@ -26,11 +28,19 @@ class Mender:
         self.problems: list[str] = []
         """What is wrong with the server's tools, for the user."""
 
-    async def __call__(self, message: Any, call_next: Callable[[Any], Awaitable[Json]]) -> Json:
+    def options_for(self, client: type) -> Json:
+        """The SDK calls its middleware provisional. Without it, a sound server still works."""
+        if "middleware" in inspect.signature(client).parameters:
+            return {"middleware": [self]}
+        self.problems.append(_UNMENDED)
+        return {}
+
+    async def __call__(self, message: Any, call_next: Callable[[Any], Awaitable[Any]]) -> Any:
         answer = await call_next(message)
-        if message.method == "tools/list" and isinstance(answer.get("tools"), list):
+        method = getattr(message, "method", None) if isinstance(answer, dict) else None
+        if method == "tools/list" and isinstance(answer.get("tools"), list):
             return {**answer, "tools": [tool for tool in map(self._tool, answer["tools"]) if tool]}
-        if message.method == "tools/call" and answer.get("resultType", "complete") == "complete":
+        if method == "tools/call" and answer.get("resultType", "complete") == "complete":
             blocks = answer.get("content") or []
             return {
                 **answer,

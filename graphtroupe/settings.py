@@ -121,6 +121,8 @@ class Settings(BaseSettings):
 
     placeholders: tuple[str, ...] = Field(default=(), exclude=True)
     """The key variables that were taken as unset, because they hold text such as `your-key-here`."""
+    origins: dict[str, str] = Field(default={}, exclude=True, repr=False)
+    """For each field that was set, its variable and place, as in `OPENAI_API_KEY in .env`."""
     foreign: dict[str, str] = Field(default={}, exclude=True, repr=False)
     """The variables in `.env` that belong to other libraries."""
     foreign_secrets: tuple[str, ...] = Field(default=(), exclude=True, repr=False)
@@ -128,7 +130,7 @@ class Settings(BaseSettings):
     @classmethod
     def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[Any, ...]:
         # The stock sources take a placeholder for a key, and skip a broken line without a word.
-        return sources["init_settings"], lambda: _gather()[0]
+        return sources["init_settings"], _gather
 
     def secrets(self) -> list[str]:
         """Values that must never be stored or shown."""
@@ -174,12 +176,12 @@ def _load(_everything_that_they_depend_on: tuple[Any, ...]) -> Settings:
     try:
         return Settings()
     except ValidationError as error:
-        origins = _gather()[1]
+        origins = _gather()["origins"]
         faults = {str(fault["loc"][0]): fault["msg"] for fault in error.errors()}
         raise UsageError(" ".join(_explain(origins[field], why) for field, why in faults.items())) from None
 
 
-def _gather() -> tuple[dict[str, Any], dict[str, str]]:
+def _gather() -> dict[str, Any]:
     """Each field's value, and where it came from. The environment wins over the file."""
     in_file = parse_env(read_env_bytes(_ENV_FILE))
     _refuse_misspellings(in_file)
@@ -203,7 +205,7 @@ def _gather() -> tuple[dict[str, Any], dict[str, str]]:
     only_ours = VARIABLES.keys() - _GOOGLE_CLOUD.keys()
     values["foreign"] = {name: value for name, value in in_file.items() if name.upper() not in only_ours}
     values["foreign_secrets"] = _secrets_in((*in_file.items(), *os.environ.items()))
-    return values, origins
+    return values | {"origins": origins}
 
 
 def _tidy(value: str) -> str:

@@ -108,3 +108,19 @@ def test_an_unreadable_result_leaves_the_server_running(server):
         server, call("echo"), call("echo", answer={"isError": [1]}), call("echo")
     )
     assert before == after and "cannot be read" in json.loads(broken)["error"]
+
+
+def test_a_sound_tool_works_with_an_sdk_that_has_no_middleware(monkeypatch):
+    import mcp
+
+    real = mcp.Client
+    monkeypatch.setattr(mcp, "Client", lambda transport: real(transport))
+    script = Path(__file__).parent / "support" / "odd_mcp_server.py"
+    listed = [{"name": "echo", "inputSchema": {"type": "object"}}]
+    plain = McpServer([sys.executable, script, json.dumps(listed)], timeout=60)
+    try:
+        results, events = use(plain, call("echo", answer={"content": [text("Hello.")]}))
+    finally:
+        plain.close()
+    assert results == ["Hello."]
+    assert ["mcp<2.5" in event.text for event in events if isinstance(event, Notice)] == [True]

@@ -90,6 +90,7 @@ def _ocr_engine() -> Any:
     except ImportError as error:
         raise ToolException(
             f'OCR is not installed ({describe(error)}). In a clone of graphtroupe, run: pip install ".[ocr]"'
+            " If that adds nothing, this platform has no wheel for it; use a model with vision instead."
         ) from None
 
 

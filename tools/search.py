@@ -7,6 +7,7 @@ from typing import Any
 
 from graphtroupe.models.choice import DEFAULT_GEMINI, spec_of
 from graphtroupe.runtime.frame import current_frame
+from graphtroupe.runtime.secrets import redact
 from graphtroupe.settings import Settings, load_settings
 from tools._service import REQUEST_SECONDS, Result, ask, shorten, without_blanks
 
@@ -96,8 +97,7 @@ def _grounded(prompt: str, model: str, pasted: str | None, settings: Settings) -
 
     from graphtroupe.models.gemini.client import google_client
 
-    held = settings.google_api_key
-    key = pasted or (held.get_secret_value() if held else "[secret]")
+    keys = [pasted and pasted.strip(), *settings.secrets()]
 
     def connect_quickly(request: Any) -> None:
         request.extensions["timeout"] = {**request.extensions.get("timeout", {}), "connect": REQUEST_SECONDS}
@@ -111,14 +111,14 @@ def _grounded(prompt: str, model: str, pasted: str | None, settings: Settings) -
         with google_client(settings, pasted, timeout=_GROUNDING_SECONDS * 1000, client_args=hooks) as client:
             reply = client.models.generate_content(model=model, contents=prompt, config=config)
     except errors.APIError as error:
-        cause = shorten((error.message or "").replace(key, "[secret]"), 160)
+        cause = shorten(redact(error.message or "", keys), 160)
         fix = "Free keys may have no search quota" if error.code == 429 else "Check the key and the model"
         return {
             "error": f"Google search failed (HTTP {error.code}: {cause}). "
             f"{fix}; GRAPHTROUPE_SEARCH=duckduckgo needs no key."
         }
     except Exception as error:  # A malformed key is quoted in the HTTP library's complaint.
-        raise ConnectionError(str(error).replace(key.strip(), "[secret]")) from None
+        raise ConnectionError(redact(str(error), keys)) from None
     grounding = reply.candidates[0].grounding_metadata if reply.candidates else None
     chunks = (grounding.grounding_chunks if grounding else None) or []
     pages = {chunk.web.uri: chunk.web.title for chunk in chunks if chunk.web and chunk.web.uri}

@@ -49,7 +49,7 @@ def choose(model: Any, settings: Settings, api_key: str | None = None) -> Choice
                 f"{spec} needs OPENAI_API_KEY, in the environment or in .env. For a compatible "
                 f"service, set OPENAI_BASE_URL too.{_placeholder_hint(settings)}"
             )
-    elif provider not in _langchain_providers():
+    elif not _langchain_knows(provider):
         raise UsageError(f"Unknown model provider {provider!r} in {spec!r}. {_FORMS}")
     return Choice(spec)
 
@@ -91,7 +91,8 @@ def _placeholder_hint(settings: Settings) -> str:
     return "".join(f" {name} holds a placeholder, not a key." for name in settings.placeholders)
 
 
-def _langchain_providers() -> set[str]:
-    from langchain.chat_models.base import _BUILTIN_PROVIDERS
+def _langchain_knows(provider: str) -> bool:
+    """Its only public test is to build the model. Without its list, that is left to the run."""
+    from langchain.chat_models import base
 
-    return set(_BUILTIN_PROVIDERS)
+    return provider in getattr(base, "_BUILTIN_PROVIDERS", [provider])

@@ -2,10 +2,10 @@
 
 import os
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from cachetools import LRUCache
 from pydantic import SecretStr
 
 from graphtroupe.errors import UsageError
@@ -19,9 +19,7 @@ from graphtroupe.runtime.run import Run
 from graphtroupe.runtime.secrets import redact
 from graphtroupe.settings import Settings, check_key, export_foreign
 
-_MAX_MODELS = 64
-
-_models: OrderedDict[Hashable, tuple[Model, Any]] = OrderedDict()
+_models: LRUCache[Hashable, tuple[Model, Any]] = LRUCache(maxsize=64)
 _cache_lock = threading.Lock()
 _build_lock = threading.Lock()  # Fifty branches that start together build one client, not fifty.
 
@@ -105,17 +103,12 @@ def _cached(identity: Hashable, held: Any, settings: Settings, build: Callable[[
             model.vision = settings.vision
         with _cache_lock:
             _models[key] = (model, held)
-            if len(_models) > _MAX_MODELS:
-                _models.popitem(last=False)
         return model
 
 
 def _lookup(key: Hashable) -> Model | None:
     with _cache_lock:
-        if key not in _models:
-            return None
-        _models.move_to_end(key)
-        return _models[key][0]
+        return _models[key][0] if key in _models else None
 
 
 def _connect(spec: str, settings: Settings, api_key: str | None) -> Model:

@@ -21,6 +21,7 @@ from graphtroupe.client import wire
 from graphtroupe.errors import GraphtroupeError, RunError, StorageError
 from graphtroupe.events import Event, ModelStarted, Progress, Text, TurnEnded, TurnStarted
 from graphtroupe.runtime.run import Run
+from graphtroupe.runtime.secrets import hiding, redacted
 from graphtroupe.runtime.workers import submit
 from graphtroupe.server import policy
 from graphtroupe.server.records import Hold, Records, lost_database
@@ -31,7 +32,6 @@ from graphtroupe.sessions.plan import Plan, Request
 from graphtroupe.sessions.repeats import Repeat
 from graphtroupe.sessions.result import Result
 from graphtroupe.sessions.stored import Stored
-from graphtroupe.storage.secrets import hiding, redacted
 from graphtroupe.storage.text import escape
 
 T = TypeVar("T")

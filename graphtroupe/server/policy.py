@@ -18,11 +18,12 @@ from graphtroupe.nodes.log import LOG, TURN_START
 from graphtroupe.nodes.nested import NOTES
 from graphtroupe.nodes.turn import check_message, clean_inputs
 from graphtroupe.runtime.run import RunOptions
+from graphtroupe.runtime.strings import map_strings
 from graphtroupe.sessions import edits
 from graphtroupe.sessions.message import read_attachments
 from graphtroupe.sessions.repeats import MessageId, content_digest
 from graphtroupe.settings import Settings
-from graphtroupe.storage.text import map_strings, well_formed
+from graphtroupe.storage.text import well_formed
 from graphtroupe.wiring import Site, wiring_of
 
 _POINTERS = ("url", "uri", "path", "file_id")

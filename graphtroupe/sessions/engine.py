@@ -24,6 +24,7 @@ from graphtroupe.nodes.user_code import describe
 from graphtroupe.runtime.frame import Frame, entered
 from graphtroupe.runtime.outside import Outside, facing, outside
 from graphtroupe.runtime.run import Run
+from graphtroupe.runtime.secrets import redacted
 from graphtroupe.sessions import pauses, repeats
 from graphtroupe.sessions.admission import check_turn
 from graphtroupe.sessions.journal import Journal, Record, Sink, parsed
@@ -32,7 +33,6 @@ from graphtroupe.sessions.receipts import Receipts, finished_tools
 from graphtroupe.sessions.repeats import Repeat
 from graphtroupe.sessions.result import Result, keys_in, reply_in
 from graphtroupe.sessions.stored import Stored
-from graphtroupe.storage.secrets import redacted
 
 GIVEN_UP = "The turn before this one was not finished, and has been given up."
 

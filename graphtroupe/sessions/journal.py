@@ -8,8 +8,8 @@ from typing import Any, Protocol
 
 from graphtroupe import events
 from graphtroupe.events import Event
+from graphtroupe.runtime.secrets import redacted
 from graphtroupe.sessions.result import Result, Usage, no_usage
-from graphtroupe.storage.secrets import redacted
 from graphtroupe.storage.store import DamageError, Store
 
 logger = logging.getLogger("graphtroupe")

@@ -17,6 +17,7 @@ from graphtroupe.events import Event, TurnStarted
 from graphtroupe.langgraph_internals import needs_event_loop
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.runtime.run import Run
+from graphtroupe.runtime.secrets import hiding
 from graphtroupe.sessions import pauses, repeats
 from graphtroupe.sessions.admission import admit, check_graph
 from graphtroupe.sessions.engine import Engine
@@ -26,7 +27,6 @@ from graphtroupe.sessions.plan import Plan, Request
 from graphtroupe.sessions.repeats import Repeat
 from graphtroupe.sessions.result import Result
 from graphtroupe.sessions.stored import Stored
-from graphtroupe.storage.secrets import hiding
 
 logger = logging.getLogger("graphtroupe")
 

@@ -11,8 +11,8 @@ from graphtroupe.declare.blocks import as_tuple
 from graphtroupe.declare.graphs import Graph, input_names
 from graphtroupe.errors import UsageError
 from graphtroupe.nodes.turn import check_message, clean_inputs
+from graphtroupe.runtime.secrets import redacted
 from graphtroupe.sessions import repeats
-from graphtroupe.storage.secrets import redacted
 from graphtroupe.storage.text import well_formed
 from graphtroupe.wiring import wiring_of
 

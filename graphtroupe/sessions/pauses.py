@@ -11,7 +11,7 @@ from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
 from graphtroupe.events import ApprovalNeeded, Event
 from graphtroupe.nodes.approval import ANSWER, MAY_HAVE_RUN, Asked, is_approval
-from graphtroupe.storage.secrets import redacted
+from graphtroupe.runtime.secrets import redacted
 
 APPROVED = "approved"
 """Stored beside a `TurnStarted`: the calls that a person has just let run."""

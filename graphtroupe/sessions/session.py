@@ -15,6 +15,7 @@ from graphtroupe.errors import UsageError
 from graphtroupe.events import Event
 from graphtroupe.runtime.forking import reset_after_fork
 from graphtroupe.runtime.run import Run, RunOptions
+from graphtroupe.runtime.secrets import hiding, redacted
 from graphtroupe.runtime.workers import submit
 from graphtroupe.sessions import archive, forks, journal, requests, waiting
 from graphtroupe.sessions.admission import check_graph
@@ -28,7 +29,6 @@ from graphtroupe.sessions.stored import Stored
 from graphtroupe.sessions.waiting import Launched, OnEvent
 from graphtroupe.settings import load_settings
 from graphtroupe.storage.opening import open_store
-from graphtroupe.storage.secrets import hiding, redacted
 from graphtroupe.storage.store import Conversation
 
 

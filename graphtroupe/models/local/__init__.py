@@ -1,9 +1,12 @@
 """The embedded model, for `local` and `local:REPO_OR_PATH`. It is loaded once per process."""
 
+import importlib.util
+import platform
 import threading
 from concurrent.futures import Future
 from pathlib import Path
 
+from graphtroupe.errors import UsageError
 from graphtroupe.models.base import Model
 from graphtroupe.models.local.progress import Status, follow
 from graphtroupe.runtime.frame import Frame
@@ -30,11 +33,22 @@ def load(source: str | None, frame: Frame) -> Model:
     return future.result()
 
 
+def check_installed() -> None:
+    """Raises `UsageError` where pip left llama.cpp out, for want of a wheel."""
+    if not importlib.util.find_spec("xllamacpp"):
+        raise UsageError(
+            f"The embedded model needs xllamacpp, which is not installed. It may have no wheel for this "
+            f"machine ({platform.system()} on {platform.machine()}). Put GOOGLE_API_KEY in .env, or set "
+            "GRAPHTROUPE_MODEL=openai:NAME with the OPENAI_BASE_URL of a local server such as Ollama."
+        )
+
+
 def _failed(future: Future[Model]) -> bool:
     return future.done() and future.exception() is not None
 
 
 def _start(source: str | None, context_tokens: int | None, status: Status) -> Model:
+    check_installed()  # Before gigabytes are fetched for nothing.
     from graphtroupe.models.local.files import default_file, model_file
     from graphtroupe.models.local.model import LocalModel
     from graphtroupe.models.local.server import serve
