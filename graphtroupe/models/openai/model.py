@@ -99,9 +99,12 @@ class OpenAI(Model):
             options["tools"] = [*functions, *self.provider_tools()]
         if request.temperature is not None:
             options["temperature"] = request.temperature
-        responses = self.uses_responses(without)
+        messages, responses = self.conversation(request, without), self.uses_responses(without)
+        # Once one message has had `reasoning_content`, DeepSeek wants it on all of them.
+        if request.tools and any("reasoning_content" in message.additional_kwargs for message in messages):
+            without = without | {"missing reasoning"}
         (self._for_responses if responses else self._for_chat)(options, request, without)
-        return Call(self._chats[responses], self.conversation(request, without), options)
+        return Call(self._chats[responses], messages, options)
 
     def send(self, call: Call, on_text: OnText | None) -> AIMessage:
         reply = super().send(call, on_text)
@@ -161,11 +164,6 @@ class OpenAI(Model):
             schema = {"name": "answer", "schema": request.schema}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         options["stream_usage"] = "stream_options" not in without
-        # Once one message has had `reasoning_content`, DeepSeek wants it on all of them.
-        if request.tools and any(
-            "reasoning_content" in m.additional_kwargs for m in self.conversation(request, without)
-        ):
-            without = without | {"missing reasoning"}
         options["without"] = without & {"missing reasoning", "unsigned calls", "reasoning fields"}
 
 

@@ -52,7 +52,8 @@ def turns(messages: Sequence[BaseMessage], without: Collection[str] = ()) -> lis
 
 def _assistant(message: AIMessage, without: Collection[str]) -> Json:
     beside = {} if "reasoning fields" in without else message.additional_kwargs
-    turn: Json = {"role": "assistant", "content": str(message.text), **reasoning_fields(beside)}
+    text = message.content if isinstance(message.content, str) else str(message.text)
+    turn: Json = {"role": "assistant", "content": text, **reasoning_fields(beside)}
     if "missing reasoning" in without and "reasoning fields" not in without:
         turn.setdefault("reasoning_content", "")
     made: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
