@@ -7,6 +7,7 @@ from graphtroupe.errors import UsageError
 from graphtroupe.events import Event
 from graphtroupe.models.choice import Choice, choose
 from graphtroupe.sessions import archive
+from graphtroupe.sessions.protocol import SessionProtocol
 from graphtroupe.settings import load_settings
 from graphtroupe.storage.store import Conversation
 from ui.targets import Target, load_target
@@ -33,13 +34,12 @@ class Backend:
         model: str | None = None,
         api_key: str | None = None,
         user: str | None = None,
-    ) -> Session:
-        graph = target.graph
-        if isinstance(graph.checkpointer, InMemorySaver):  # It would forget the conversation at exit.
-            graph = graph.copy({"checkpointer": None})
-        session = Session(graph, thread, model=model, api_key=api_key, user=user)
-        session._target = target.spec
-        return session
+    ) -> SessionProtocol:
+        return _session(target, thread, model=model, api_key=api_key, user=user)
+
+    def adopt(self, target: Target, thread: str) -> None:
+        """Carry a conversation over to a graph whose name has changed."""
+        _session(target, thread).adopt()
 
     def conversations(self) -> list[Conversation]:
         return Session.conversations()
@@ -56,6 +56,15 @@ class Backend:
 
     def delete(self, thread: str) -> None:
         archive.delete(thread)
+
+
+def _session(target: Target, thread: str | None, **options: str | None) -> Session:
+    graph = target.graph
+    if isinstance(graph.checkpointer, InMemorySaver):  # It would forget the conversation at exit.
+        graph = graph.copy({"checkpointer": None})
+    session = Session(graph, thread, **options)
+    session._target = target.spec
+    return session
 
 
 def open_backend(server: str | None = None, token: str | None = None) -> Backend:

@@ -3,17 +3,17 @@
 import functools
 import time
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from langgraph.graph import START, MessagesState, StateGraph
 
-from graphtroupe import Session
 from graphtroupe.client.connection import Connection
 from graphtroupe.client.session import RemoteSession, no_conversation
 from graphtroupe.errors import UsageError
 from graphtroupe.events import Event
 from graphtroupe.models.choice import Choice
 from graphtroupe.sessions import archive
+from graphtroupe.sessions.protocol import SessionProtocol
 from graphtroupe.settings import check_key, check_url
 from graphtroupe.storage.store import Conversation
 from ui.backend import Backend
@@ -56,14 +56,17 @@ class RemoteBackend(Backend):
         model: str | None = None,
         api_key: str | None = None,
         user: str | None = None,
-    ) -> Session:
+    ) -> SessionProtocol:
         if model or api_key:
             raise UsageError(f"The server chooses the model ({self._info['model']}), so none can be given.")
         if user and user != self._info["user"]:
             raise UsageError(f'On a server the token decides the user, and yours is "{self._info["user"]}".')
         if target.name not in self._info["graphs"]:
             raise self._not_served(target.name)
-        return cast(Session, RemoteSession(self._connection, target.name, thread))
+        return RemoteSession(self._connection, target.name, thread)
+
+    def adopt(self, target: Target, thread: str) -> None:
+        raise UsageError("On a server a conversation stays with the graph that it began on.")
 
     def conversations(self) -> list[Conversation]:
         return [Conversation.from_json(row) for row in self._connection.call("conversations")]

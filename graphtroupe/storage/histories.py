@@ -7,10 +7,11 @@ remembered, and the next turn reads only the checkpoints that came after it, who
 
 import pickle
 import threading
-from collections import OrderedDict
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
+from cachetools import LRUCache
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, DeltaChannelHistory, PendingWrite
 
@@ -49,8 +50,7 @@ class Histories:
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
-        self._remembered: OrderedDict[Hashable, _Remembered] = OrderedDict()
-        self._size = 0
+        self._cache: LRUCache[Hashable, _Remembered] = LRUCache(_REMEMBERED_BYTES, lambda entry: entry.size)
 
     def load(
         self,
@@ -65,7 +65,8 @@ class Histories:
             return {channel: {"writes": []} for channel in channels}
         target, target_id = step.config, step.checkpoint["id"]
         line = (scope, target["configurable"]["thread_id"], target["configurable"].get("checkpoint_ns", ""))
-        known = {channel: self._remembered.get((line, channel)) for channel in channels}
+        with self._lock:
+            known = {channel: self._cache.get((line, channel)) for channel in channels}
         later: dict[str, list[PendingWrite]] = {channel: [] for channel in channels}
         found: dict[str, DeltaChannelHistory] = {}
 
@@ -107,10 +108,5 @@ class Histories:
             )
         except (pickle.PicklingError, TypeError, AttributeError):
             return  # Such a history is read from the database each time.
-        new = _Remembered(checkpoint_id, parts)
-        with self._lock:
-            old = self._remembered.pop(place, None)
-            self._remembered[place] = new
-            self._size += new.size - (old.size if old else 0)
-            while self._size > _REMEMBERED_BYTES:
-                self._size -= self._remembered.popitem(last=False)[1].size
+        with self._lock, suppress(ValueError):  # It is larger than the whole cache.
+            self._cache[place] = _Remembered(checkpoint_id, parts)

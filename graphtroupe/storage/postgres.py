@@ -18,8 +18,6 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.store.base import Op, Result
 from langgraph.store.postgres import PostgresStore as LangGraphStore
-from psycopg import Cursor
-from psycopg.rows import DictRow, dict_row
 
 from graphtroupe.storage.adapters import Checkpointer, Memory, Serializer
 from graphtroupe.storage.postgres_connection import PostgresConnection
@@ -76,14 +74,32 @@ def with_blobs(checkpoint: Checkpoint) -> Checkpoint:
 
 
 class _Saver(PostgresSaver):
+    """The stock saver, on the connection that holds our locks, and for any text."""
+
     def __init__(self, database: PostgresConnection) -> None:
         BaseCheckpointSaver.__init__(self, serde=BlobSerializer())
         self._database = database
 
     @contextmanager
-    def _cursor(self, *, pipeline: bool = False) -> Iterator[Cursor[DictRow]]:
-        with self._database.transaction() as connection:
-            yield connection.cursor(binary=True, row_factory=dict_row)
+    def _stock(self, writing_to: str | None = None) -> Iterator[PostgresSaver]:
+        with self._database.transaction(writing_to) as connection:
+            yield PostgresSaver(connection, serde=self.serde)
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        with self._stock() as saver:
+            return _unescaped(found) if (found := saver.get_tuple(config)) else None
+
+    def list(self, config: RunnableConfig | None, **which: Any) -> Iterator[CheckpointTuple]:
+        with self._stock() as saver:
+            yield from map(_unescaped, saver.list(config, **which))
+
+    def get_delta_channel_history(self, **which: Any) -> Any:
+        with self._stock() as saver:
+            return saver.get_delta_channel_history(**which)
+
+    def delete_thread(self, thread_id: str) -> None:
+        with self._stock() as saver:
+            saver.delete_thread(thread_id)
 
     def put(
         self,
@@ -94,14 +110,15 @@ class _Saver(PostgresSaver):
     ) -> RunnableConfig:
         checkpoint = with_blobs(checkpoint)
         metadata = escape(get_checkpoint_metadata(config, metadata))
-        with self._database.transaction(config["configurable"]["thread_id"]) as connection:
-            return PostgresSaver(connection, serde=self.serde).put(config, checkpoint, metadata, new_versions)
+        with self._stock(config["configurable"]["thread_id"]) as saver:
+            return saver.put(config, checkpoint, metadata, new_versions)
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        with self._database.transaction(config["configurable"]["thread_id"]) as connection:
-            PostgresSaver(connection, serde=self.serde).put_writes(config, writes, task_id, task_path)
+        with self._stock(config["configurable"]["thread_id"]) as saver:
+            saver.put_writes(config, writes, task_id, task_path)
 
-    def _load_checkpoint_tuple(self, value: DictRow) -> CheckpointTuple:
-        return super()._load_checkpoint_tuple({**value, "metadata": unescape(value["metadata"])})
+
+def _unescaped(found: CheckpointTuple) -> CheckpointTuple:
+    return found._replace(metadata=unescape(found.metadata))

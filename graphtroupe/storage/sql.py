@@ -4,7 +4,7 @@ import json
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any
 
 from graphtroupe.errors import BusyError, StorageError
@@ -65,9 +65,6 @@ class SqlStore(ABC):
         if events:
             with self._transaction(key(thread)) as execute:
                 _append(execute, thread, turn, events)
-
-    def flushed_by_the_next(self) -> AbstractContextManager[None]:
-        return nullcontext()
 
     def events(self, thread: str, turn: int) -> list[dict[str, Any]]:
         query = "SELECT events FROM journal WHERE thread_id = ? AND turn = ? ORDER BY id"

@@ -1,7 +1,7 @@
 """Conversations in one SQLite file."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -53,9 +53,6 @@ class SqliteStore(SqlStore):
     def is_locked(self, thread: str) -> bool:
         with self._file.explaining():
             return self._locks.exists() and file_locks.is_locked(self._locks, thread)
-
-    def flushed_by_the_next(self) -> AbstractContextManager[None]:
-        return self._file.flushed_by_the_next()
 
     def delete(self, thread: str) -> None:
         super().delete(thread)

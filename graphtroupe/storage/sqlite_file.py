@@ -41,7 +41,6 @@ class SqliteFile:
         self.path = path
         self.connection: sqlite3.Connection
         self._lock = threading.RLock()
-        self._flushes = self._flush_wanted = True
         self._identity: tuple[int, int, int] | None = None
         self._close: Callable[[], object] = lambda: None
         self._inspected: tuple[int, int, int] | None = None
@@ -71,21 +70,8 @@ class SqliteFile:
     def transaction(self, *, write: bool) -> Iterator[sqlite3.Connection]:
         """Commits, or rolls back on an error."""
         with self.connected() as connection, connection:
-            if write and self._flushes != self._flush_wanted:
-                connection.execute(f"PRAGMA synchronous = {'FULL' if self._flush_wanted else 'NORMAL'}")
-                self._flushes = self._flush_wanted
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             yield connection
-
-    @contextmanager
-    def flushed_by_the_next(self) -> Iterator[None]:
-        """For a commit that another follows at once. The log is one file, so one flush serves both."""
-        with self._lock:
-            self._flush_wanted = False
-            try:
-                yield
-            finally:
-                self._flush_wanted = True
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
@@ -117,7 +103,6 @@ class SqliteFile:
         self._close = weakref.finalize(self, _close, connection, self._lock)
         _use_wal(connection)
         connection.execute("PRAGMA synchronous = FULL")
-        self._flushes = True
         connection.execute("PRAGMA secure_delete = ON")
         connection.execute(f"PRAGMA wal_autocheckpoint = {_LOG_BYTES // 4096}")
         connection.execute(f"PRAGMA journal_size_limit = {2 * _LOG_BYTES}")

@@ -102,9 +102,6 @@ class Store(Protocol):
     def append(self, thread: str, turn: int, events: Sequence[dict[str, Any]]) -> None:
         """Add to the journal of a turn. Turns count from 1, and a turn's negative holds its input."""
 
-    def flushed_by_the_next(self) -> AbstractContextManager[None]:
-        """For a write that a checkpoint follows at once, so that the two may share one flush to the disk."""
-
     def events(self, thread: str, turn: int) -> list[dict[str, Any]]:
         """The journal of a turn, oldest first."""
 

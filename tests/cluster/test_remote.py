@@ -7,7 +7,7 @@ import pytest
 
 from graphs.catalogue import SCENARIOS
 from graphtroupe import Session
-from graphtroupe.errors import BusyError, UsageError
+from graphtroupe.errors import BusyError, ModelError, UsageError
 from graphtroupe.events import ModelStarted, Text, TurnEnded
 from tests.cluster import teams
 from tests.cluster.machines import PATIENCE, TOKENS
@@ -129,3 +129,25 @@ def test_a_typed_input_is_validated_once_and_kept_whole(cluster):
     first = session.send("Go", inputs={"card": {"limit": 2, "pin": "1234"}})
     assert first.state == {"card": {"limit": 200, "pin": "**********"}}
     assert [first.reply, session.send("Again").reply] == ["200 1234"] * 2
+
+
+def test_an_error_keeps_its_type_across_the_wire(cluster):
+    cluster.model.script({"talker": [bad_request("It is busy with another run."), "Hi."]})
+    session = remote(cluster.a, "teams:chat")
+    assert type(session.send("Go").exception) is ModelError
+    with pytest.raises(UsageError, match="is busy with another run"):  # Words that a `BusyError` has too.
+        session.send("Go", inputs={"is busy with another run": 1})
+
+
+def test_approve_does_not_reach_a_call_that_nobody_was_shown(cluster):
+    cluster.model.script({"cashier": [call("pay", amount=5)]})
+    session = remote(cluster.a, "teams:cashier")
+    session.send(session.thread)
+    cluster.query(
+        "DELETE FROM graphtroupe_events WHERE thread_id = %s "
+        "AND event ~ 'ApprovalNeeded|TurnEnded' RETURNING 1",
+        session.thread,
+    )
+    with pytest.raises(UsageError, match="Nothing is waiting"):
+        session.resume(approve=True)
+    assert session.resume().status == "paused" and cluster.payments(session.thread) == []

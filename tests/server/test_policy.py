@@ -1,5 +1,9 @@
 """What a server refuses before it stores anything."""
 
+import base64
+import io
+
+import PIL.Image
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
@@ -8,7 +12,16 @@ from graphtroupe.server.policy import clean_input, clean_update
 from tests.cluster.runs import ask
 from tests.cluster.teams import by_hand, relay
 
-URL, INLINE = "http://127.0.0.1/a.png", "data:image/png;base64,AAAA"
+URL = "http://127.0.0.1/a.png"
+
+
+def inline_image():
+    file = io.BytesIO()
+    PIL.Image.new("RGB", (2, 2)).save(file, "PNG")
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+INLINE = inline_image()
 
 
 @pytest.mark.parametrize(

@@ -233,3 +233,10 @@ def test_real_processes_survive_kills_and_provider_faults():
         [sys.executable, *command.split()], cwd=Path(__file__).parents[2], capture_output=True, text=True
     )
     assert done.returncode == 0 and "kill -9" in done.stdout, done.stdout + done.stderr
+
+
+def test_a_turn_that_halts_at_a_breakpoint_is_stopped_and_not_done():
+    builder = StateGraph(MessagesState).add_node("speak", lambda state: {"messages": [AIMessage("Hi.")]})
+    session = Session(builder.add_edge(START, "speak").compile(interrupt_before=["speak"]))
+    assert session.send("Hello").status == "stopped"
+    assert session.resume().reply == "Hi."

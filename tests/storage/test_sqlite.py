@@ -154,3 +154,9 @@ def test_a_removed_home_is_made_anew_and_not_written_past(home):
     stored_turn(store, pipeline(store), "new", 1)
     assert [row.thread for row in store.conversations()] == ["new"]
     assert (home / "conversations.db").exists()
+
+
+def test_every_commit_is_flushed_to_the_disk():
+    store = current_store()
+    ask(pipeline(store), "One", on("t"))
+    assert store._file.connection.execute("PRAGMA synchronous").fetchone() == (2,)  # FULL

@@ -37,6 +37,6 @@ def run(args: Namespace) -> int:
             "Name one that ran from code or from another file with --thread ID."
         )
     for row in rows:
-        backend.open(target, row.thread).adopt()
+        backend.adopt(target, row.thread)
         tell(f'Carried {row.thread} over from "{row.graph}" to "{name}".')
     return 0

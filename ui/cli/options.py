@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from graphtroupe.errors import UsageError
 
 if TYPE_CHECKING:
-    from graphtroupe import Session
+    from graphtroupe.sessions.protocol import SessionProtocol
     from ui.backend import Backend
     from ui.targets import Target
 
@@ -57,7 +57,7 @@ def add_stored_options(parser: ArgumentParser) -> None:
     parser.add_argument("--target", help="its graph, if that has moved or was run from code")
 
 
-def reopen(args: Namespace) -> "tuple[Session, Target]":
+def reopen(args: Namespace) -> "tuple[SessionProtocol, Target]":
     """The conversation that `--thread` names, with the graph that it ran on or that `--target` names."""
     backend = backend_of(args)
     row = backend.find(args.thread)

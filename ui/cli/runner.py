@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from graphtroupe import Session
 from graphtroupe.errors import UsageError
 from graphtroupe.events import Event
+from graphtroupe.sessions.protocol import SessionProtocol
 from graphtroupe.sessions.result import Result
 from ui.cli import approvals
 from ui.cli.output import DIM, RED, print_json, tell
@@ -20,13 +20,13 @@ from ui.cli.printer import EventPrinter
 from ui.formatting import counted
 
 Start = Callable[..., Result]
-"""`Session.send` or `Session.resume`, lacking only `on_event`."""
+"""A session's `send` or `resume`, lacking only `on_event`."""
 
 _EXIT_CODES = {"done": 0, "failed": 1, "stopped": 1, "paused": 3}
 
 
 class TurnRunner:
-    def __init__(self, session: Session, args: Namespace) -> None:
+    def __init__(self, session: SessionProtocol, args: Namespace) -> None:
         self.session, self._args = session, args
         self._told: set[str] = set()
         self._signals = 0

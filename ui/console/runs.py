@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from graphtroupe import Session
 from graphtroupe.errors import BusyError
 from graphtroupe.events import Event
+from graphtroupe.sessions.protocol import SessionProtocol
 
 Action = Callable[..., Any]
 """`send` or `resume`, with everything but `on_event`."""
@@ -33,7 +33,7 @@ def find(thread: str) -> LiveRun | None:
     return run if run and run.accepted.is_set() else None
 
 
-def start(session: Session, action: Action, earlier: Sequence[Event] = ()) -> None:
+def start(session: SessionProtocol, action: Action, earlier: Sequence[Event] = ()) -> None:
     """Return once the turn is stored and under way. Raises what the session refused it with."""
     run = LiveRun(session.stop, list(earlier))
     if _runs.setdefault(session.thread, run) is not run:

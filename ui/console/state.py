@@ -9,10 +9,10 @@ from typing import Any
 
 import streamlit as st
 
-from graphtroupe import Session
 from graphtroupe.errors import GraphtroupeError, UsageError
 from graphtroupe.events import Event
 from graphtroupe.sessions.admission import another_graph
+from graphtroupe.sessions.protocol import SessionProtocol
 from graphtroupe.sessions.timeline import ModelCall, Timeline, fold
 from graphtroupe.sessions.waiting import OnEvent
 from graphtroupe.storage.store import Conversation
@@ -34,7 +34,7 @@ class Chat:
     """None until the first message."""
 
     @functools.cached_property
-    def session(self) -> Session:
+    def session(self) -> SessionProtocol:
         """For reading."""
         return self.open(self.row.thread if self.row else None)
 
@@ -42,7 +42,7 @@ class Chat:
     def turns(self) -> int:
         return self.row.turns if self.row else 0
 
-    def open(self, thread: str | None) -> Session:
+    def open(self, thread: str | None) -> SessionProtocol:
         model, api_key = chosen_model()
         return self.backend.open(self.target, thread, model=model, api_key=api_key)
 
