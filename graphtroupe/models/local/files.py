@@ -41,6 +41,17 @@ def default_file(status: Status) -> tuple[str, Path]:
     return FALLBACK, model_file(FALLBACK, status)
 
 
+def needs_download(source: str | None) -> bool:
+    """Whether loading it would fetch anything. None is the default model."""
+    if source is None:
+        return not (_cached(DEFAULT) or _cached(FALLBACK))
+    return not Path(source).exists() and _is_repository(source) and not _cached(source)
+
+
+def _is_repository(source: str) -> bool:
+    return bool(_REPOSITORY.fullmatch(source)) and not source.lower().endswith(".gguf")
+
+
 def model_file(source: str, status: Status) -> Path:
     path = Path(source)
     try:
@@ -48,7 +59,7 @@ def model_file(source: str, status: Status) -> Path:
             return path
         if path.is_dir():
             return _from_folder(path, status)
-        if not _REPOSITORY.fullmatch(source) or source.lower().endswith(".gguf"):
+        if not _is_repository(source):
             raise UsageError(f"There is no model at {source}. {_FORMS}")
         return _cached(source) or _from_repository(source, status)
     except OSError as error:
