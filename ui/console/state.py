@@ -22,7 +22,7 @@ from ui.console.catalogue import GraphEntry
 from ui.console.submits import PageSnapshot, digest, once, snapshot
 from ui.targets import Target
 
-_ABOUT_ONE_CHAT = ("inspected", "call", "shown", "refusal", "forking", "thumbnails", "live")
+_ABOUT_ONE_CHAT = ("inspected", "call", "shown", "refusal", "forking", "thumbnails", "live_timeline")
 
 
 @dataclass(frozen=True)
@@ -112,9 +112,9 @@ class Chat:
 
 def _follow(run: runs.LiveRun, number: int) -> Timeline:
     """Each tab keeps a timeline of its own, so that none changes while it is drawn."""
-    if st.session_state.get("live", [None])[0] is not run:
-        st.session_state["live"] = run, Timeline()
-    timeline: Timeline = st.session_state["live"][1]
+    if st.session_state.get("live_timeline", [None])[0] is not run:
+        st.session_state["live_timeline"] = run, Timeline()
+    timeline: Timeline = st.session_state["live_timeline"][1]
     timeline.number = number
     for event in run.events[timeline.event_count :]:
         timeline.add(event)
