@@ -80,6 +80,7 @@ def start_turn(
         "start": start,
         "end": end,
         "last": messages[-1].id if messages else None,
+        "blocks": [site.name for site in wiring.root.walk(tools=True)],
     }
     return update
 

@@ -53,7 +53,8 @@ def check_resume(
 
 def _check_graph(progress: Progress, journal: Sequence[Event] | None) -> list[str]:
     if wiring := wiring_of(progress.graph):
-        return _Check(wiring, journal).run(progress, wiring.root, {})
+        turn = progress.saved.checkpoint["channel_values"].get(log.TURN, {})
+        return _Check(wiring, journal, turn.get("blocks", ())).run(progress, wiring.root, {})
     _require_nodes(progress)  # A hand-written graph's order is decided by its own code.
     inner = (progress.inside(task) for task, _ in progress.unfinished())
     return [notice for each in inner if each for notice in _check_graph(each, None)]
@@ -73,8 +74,8 @@ def _gone(node: str) -> Changed:
 class _Check:
     """For one tree of blocks: a graph from `build`, or a block used as a tool."""
 
-    def __init__(self, wiring: Wiring, journal: Sequence[Event] | None) -> None:
-        self._wiring, self._journal = wiring, journal
+    def __init__(self, wiring: Wiring, journal: Sequence[Event] | None, blocks: Sequence[str]) -> None:
+        self._wiring, self._journal, self._blocks = wiring, journal, blocks
         began = (event.path[-1] for event in journal or () if isinstance(event, AgentStarted))
         self._started = None if journal is None else set(began)
         self._finished: defaultdict[_Copy, set[str]] = defaultdict(set)
@@ -118,7 +119,7 @@ class _Check:
         here = _position(progress, routes, entries)
         keys = {**outer, **stored_keys(values, top.space.keys)}
 
-        order = Order(progress, routes, here, entries)
+        order = Order(progress, routes, here, entries, self._blocks)
         self._finished[copy] |= order.finished()
         self._to_come[copy] += order.to_come()
         self._skipped += order.skipped(self._started)
@@ -168,13 +169,13 @@ class _Check:
             asked = log.last(entries, "call") or {}
             call = next(call for call in asked["calls"] if call["id"] == packet["call"])
             block = next((tool for tool in site.tool_blocks if tool.name == call["name"]), None)
-            offered = call["name"] in site.tools or site.toolsets or "problem" in call
+            offered = site.tool_called(call["name"]) or site.toolsets or "problem" in call
             if not offered or ("problem" not in call and bool(block) == task.name.endswith(".tools")):
                 raise Changed(f'"{site.name}" no longer has the tool "{call["name"]}" that it has called')
             if inner and block:
                 self._check_arguments(site, call)
                 given = dict.fromkeys(site.tools[block.name].fields, PROMISED)
-                self._notices += _Check(self._wiring, self._journal).run(inner, block, given)
+                self._notices += _Check(self._wiring, self._journal, self._blocks).run(inner, block, given)
         elif packet:
             assert isinstance(site.block, ForEach)
             self._check_items(site, entries, keys)

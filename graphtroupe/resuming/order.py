@@ -1,6 +1,7 @@
 """Whether today's graph could have taken a turn to where it stands, with no block skipped or repeated."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
+from itertools import dropwhile
 from typing import Any
 
 from langgraph.constants import END
@@ -18,10 +19,17 @@ class Changed(Exception):
 
 class Order:
     def __init__(
-        self, progress: Progress, routes: Routes, here: set[str], entries: Sequence[log.Entry]
+        self,
+        progress: Progress,
+        routes: Routes,
+        here: set[str],
+        entries: Sequence[log.Entry],
+        blocks: Sequence[str],
     ) -> None:
-        """`here` has the nodes at which the turn stands."""
+        """`here` has the nodes at which the turn stands, and `blocks` the names that it began with."""
         self._routes, self._here = routes, here
+        current = set(map(routes.name, here))
+        self._were_later = set(dropwhile(lambda name: name not in current, blocks))
         self.renamed: dict[str, str] = {}
         """For a node that is new, the finished one in whose place it stands."""
         self._done = {node: at for node, at in progress.ran.items() if node not in here}
@@ -93,6 +101,8 @@ class Order:
             gone = sorted(old for old, at in done.items() if at == step and old not in routes.sites)
             if not gone or (len(new) > len(gone) and new[0] in routes.branches):
                 return
+            if any(site.name in self._were_later for way in new for site in routes.sites[way].walk()):
+                return  # It was moved here, and its work is still owed.
             for node, old in zip(new, gone, strict=False):
                 done[node], self.renamed[node] = done.pop(old), old
 

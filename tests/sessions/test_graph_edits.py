@@ -121,6 +121,18 @@ REFUSED = {
         [Step("inner", graph([payer("cashier"), a]))],
         'tools of "payer"',
     ),
+    "moved into a deleted block's place": ([a, payer(), b], [b, payer()], '"b" has not run'),
+    "moved so in a tool": (boss(a, payer(), b), boss(b, payer()), '"b" has not run'),
+    "moved so in an item": (
+        each("xs", Sequential("item", [a, payer(), b])),
+        each("xs", Sequential("item", [b, payer(), c])),
+        '"b" has not run',
+    ),
+    "moved into a deleted branch's place": (
+        [Parallel("p", [a, c]), payer(), b],
+        [Parallel("p", [b, c]), payer()],
+        '"b" has not run',
+    ),
     "repeated": ([a, payer()], [payer(), a], '"a" has run'),
     "moved out of a finished branch": ([beside(a, b)], [beside(a), b], '"b" has run'),
     "moved into a finished branch": ([beside(a), b], [beside(a, b)], '"b" has not run'),
