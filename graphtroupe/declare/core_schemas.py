@@ -13,6 +13,7 @@ Node = dict[str, Any]
 
 _OBJECTS = ("model", "dataclass")
 _WRAPPERS = ("function-before", "function-after", "function-wrap")
+_BOUNDS = ("gt", "ge", "lt", "le", "multiple_of", "min_length", "max_length", "pattern")
 _NOT_SCHEMAS = (
     "metadata",
     "default",
@@ -93,6 +94,20 @@ def without_validators(schema: Any, *, check_only: bool) -> SchemaValidator:
         return {name: part for name, part in node.items() if name != "now_op"}
 
     return SchemaValidator(_rewritten(schema, change))
+
+
+def without_input_bounds(schema: Any) -> Any:
+    """Drops the constraints that hold only until a user's validator has changed the value."""
+
+    def unbounded(node: Node) -> Node:
+        return {name: part for name, part in node.items() if name not in _BOUNDS}
+
+    def change(node: Node) -> Any:
+        if node["type"] in ("function-after", "function-wrap", *_OBJECTS) and user_code(node):
+            return _rewritten(node, unbounded)
+        return node
+
+    return _rewritten(schema, change)
 
 
 def _made(node: Node, value: Any) -> Any:

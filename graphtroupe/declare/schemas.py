@@ -19,6 +19,7 @@ from graphtroupe.declare.core_schemas import (
     nodes,
     trusting_instances,
     user_code,
+    without_input_bounds,
     without_validators,
 )
 from graphtroupe.declare.exact import (
@@ -141,7 +142,7 @@ class Schema:
             stored = [item.refit(each) for each in stored]
         data = visible(stored)
         with _validating():
-            self._checker.validate_json(text := json.dumps(data))
+            (self._checker if held else self._bare_checker).validate_json(text := json.dumps(data))
             if not any(map(is_reshaped, self._nodes)):
                 with suppress(ValueError):  # A new field gets its default, and "5" may have to become 5.
                     if self._shown(value := self._builder.validate_json(text)) != data:
@@ -170,7 +171,7 @@ class Schema:
             if self._shown(value := self.load(data)) == data:
                 return value
         with suppress(ValueError), _validating():
-            if self._shown(value := self._builder.validate_json(json.dumps(data))) == data:
+            if self._shown(value := self._bare_builder.validate_json(json.dumps(data))) == data:
                 return value
         return self.load(data)
 
@@ -239,6 +240,15 @@ class Schema:
     @functools.cached_property
     def _checker(self) -> SchemaValidator:
         return without_validators(self._adapter.core_schema, check_only=True)
+
+    # Older versions stored what a validator gave with no exact form, and so with no mark of its type.
+    @functools.cached_property
+    def _bare_builder(self) -> SchemaValidator:
+        return without_validators(without_input_bounds(self._adapter.core_schema), check_only=False)
+
+    @functools.cached_property
+    def _bare_checker(self) -> SchemaValidator:
+        return without_validators(without_input_bounds(self._adapter.core_schema), check_only=True)
 
     @functools.cached_property
     def _stored(self) -> JsonSchema:

@@ -487,3 +487,23 @@ def test_a_replay_gives_a_hook_the_result_as_the_tool_made_it(tmp_path):
     with replaying(tmp_path / "run.json"):
         Session(graph, model="gemini:any").send("Go.")
     assert got == [Cents(price=2)] * 2
+
+
+Capped = Annotated[int, Field(le=500), AfterValidator(lambda euros: euros * 100)]
+
+
+class CappedPrice(BaseModel):
+    amount: Capped
+
+
+@pytest.mark.parametrize(("kind", "stored"), [(Capped, 20000), (CappedPrice, {"amount": 20000})])
+def test_a_kept_value_with_no_exact_form_is_not_held_to_the_bounds_on_its_input(kind, stored):
+    """The first release stored only what the validator gave."""
+    seen = []
+
+    def read(price: kind = None):
+        seen.append(getattr(price, "amount", price))
+
+    thread = Session(build(Step("s", lambda: stored, output_key="price"), keep=["price"])).send("Go").thread
+    result = Session(build(Step("s", read), inputs={"price": kind | None}, keep=["price"]), thread).send("Go")
+    assert (result.state, seen) == ({"price": stored}, [20000])
