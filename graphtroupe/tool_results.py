@@ -234,6 +234,14 @@ class _Reader:
                 return self._left_out(f"Binary data of {len(value):,} bytes")
         if hasattr(kind, "__pydantic_serializer__"):
             return self._model(value)
+        for library, element in (("xml.etree.ElementTree", "Element"), ("lxml.etree", "_Element")):
+            if _is_a(value, library, element):
+                return self.read(sys.modules[library].tostring(value, encoding="unicode"))
+        if _is_a(value, "httpx", "Response") or _is_a(value, "requests", "Response"):
+            body = value.content if b"\0" in value.content else value.text
+            return self.read({"status": value.status_code, "body": body})
+        if isinstance(value, re.Match):
+            return self.read({"match": value[0], "groups": value.groups()})
         if (pairs := _fields(value)) is not None:
             return self._object(pairs)
         if _is_a(value, "PIL.Image", "Image") or hasattr(kind, "savefig"):

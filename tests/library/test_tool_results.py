@@ -7,6 +7,7 @@ import io
 import ipaddress
 import itertools
 import json
+import re
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator
@@ -14,7 +15,9 @@ from dataclasses import dataclass
 from decimal import Decimal
 from types import MappingProxyType, SimpleNamespace
 from typing import Any
+from xml.etree import ElementTree
 
+import httpx
 import numpy as np
 import pandas as pd
 import pyarrow
@@ -103,6 +106,9 @@ def returning(make):
 DAYS = pd.to_datetime(["2030-01-02", None])
 CASES = {
     "long cell": (lambda: pd.DataFrame({"p": [LONG]}), [{"p": LONG}]),
+    "xml": (lambda: [ElementTree.fromstring("<a>b<c /></a>")], ["<a>b<c /></a>"]),
+    "response": (lambda: httpx.Response(404, text=LONG), {"status": 404, "body": LONG}),
+    "match": (lambda: re.match(r"(\w+).*", LONG), {"match": LONG, "groups": ["Returns"]}),
     "many rows": (lambda: pd.DataFrame({"n": range(100)}), [{"n": n} for n in range(100)]),
     "index": (lambda: pd.DataFrame({"n": [1]}, index=["tea"]), [{"index": "tea", "n": 1}]),
     "two levels": (
