@@ -35,10 +35,13 @@ def run(args: Namespace) -> int:
     _check(args)
     session, _ = reopen(args)
     last = session.result()
-    answers = _answers(args, last.approvals if last else [])
+    if last and last.status in ("stopped", "failed") and not last.approvals and (args.approve or args.reject):
+        said = _repeated(args)
+    else:
+        said = {"answers": _answers(args, last.approvals if last else [])}
     runner = TurnRunner(session, args)
     with recorded(args):
-        result = runner.take(partial(session.resume, answers=answers))
+        result = runner.take(partial(session.resume, **said))
     return runner.report(result)
 
 
@@ -49,6 +52,15 @@ def _check(args: Namespace) -> None:
         raise UsageError("--args goes with --approve.")
     if args.reason is not None and not args.reject:
         raise UsageError("--reason goes with --reject.")
+
+
+def _repeated(args: Namespace) -> dict[str, Any]:
+    """A run that died inside an approved call lists none. The session knows of it, and warns."""
+    answers = {call: True for call in args.approve if call}
+    answers |= {call: {"approve": False, "reason": args.reason} for call in args.reject if call}
+    if None not in (*args.approve, *args.reject):
+        return {"answers": answers}
+    return {"answers": answers, "approve": None in args.approve, "reason": args.reason}
 
 
 def _answers(args: Namespace, approvals: "list[ApprovalNeeded]") -> dict[str, Any]:
