@@ -84,6 +84,11 @@ class Site:
     def is_in_call_or_item(self) -> bool:
         return any(site.role in ("tool", "body") for site in (self, *self.enclosing()))
 
+    def tool_called(self, name: str) -> Callee | None:
+        """The declared tool that a stored call is for."""
+        former = [callee for callee in self.tools.values() if callee.former_name == name]
+        return self.tools.get(name) or (former[0] if len(former) == 1 and not self.toolsets else None)
+
     def shared_writes(self) -> dict[str, "Site"]:
         """The keys written at or inside this block that can be seen from outside, with a writer."""
         found = dict.fromkeys(self.writes, self)

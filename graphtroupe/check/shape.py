@@ -166,8 +166,8 @@ class Surveyor:
         callee = self._report.attempt(site, f'The tool "{name}"', fix, lambda: callee_of(declared))
         if callee is None:
             return
-        if callee.warning:
-            self._report.add(site, *callee.warning, warning=True)
+        for warning in filter(None, (callee.warning, *callee.doubts)):
+            self._report.add(site, *warning, warning=True)
         if callee.name in (TRANSFER, EXIT):
             self._report.add(site, f'The tool name "{callee.name}" is reserved.', "Rename the tool.")
         elif site.tools.setdefault(callee.name, callee) is not callee:

@@ -3,7 +3,7 @@
 import inspect
 import re
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, is_dataclass, replace
 from typing import Annotated, Any, NotRequired, get_args, get_origin, get_type_hints
@@ -65,6 +65,10 @@ class Callee:
     """The function or LangChain tool that it was made from."""
     warning: tuple[str, str] | None = None
     """What the tool asks for and does not get, and what to do about it."""
+    doubts: tuple[tuple[str, str], ...] = ()
+    """What its signature leaves open, and what to do about it. Only `build` tells of these."""
+    former_name: str | None = None
+    """For a partial with a name of its own: its function's, by which older versions stored its calls."""
 
     @property
     def name(self) -> str:
@@ -152,7 +156,8 @@ def _from_function(function: Callable[..., Any]) -> Callee:
         if name not in takes_context and name not in given:
             fields |= _fields(parameter, entries.get(name), alone=len(signature.parameters) == 1)
     schema, returns, call = argument_schema(fields), signature.return_annotation, by_name(function, signature)
-    spec = tool_spec(name_of(function), "", schema)
+    own_name, plain_name = name_of(function), name_of(unbound(function)[0])
+    spec = tool_spec(own_name if _TOOL_NAME.fullmatch(own_name) else plain_name, "", schema)
     # An entry moves to its parameter, unless that has a description of its own.
     moved = {name: entry for name, entry in entries.items() if name in takes_context or name in given}
     properties = spec["parameters"]["properties"] = dict(spec["parameters"]["properties"])
@@ -167,7 +172,25 @@ def _from_function(function: Callable[..., Any]) -> Callee:
         returns=Any if returns is EMPTY or isinstance(returns, str) else returns,
         schema=schema,
         source=function,
+        doubts=tuple(_doubts(spec["name"], signature, fields)),
+        former_name=plain_name if plain_name != spec["name"] else None,
     )
+
+
+def _doubts(tool: str, signature: inspect.Signature, fields: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    if untyped := [name for name, kind in fields.items() if kind in (_UNTYPED, NotRequired[_UNTYPED])]:
+        yield (
+            f'The tool "{tool}" has no type for {", ".join(untyped)}, so it gets whatever the model sends: '
+            'a code such as "90210" may arrive as a number, and a number as text.',
+            f"Write `{untyped[0]}: str`, or the type that it should have.",
+        )
+    for rest in (each for each in signature.parameters.values() if each.kind is VAR_KEYWORD):
+        is_meant = len(signature.parameters) == 1 or rest.annotation not in (EMPTY, Any, object)
+        if is_meant and rest.name[0] != "_" and get_origin(rest.annotation) not in (Unpack, typing.Unpack):
+            yield (
+                f'The model cannot fill in the "**{rest.name}" of the tool "{tool}".',
+                "Name its parameters, or take a dict. If a decorator made it, that needs functools.wraps.",
+            )
 
 
 def _fields(parameter: inspect.Parameter, entry: docstrings.Entry | None, *, alone: bool) -> dict[str, Any]:

@@ -74,8 +74,8 @@ def _answer_call(view: View, execute: Execute | None, spent: list[log.Entry]) ->
     call = next(call for call in asked["calls"] if call["id"] == view.packet["call"])
     view = view.in_span(asked["span"])
     with reported(view.frame):
-        declared = view.site.tools.get(call["name"])
-        known = {declared.name: offered(declared)} if declared else tools_of(view)
+        declared = view.site.tool_called(call["name"])
+        known = {call["name"]: offered(declared)} if declared else tools_of(view)
         callee = None if "problem" in call else known.get(call["name"])
         text, error = perform(view.frame, call, callee, hooks_of(view, call["id"]), execute)
     result = {"kind": "result", "agent": view.site.name, "call": call["id"], "text": text, "error": error}

@@ -256,3 +256,43 @@ def test_return_direct_is_warned_about():
     with pytest.warns(WiringWarning, match="return_direct"):
         notices = use(direct, a=1, b=2)[2]
     assert ["return_direct" in notice for notice in notices] == [True]
+
+
+def filtered(words: str, **filters: str):
+    return words
+
+
+def unwrapped(**kwargs):
+    return kwargs
+
+
+@pytest.mark.parametrize(
+    ("given", "text"),
+    [(add, "no type for a, b.*`a: str`"), (filtered, "cannot fill in"), (unwrapped, "functools.wraps")],
+)
+def test_build_warns_of_what_a_signature_leaves_open(given, text):
+    with pytest.warns(WiringWarning, match=text):
+        assert use(given)[2] == []
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_signature_that_leaves_nothing_open_gets_no_warning():
+    build(Agent("a", "", tools=[search, total, locate, nested, whoami]))
+
+
+def named(name):
+    function = functools.partial(total, 1)
+    function.__name__ = name
+    return function
+
+
+def test_a_partial_keeps_its_functions_name_if_providers_would_refuse_its_own():
+    assert [use(named(name))[1]["name"] for name in ("from_one", "From one")] == ["from_one", "total"]
+
+
+def test_a_call_that_waits_under_the_name_of_a_partials_function_resumes():
+    model = ScriptedModel({"a": [call("total", numbers=[2]), "Done."]})
+    old, new = (build(Agent("a", "", tools=[Tool(named(n), approval=True)])) for n in ("total", "from_one"))
+    thread = Session(old, model=model).send("Go").thread
+    assert Session(new, thread, model=model).resume(approve=True).status == "done"
+    assert model.requests[1].messages[-1].text == "3"
