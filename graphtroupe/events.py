@@ -116,6 +116,8 @@ class ModelFinished(Event):
     """The part of `input_tokens` that was written to it, where that has a price of its own."""
     reasoning_tokens: int = 0
     """The part of `output_tokens` that was spent on thinking."""
+    cost: float | None = None
+    """In US dollars, at the prices of the day. None if the price or the tokens were unknown."""
     thoughts: str = ""
     """The model's thinking, or the provider's summary of it."""
     sources: list[dict[str, str]] = field(default_factory=list)

@@ -5,7 +5,7 @@ import os
 import re
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from platformdirs import user_data_path
@@ -40,6 +40,7 @@ _PLACEHOLDER = re.compile(
     | (?:your|paste|insert|replace|enter|put)[-_ ].* | your\w*key | .*[-_ ]here | .*(?:你的|您的).* )""",
     re.IGNORECASE | re.VERBOSE,
 )
+_AMOUNT = re.compile(r"\d{1,9}(\.\d*)?|\.\d+")
 _QUOTES = {'""', "''", "“”", "‘’"}
 
 _exported: dict[str, str] = {}
@@ -74,6 +75,31 @@ _Filled = Annotated[
 ]
 
 Thinking = Literal["off", "low", "medium", "high"]
+Dollars = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class Price(NamedTuple):
+    """US dollars for a million tokens."""
+
+    input: float
+    output: float
+    cached: float
+
+
+def _prices(text: Any) -> Any:
+    if not isinstance(text, str):
+        return text
+    prices = {}
+    for entry in filter(None, map(str.strip, re.split(r"[,;\n]", text))):
+        name, _, listed = entry.rpartition("=")
+        amounts = [amount.strip().removeprefix("$") for amount in listed.split("/")]
+        if not name.strip() or len(amounts) not in (2, 3) or not all(map(_AMOUNT.fullmatch, amounts)):
+            raise ValueError(
+                f'"{entry}" should be MODEL=INPUT/OUTPUT or MODEL=INPUT/OUTPUT/CACHED, in dollars for a '
+                "million tokens, such as qwen3=0.2/0.6"
+            )
+        prices[name.strip().lower()] = Price(*map(float, [*amounts, amounts[0]][:3]))
+    return prices
 
 
 class Settings(BaseSettings):
@@ -106,6 +132,8 @@ class Settings(BaseSettings):
     token: _Key | None = None
 
     max_model_calls: PositiveInt = 100
+    max_cost: Annotated[Dollars | None, BeforeValidator(lambda it: it and str(it).removeprefix("$"))] = None
+    prices: Annotated[dict[str, Price], BeforeValidator(_prices)] = Field(default={})
     max_tool_rounds: PositiveInt = 10
     max_transfers: PositiveInt = 8
     max_concurrent_calls: PositiveInt = 16

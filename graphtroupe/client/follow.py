@@ -14,6 +14,7 @@ from graphtroupe.errors import GraphtroupeError
 from graphtroupe.events import ApprovalNeeded, Event, Notice, TurnEnded
 from graphtroupe.runtime.workers import submit
 from graphtroupe.sessions.journal import Listener, OnEvent
+from graphtroupe.settings import load_settings
 
 _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.5, 5  # Slower in a long silence, to spare a busy server.
 _END_POLL_SECONDS = 0.1
@@ -55,6 +56,8 @@ class Follower:
     def _create(self, graph: str, request: dict[str, Any]) -> str:
         mark = uuid.uuid4().hex
         context = {**request.get("context", {}), "stream": self._is_heard}
+        if cap := load_settings().max_cost:  # A cap set here must not be lost on the way.
+            context["max_cost"] = cap
         options: Any = {**request, "stream_mode": "custom", "context": context, "config": {"tags": [mark]}}
         try:
             with self._connection.sdk() as sdk:

@@ -31,4 +31,4 @@ def result_to_json(result: Result) -> dict[str, Any]:
 
 
 def result_from_json(data: dict[str, Any]) -> Result:
-    return Result(**{**data, "approvals": parsed(data["approvals"])})
+    return Result(**{"cost": None, **data, "approvals": parsed(data["approvals"])})

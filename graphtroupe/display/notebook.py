@@ -4,6 +4,7 @@ from typing import Any
 
 from graphtroupe.display.diagram import diagram
 from graphtroupe.display.markup import data, prose, tag
+from graphtroupe.money import dollars
 from graphtroupe.sessions.result import Result
 
 _QUIET = "opacity:.7;font-size:.9em"
@@ -18,6 +19,7 @@ def graph_bundle(graph: Any) -> dict[str, Any]:
 
 def result_html(result: Result) -> str:
     usage = ", ".join(f"{name.replace('_', ' ')}: {number:,}" for name, number in result.usage.items())
+    usage += f", cost: {dollars(result.cost)}"
     waiting = [
         (tag("p", f"{call.agent or 'The graph'} waits for an answer to {call.name}:"), data(call.args))
         for call in result.approvals

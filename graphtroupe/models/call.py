@@ -14,15 +14,18 @@ from langgraph.errors import GraphBubbleUp
 from graphtroupe.errors import GraphtroupeError, ModelError, UsageError
 from graphtroupe.events import ModelFinished, ModelStarted, Notice, Text
 from graphtroupe.models.base import NOTES, THINKING_TIME, Model
+from graphtroupe.models.cost_cap import within_cap
 from graphtroupe.models.details import details
 from graphtroupe.models.faults import TIMED_OUT, ContextOverflow, Fault, NoVision, check_reply, diagnose
 from graphtroupe.models.limits import admitted
+from graphtroupe.models.pricing import cost_of
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.models.resolve import resolve
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.runtime.outside import outside
 from graphtroupe.runtime.secrets import MASK, redact
 from graphtroupe.runtime.workers import submit
+from graphtroupe.tracing.spans import mark_failed, model_span
 
 FIRST_DELAY = 1.0  # Seconds before the first retry. It doubles each time.
 
@@ -88,11 +91,22 @@ def _with_retries(
         _tell_once(frame, f"{model.name} cannot see images, so they were left out of its requests.")
         request = dataclasses.replace(request, messages=[_without_images(m) for m in request.messages])
     request = dataclasses.replace(request, thinking=model.thinking(request, frame.run.settings.thinking))
+    with model_span(frame, model, request):
+        outcome = _keep_trying(frame, model, request, shown)
+        if isinstance(outcome, Fault):
+            mark_failed(outcome.error.__name__, _sentence(frame, model, outcome))
+        return outcome
+
+
+def _keep_trying(
+    frame: Frame, model: Model, request: ModelRequest, shown: list[dict[str, Any]]
+) -> AIMessage | Fault:
     timed_out = False
     failures = {True: 0, False: 0}  # Outages and bad replies do not use up each other's tries.
     while True:
         with (
-            admitted(frame, model.provider) if outside().needs_model and not model.patient else nullcontext()
+            within_cap(frame, model, request),
+            admitted(frame, model.provider) if outside().needs_model and not model.patient else nullcontext(),
         ):
             outcome = _try_once(frame, model, request, shown, must_stream=timed_out)
         if isinstance(outcome, AIMessage):
@@ -150,13 +164,15 @@ def _try_once(
     fault = check_reply(reply, request, model)
     found = details(reply)
     usage: Any = reply.usage_metadata or {}
+    found |= {name: usage.get(name, 0) for name in ("input_tokens", "output_tokens")}
+    cost = cost_of(model, frame.run.settings, found)
+    frame.run.charge(frame.task, cost)
     frame.emit(
         ModelFinished,
         call=call,
         text=str(reply.text),
         tool_calls=[{"id": c["id"], "name": c["name"], "args": c["args"]} for c in reply.tool_calls],
-        input_tokens=usage.get("input_tokens", 0),
-        output_tokens=usage.get("output_tokens", 0),
+        cost=cost,
         error=fault and _sentence(frame, model, fault),
         **found,
     )

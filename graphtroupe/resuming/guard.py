@@ -1,4 +1,7 @@
-"""Checks a resume under plain `invoke`. No node could: LangGraph runs none if the one that is due is gone."""
+"""Goes around a run under plain `invoke`, to check a resume and to begin a trace.
+
+No node could check a resume: LangGraph runs none if the one that is due is gone.
+"""
 
 import asyncio
 import logging
@@ -14,6 +17,8 @@ from graphtroupe.declare.graphs import Graph
 from graphtroupe.resuming.check import check_resume
 from graphtroupe.runtime.frame import current_frame
 from graphtroupe.runtime.workers import submit
+from graphtroupe.settings import load_settings
+from graphtroupe.tracing.spans import Trace, start_trace
 
 logger = logging.getLogger("graphtroupe")
 
@@ -31,16 +36,29 @@ def _copy(graph: Graph, update: dict[str, Any] | None = None) -> Graph:
 def _stream(graph: Graph, input: Any, config: Any = None, **options: Any) -> Iterator[Any]:
     if address := _resumed_at(graph, input, config):
         _check(graph, address)
-    yield from type(graph).stream(graph, input, config, **options)
+    parts = type(graph).stream(graph, input, config, **options)
+    trace = _trace(graph, input, config)
+    yield from trace.around(parts) if trace else parts
 
 
 async def _astream(graph: Graph, input: Any, config: Any = None, **options: Any) -> AsyncIterator[Any]:
     if address := _resumed_at(graph, input, config):
         await asyncio.wrap_future(submit(_check, graph, address))
     parts: Any = type(graph).astream(graph, input, config, **options)
+    if trace := _trace(graph, input, config):
+        parts = trace.around_async(parts)
     async with aclosing(parts):
         async for part in parts:
             yield part
+
+
+def _trace(graph: Graph, given: Any, config: Any) -> Trace | None:
+    frame = current_frame()
+    if frame and not frame.task:  # A `Session` or the server has begun the trace.
+        return None
+    thread = (config or {}).get("configurable", {}).get("thread_id")
+    settings = frame.run.settings if frame else load_settings()
+    return start_trace(graph.name, settings, thread, resumed=given is None or isinstance(given, Command))
 
 
 def _resumed_at(graph: Graph, given: Any, config: Any) -> dict[str, Any] | None:

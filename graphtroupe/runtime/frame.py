@@ -18,6 +18,7 @@ from graphtroupe.runtime.loops import submit_user_code
 from graphtroupe.runtime.run import Run
 from graphtroupe.runtime.stopping import Signal, Waiter
 from graphtroupe.runtime.workers import submit_awaitable
+from graphtroupe.tracing.spans import annotate
 
 T = TypeVar("T")
 
@@ -53,6 +54,7 @@ class Frame:
 
     def emit(self, kind: type[Event], **fields: Any) -> None:
         event = kind(**{"path": self.path, "span": self.span, **fields})
+        annotate(event)
         if self.run.listener:
             self.run.listener(event)
         elif self.writer and not self.stopping:

@@ -1,17 +1,18 @@
 """What all the nodes of one run share: options, the budget, the stop request and the listener."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, WithJsonSchema
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, WithJsonSchema
 
-from graphtroupe.errors import LimitError
+from graphtroupe.errors import LimitError, UsageError
 from graphtroupe.events import Event
+from graphtroupe.money import dollars, total
 from graphtroupe.runtime.secrets import redact
 from graphtroupe.runtime.stopping import Signal
-from graphtroupe.settings import Settings, load_settings
+from graphtroupe.settings import Dollars, Settings, load_settings
 
 
 class BudgetError(LimitError):
@@ -27,8 +28,19 @@ class RunOptions(BaseModel):
         default=None, description="gemini:NAME, openai:NAME or local. An agent's own model comes first."
     )
     max_model_calls: PositiveInt | None = Field(default=None, description="The budget of one turn.")
+    max_cost: Dollars | None = Field(default=None, description="The cap on one turn, in US dollars.")
     user: str | None = Field(default=None, description="Whose `user:` keys to use.")
     stream: bool = Field(default=False, description="Send Text events on the `custom` stream.")
+
+
+def limits_in(context: Any) -> RunOptions:
+    """Only the limits of a run context."""
+    given = context if isinstance(context, Mapping) else getattr(context, "__dict__", {})
+    try:
+        return RunOptions(max_model_calls=given.get("max_model_calls"), max_cost=given.get("max_cost"))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise UsageError(f"{fault['loc'][0]} in the context is wrong: {fault['msg']}.") from None
 
 
 @dataclass(eq=False)
@@ -46,6 +58,12 @@ class Run:
     counted: set[str] | None = None
     """When `spent` is being rebuilt from a resumed turn's log: the tasks already in it."""
     stopping: Signal = field(default_factory=Signal)
+    cost: float | None = 0.0
+    """What the turn's calls have cost so far, in US dollars. None if that is unknown."""
+    task_costs: dict[str, float | None] = field(default_factory=dict)
+    """The same for each task of this run."""
+    _reserved: list[float] = field(default_factory=list)
+    _dearest: float = 0.0
     _shared: dict[Any, Any] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -65,12 +83,48 @@ class Run:
         with self._lock:
             self.spent -= 1
 
-    def recount(self, task: str, calls: int) -> None:
+    @property
+    def max_cost(self) -> float | None:
+        return self.options.max_cost or self.settings.max_cost
+
+    def charge(self, task: str, cost: float | None) -> None:
+        with self._lock:
+            self.cost = total([self.cost, cost])
+            self.task_costs[task] = total([self.task_costs.get(task, 0.0), cost])
+            self._dearest = max(self._dearest, cost or 0.0)
+
+    def reserve(self, agent: str, estimate: float) -> float | None:
+        """Set money aside for a call, under the cap. None while the calls in flight may use up the rest."""
+        cap = self.max_cost
+        assert cap is not None
+        with self._lock:
+            if self.cost is None:
+                raise BudgetError(
+                    f'The cap of {dollars(cap)} cannot be kept, so "{agent}" was stopped: an earlier call in '
+                    "this turn had no price, or its provider reported no tokens. Remove the cap "
+                    "(GRAPHTROUPE_MAX_COST or max_cost) to go on."
+                )
+            if self.cost >= cap:
+                raise BudgetError(
+                    f"The turn reached its cap of {dollars(cap)}, having cost {dollars(self.cost)}, before "
+                    f'"{agent}" could finish. Raise GRAPHTROUPE_MAX_COST or max_cost to allow more.'
+                )
+            if self.cost + sum(self._reserved) >= cap:
+                return None
+            self._reserved.append(max(estimate, self._dearest))
+            return self._reserved[-1]
+
+    def release(self, reserved: float) -> None:
+        with self._lock:
+            self._reserved.remove(reserved)
+
+    def recount(self, task: str, calls: int, cost: float | None = 0.0) -> None:
         """Add the calls that a task made before the turn was resumed, once."""
         with self._lock:
             if self.counted is not None and task not in self.counted:
                 self.counted.add(task)
                 self.spent += calls
+                self.cost = total([self.cost, cost])
 
     def shared(self, key: Any, create: Callable[[], Any]) -> Any:
         """One object per key for the length of the run."""

@@ -14,6 +14,7 @@ from graphtroupe.declare.blocks import Step
 from graphtroupe.declare.graphs import Graph, input_names
 from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
+from graphtroupe.money import dollars
 from graphtroupe.nodes.log import LOG, TURN_START
 from graphtroupe.nodes.nested import NOTES
 from graphtroupe.nodes.turn import check_message, clean_inputs
@@ -60,6 +61,8 @@ def run_options(graph: Graph, context: Mapping[str, Any], user: str, settings: S
         raise UsageError("The server chooses the model, by its own GRAPHTROUPE_MODEL. Do not name one.")
     if (options.max_model_calls or 0) > settings.max_model_calls:
         raise UsageError(f"This server allows a turn at most {settings.max_model_calls} model calls.")
+    if settings.max_cost and (options.max_cost or 0) > settings.max_cost:
+        raise UsageError(f"This server allows a turn to cost at most {dollars(settings.max_cost)}.")
     if options.user not in (None, "", user):
         raise UsageError(f'The token decides who the user is, and this one belongs to "{user}".')
     return options.model_copy(update={"model": None, "user": user})

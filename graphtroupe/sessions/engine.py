@@ -17,6 +17,7 @@ from langgraph.types import Interrupt
 from graphtroupe.attachments import attachments_of
 from graphtroupe.errors import GraphtroupeError, RunError, StorageError
 from graphtroupe.events import Event, ModelFinished, ModelStarted, Notice, TurnStarted
+from graphtroupe.models.cost_cap import check_prices
 from graphtroupe.nodes.approval import Asked
 from graphtroupe.nodes.calls import error_text
 from graphtroupe.nodes.tool_call import Finished
@@ -33,6 +34,8 @@ from graphtroupe.sessions.receipts import Receipts, finished_tools
 from graphtroupe.sessions.repeats import Repeat
 from graphtroupe.sessions.result import Result, keys_in, reply_in
 from graphtroupe.sessions.stored import Stored
+from graphtroupe.tracing.spans import run_span
+from graphtroupe.wiring import wiring_of
 
 GIVEN_UP = "The turn before this one was not finished, and has been given up."
 
@@ -72,6 +75,7 @@ class Engine:
         if not takeover and (repeat := repeats.find(stored, request.message_id, locked=True)):
             return repeat
         request = self._host.admit(request, self.run)
+        check_prices(self._frame, wiring_of(stored.graph))
         asks_again = request.checkpoint_id is not None
         if takeover and takeover.checkpointed:  # Its start must not be taken twice.
             request = replace(request, input=None, checkpoint_id=None)
@@ -105,6 +109,7 @@ class Engine:
         journal.start([*opening, *notices], {} if attempted else {pauses.APPROVED: plan.approved})
         self.journal = journal
         self.run.listener, self.run.spent = journal.record, journal.usage["model_calls"]
+        self.run.cost, self._resumed = journal.cost, started.resumed
         return None
 
     def _restore(self, earlier: Sequence[Record], kept: Sequence[Record]) -> None:
@@ -123,7 +128,10 @@ class Engine:
         config = {**config, "configurable": address, "metadata": metadata}
         # A recording or a replay must see every call.
         world = self._receipts if type(outside()) in (Outside, Receipts) else outside()
-        with entered(self._frame), facing(world):
+        traced = run_span(
+            self.stored.graph.name, self.run.settings, self.stored.thread, resumed=self._resumed
+        )
+        with entered(self._frame), facing(world), traced:
             yield {"input": self._input, "config": config, "durability": "sync"}
 
     def outcome(self, output: Any = None) -> Result:
@@ -153,6 +161,7 @@ class Engine:
             state=redacted(result.state),
             thread=self.stored.thread,
             usage=self.journal.usage,
+            cost=self.journal.cost,
             approvals=[pauses.to_show(waiting, self._approved_before) for waiting in result.approvals],
         )
         try:

@@ -7,6 +7,7 @@ from typing import Any
 
 from graphtroupe import events
 from graphtroupe.events import Event
+from graphtroupe.money import dollars
 from graphtroupe.sessions.timeline import Timeline, fold
 from graphtroupe.storage.store import Conversation
 
@@ -30,7 +31,7 @@ def as_markdown(row: Conversation, turns: Turns) -> str:
 
 def _summary(turn: Timeline) -> dict[str, Any]:
     names = ("message", "attachments", "status", "reply", "error", "usage")
-    return {name: getattr(turn, name) for name in names}
+    return {name: getattr(turn, name) for name in names} | {"cost": turn.spending.cost, "costs": turn.costs()}
 
 
 def _turn(turn: Timeline) -> Iterator[str]:
@@ -59,6 +60,15 @@ def _turn(turn: Timeline) -> Iterator[str]:
         yield from ("**Reply**", _block(turn.reply))
     if turn.status != "done":
         yield f"This turn ended as {turn.status}. {_inline(turn.error or '')}".strip()
+    if turn.spending.model_calls:
+        yield "\n".join(_cost_table(turn))
+
+
+def _cost_table(turn: Timeline) -> Iterator[str]:
+    yield "| Agent | Model calls | Tokens | Cost |\n|---|--:|---|--:|"
+    agents = [(_inline(name), spent) for name, spent in turn.spending_by_agent.items()]
+    for name, spent in (*agents, ("**Turn**", turn.spending)):
+        yield f"| {name} | {spent.model_calls} | {spent.tokens_text} | {_inline(dollars(spent.cost))} |"
 
 
 def _call(name: str, args: dict[str, Any]) -> str:

@@ -8,8 +8,10 @@ from typing import Any, Protocol
 
 from graphtroupe import events
 from graphtroupe.events import Event
+from graphtroupe.money import total
 from graphtroupe.runtime.secrets import redacted
 from graphtroupe.sessions.result import Result, Usage, no_usage
+from graphtroupe.sessions.timeline import cost_of
 from graphtroupe.storage.store import DamageError, Store
 
 logger = logging.getLogger("graphtroupe")
@@ -48,14 +50,14 @@ class Sink(Protocol):
 
 class Journal:
     def __init__(
-        self, sink: Sink, turn: int, earlier: Iterable[Event], receipt: Callable[[], Record]
+        self, sink: Sink, turn: int, earlier: Sequence[Event], receipt: Callable[[], Record]
     ) -> None:
         """`receipt` gives what to store beside a usable reply, so that a rerun need not ask for it again."""
         self._sink, self._turn, self._receipt = sink, turn, receipt
         self._unsaved: list[Record] = []
         self._lock = threading.RLock()
         self._closed = self._holds_reply = False
-        self.usage = usage_of(earlier)
+        self.usage, self.cost = usage_of(earlier), cost_of(earlier)
 
     def start(self, opening: Sequence[Event], beside_first: Record) -> None:
         first, *others = (event.to_json() for event in opening)
@@ -69,6 +71,8 @@ class Journal:
             if self._closed:  # A tool that timed out may still be running.
                 return
             _count(self.usage, event)
+            if isinstance(event, events.ModelFinished):
+                self.cost = total([self.cost, cost_of([event])])
             if not isinstance(event, events.Text | events.Progress):
                 self._store(event)
             self._sink.publish(event)

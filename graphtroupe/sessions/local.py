@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import HumanMessage
+from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.runtime import RunControl
 
@@ -43,6 +44,7 @@ class LocalHost:
         *,
         model: Any,
         context: Any,
+        config: RunnableConfig,
         target: str | None,
         on_event: OnEvent | None,
         loop: asyncio.AbstractEventLoop | None,
@@ -50,6 +52,7 @@ class LocalHost:
         self._stored, self._model, self._context, self._target = stored, model, context, target
         self._loop, self._listener, self._is_heard = loop, Listener(on_event), on_event is not None
         self._run, self._control = run, RunControl()
+        self._config = config
         self.over = False
 
     def stop(self) -> None:
@@ -100,7 +103,7 @@ class LocalHost:
 
     def _invoke(self, engine: Engine) -> Any:
         graph: Any = self._stored.graph
-        with engine.running(self._stored.config()) as arguments:
+        with engine.running(self._config | self._stored.config()) as arguments:
             arguments |= {"context": self._context, "control": self._control, "version": "v2"}
             if needs_event_loop(graph):
                 return Frame(self._run, loop=self._loop).wait_for(graph.ainvoke(**arguments))

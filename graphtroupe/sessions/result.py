@@ -22,6 +22,8 @@ class Result:
     thread: str | None = None
     usage: Usage = field(default_factory=no_usage)
     """For the whole turn, with the runs before a resume."""
+    cost: float | None = 0.0
+    """Of the same calls, in US dollars. None if the price of any is unknown."""
     error: str | None = None
     approvals: list[ApprovalNeeded] = field(default_factory=list)
     """What a paused turn waits for."""
@@ -35,7 +37,8 @@ class Result:
 
     def to_json(self) -> dict[str, Any]:
         data = {
-            name: getattr(self, name) for name in ("status", "reply", "state", "thread", "usage", "error")
+            name: getattr(self, name)
+            for name in ("status", "reply", "state", "thread", "usage", "cost", "error")
         }
         if self.approvals:
             data["approvals"] = [

@@ -8,13 +8,14 @@ from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from graphtroupe.declare.graphs import as_graph
 from graphtroupe.errors import UsageError
 from graphtroupe.events import Event
 from graphtroupe.runtime.forking import reset_after_fork
-from graphtroupe.runtime.run import Run, RunOptions
+from graphtroupe.runtime.run import Run, RunOptions, limits_in
 from graphtroupe.runtime.secrets import hiding, redacted
 from graphtroupe.runtime.workers import submit
 from graphtroupe.sessions import archive, forks, journal, requests, waiting
@@ -30,6 +31,8 @@ from graphtroupe.sessions.waiting import Launched, OnEvent
 from graphtroupe.settings import load_settings
 from graphtroupe.storage.opening import open_store
 from graphtroupe.storage.store import Conversation
+from graphtroupe.tracing.callbacks import checked_config
+from graphtroupe.wiring import wiring_of
 
 
 class Session:
@@ -45,7 +48,9 @@ class Session:
         api_key: For that model, in place of the one in the settings. It is never stored.
         user: Whose conversation and `user:` keys these are. None opens anyone's thread, and "" only
             one that has no user.
-        context: LangGraph's run context, for a hand-written graph that has one.
+        context: LangGraph's run context, for a hand-written graph that has one. For a built graph, the
+            limits of each turn: `max_model_calls` and `max_cost`.
+        config: LangChain's `callbacks`, `tags`, `metadata` and `run_name`, for every run.
     """
 
     def __init__(
@@ -57,6 +62,7 @@ class Session:
         api_key: str | None = None,
         user: str | None = None,
         context: Any = None,
+        config: RunnableConfig | None = None,
     ) -> None:
         compiled = as_graph(graph)
         if compiled is None or "messages" not in compiled.channels:
@@ -65,6 +71,8 @@ class Session:
             )
         self.thread = uuid.uuid4().hex[:12] if thread is None else thread
         self._model, self._api_key, self._context = model, api_key, context
+        self._config = checked_config(config)
+        self._limits = limits_in(context) if wiring_of(compiled) else RunOptions()
         self._target: str | None = None  # Set by the front ends, so that `resume` can load the graph.
         store = open_store(load_settings())
         own = compiled.checkpointer if isinstance(compiled.checkpointer, BaseCheckpointSaver) else None
@@ -250,8 +258,13 @@ class Session:
         on_event: OnEvent | None,
         loop: asyncio.AbstractEventLoop | None = None,
     ) -> Launched:
-        run = Run(RunOptions(stream=on_event is not None), api_key=self._api_key)
-        options = {"model": self._model, "context": self._context, "target": self._target}
+        run = Run(self._limits.model_copy(update={"stream": on_event is not None}), api_key=self._api_key)
+        options = {
+            "model": self._model,
+            "context": self._context,
+            "config": self._config,
+            "target": self._target,
+        }
         host = LocalHost(self._stored, run, on_event=on_event, loop=loop, **options)
         self._running.add(host)
         future = submit(host.execute, read_request)

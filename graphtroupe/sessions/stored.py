@@ -14,6 +14,7 @@ from graphtroupe.errors import UsageError
 from graphtroupe.events import Event, TurnEnded
 from graphtroupe.sessions import journal
 from graphtroupe.sessions.result import Result, keys_in, reply_in
+from graphtroupe.sessions.timeline import cost_of
 from graphtroupe.storage.store import Conversation, Store
 
 MAX_NAME_CHARS = 200
@@ -95,6 +96,7 @@ class Stored:
             state=keys_in(values),
             thread=self.thread,
             usage=journal.usage_of(events),
+            cost=cost_of(events),
             error=ended.error,
             approvals=journal.waiting_in(events),
         )

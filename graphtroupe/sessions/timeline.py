@@ -12,6 +12,7 @@ from typing import Any, Literal
 from typing_extensions import TypedDict
 
 from graphtroupe import events as ev
+from graphtroupe.money import dollars, total
 
 State = Literal["running", "waiting", "done", "failed", "stopped"]
 Path = tuple[str, ...]
@@ -25,6 +26,43 @@ class Usage(TypedDict):
 
 def no_usage() -> Usage:
     return {"model_calls": 0, "input_tokens": 0, "output_tokens": 0}
+
+
+def cost_of(events: Iterable[ev.Event]) -> float | None:
+    """In US dollars, over the calls that were answered. None if the cost of any is unknown."""
+    return total(event.cost for event in events if isinstance(event, ev.ModelFinished) and event.answered)
+
+
+@dataclass
+class Spending:
+    """The sums over some answered model calls."""
+
+    model_calls: int = 0
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    reasoning_tokens: int = 0
+    cost: float | None = 0.0
+
+    def add(self, call: ev.ModelFinished) -> "Spending":
+        self.model_calls += 1
+        self.input_tokens += call.input_tokens
+        self.cached_tokens += call.cached_tokens
+        self.output_tokens += call.output_tokens
+        self.reasoning_tokens += call.reasoning_tokens
+        self.cost = total([self.cost, call.cost])
+        return self
+
+    @property
+    def tokens_text(self) -> str:
+        cached = f" ({self.cached_tokens:,} cached)" if self.cached_tokens else ""
+        reasoning = f" ({self.reasoning_tokens:,} reasoning)" if self.reasoning_tokens else ""
+        noun = "token" if self.input_tokens == 1 else "tokens"
+        return f"{self.input_tokens:,} {noun} in{cached}, {self.output_tokens:,} out{reasoning}"
+
+    @property
+    def cost_text(self) -> str:
+        return "cost unknown" if self.cost is None else dollars(self.cost)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -61,6 +99,10 @@ class ModelCall(Interval):
         """Whether it counts in `Timeline.usage`."""
         return self.finished is not None and self.finished.answered
 
+    @property
+    def spending(self) -> Spending:
+        return Spending().add(self.finished) if self.finished and self.answered else Spending()
+
 
 @dataclass(eq=False)
 class ToolCall(Interval):
@@ -83,6 +125,7 @@ class Activation(Interval):
     transfer: ev.Transferred | None = None
     closes: dict[str, ev.RoundEnded] = field(default_factory=dict)
     """The rounds that ended with it, by loop."""
+    spending: Spending = field(default_factory=Spending)
     skipped: bool = False
     """It failed in an optional branch, and the turn went on."""
 
@@ -130,8 +173,10 @@ class Timeline:
         self.notices: list[str] = []
         """Those that belong to no activation."""
         self.progress: ev.Progress | None = None
-        self.usage = no_usage()
+        self.spending = Spending()
         """The sum over the `model_calls` that were answered."""
+        self.spending_by_agent: defaultdict[str, Spending] = defaultdict(Spending)
+        """Each agent's own calls, without those of the blocks that it used as tools."""
         self.runs: list[tuple[float, float]] = []
         """When each run began and ended. A resumed turn has several."""
         self.activations: dict[str, Activation] = {}
@@ -153,6 +198,24 @@ class Timeline:
         self._parent_calls: set[str | None] = set()
         for event in events:
             self.add(event)
+
+    @property
+    def usage(self) -> Usage:
+        spent = self.spending
+        return Usage(
+            model_calls=spent.model_calls, input_tokens=spent.input_tokens, output_tokens=spent.output_tokens
+        )
+
+    def costs(self) -> dict[str, Any]:
+        """The spending of the turn, of each agent and of each answered call, as JSON-shaped data."""
+        calls = [
+            {"call": call.started.call, "agent": call.started.agent, "model": call.started.model}
+            | {name: value for name, value in vars(call.spending).items() if name != "model_calls"}
+            for call in self.model_calls
+            if call.answered
+        ]
+        agents = {name: dict(vars(spent)) for name, spent in self.spending_by_agent.items()}
+        return {**vars(self.spending), "agents": agents, "calls": calls}
 
     def distinct_events(self) -> list[ev.Event]:
         """The stored events, in order. What was redone is there once, as it went the last time."""
@@ -317,9 +380,8 @@ class Timeline:
             call.state = "stopped"
         self._open_calls.discard(call)
         if event.answered:
-            self.usage["model_calls"] += 1
-            self.usage["input_tokens"] += event.input_tokens
-            self.usage["output_tokens"] += event.output_tokens
+            for spending in (self.spending, self.spending_by_agent[event.agent], call.activation.spending):
+                spending.add(event)
 
     def _start_tool(self, event: ev.ToolStarted) -> ToolCall:
         earlier = self.last_tool_attempt.get(event.call)

@@ -1,0 +1,1 @@
+"""OpenTelemetry spans, and LangChain's callbacks for plain tools."""
