@@ -9,7 +9,16 @@ from tests.support.stores import postgres_server, postgres_url, store_backend  #
 
 os.environ["LANGGRAPH_STRICT_MSGPACK"] = "true"
 
-SETTING_PREFIXES = ("GRAPHTROUPE_", "GOOGLE_", "GEMINI_", "OPENAI_", "ANTHROPIC_", "LANGSMITH_", "LANGCHAIN_")
+SETTING_PREFIXES = (
+    "GRAPHTROUPE_",
+    "GOOGLE_",
+    "GEMINI_",
+    "OPENAI_",
+    "ANTHROPIC_",
+    "LANGSMITH_",
+    "LANGCHAIN_",
+    "OTEL_",
+)
 OPT_IN_MARKERS = ("live", "cluster")
 
 
