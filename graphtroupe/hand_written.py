@@ -14,6 +14,7 @@ from graphtroupe.declare.options import Generation
 from graphtroupe.declare.tools import Callee, callee_of, offered
 from graphtroupe.errors import UsageError
 from graphtroupe.events import AgentFinished, AgentStarted
+from graphtroupe.format import Call
 from graphtroupe.langgraph_internals import runtime_of
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.nodes.prompt import ask_through_hooks, greeting
@@ -68,11 +69,7 @@ def call_tool(agent: str, tool: Any, args: Mapping[str, Any]) -> str:
     """What an agent's model would be told of this call. A failure is `{"error": ...}`. It blocks."""
     frame, _ = _frame(agent)
     callee = _callee(tool)
-    call: dict[str, Any] = {
-        "id": f"{frame.task}-t{next(frame.counter)}",
-        "name": callee.name,
-        "args": dict(args),
-    }
+    call = Call(id=f"{frame.task}-t{next(frame.counter)}", name=callee.name, args=dict(args))
     return perform(frame, call, callee, _hooks(frame, call["id"]))[0]
 
 

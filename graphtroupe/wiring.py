@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from graphtroupe.declare.blocks import Agent, Block
+from graphtroupe.declare.blocks import Agent, AnyBlock, Step
 from graphtroupe.declare.functions import KeyFunction
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.declare.options import Hooks, Tool
 from graphtroupe.declare.schemas import Schema
 from graphtroupe.declare.template import USER_PREFIX, Read, Template
 from graphtroupe.declare.tools import Callee
+
+ATTEMPTS = 3  # An agent's tries at an answer that fits its schema, or a call that exists.
 
 Role = Literal["root", "step", "branch", "body", "sub-agent", "tool"]
 
@@ -50,7 +52,7 @@ class Space:
 class Site:
     """A block at its place in the tree."""
 
-    block: Block
+    block: AnyBlock
     role: Role
     parent: "Site | None"
     path: tuple[str, ...]
@@ -75,6 +77,11 @@ class Site:
     @property
     def name(self) -> str:
         return self.block.name
+
+    @property
+    def agent(self) -> Agent:
+        assert isinstance(self.block, Agent)
+        return self.block
 
     @property
     def has_tools_node(self) -> bool:
@@ -152,6 +159,10 @@ class Wiring:
 
     def outlasts_turn(self, key: str) -> bool:
         return key in self.keep or key.startswith(USER_PREFIX)
+
+
+def gives_answer(step: Step) -> bool:
+    return step.output_key is None if step.answer is None else step.answer
 
 
 def fallback_key(output_key: str) -> str:

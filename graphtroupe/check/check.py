@@ -8,7 +8,7 @@ from graphtroupe.check.flow import Flow
 from graphtroupe.check.keys import declare_key, find_reads, find_writes, instruction_reader, own_arguments
 from graphtroupe.check.report import Report, suggestion
 from graphtroupe.check.shape import Surveyor
-from graphtroupe.declare.blocks import Block, Instruction, as_tuple
+from graphtroupe.declare.blocks import AnyBlock, Block, Instruction, as_tuple
 from graphtroupe.declare.functions import KeyFunction
 from graphtroupe.declare.options import Hooks
 from graphtroupe.declare.schemas import schema_of, without_none
@@ -25,7 +25,7 @@ def check(
     hooks: Hooks | None,
 ) -> Wiring:
     """Raises `WiringError` with every problem found."""
-    if not isinstance(block, Block):
+    if not isinstance(block, AnyBlock):
         message = f"build takes one block, not a {type(block).__name__}."
         raise WiringError([Problem(("build",), message, "Put several blocks in Sequential(name, [...]).")])
     report = Report()

@@ -3,12 +3,12 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import assert_never
 
-from graphtroupe.declare.blocks import Agent, ForEach, Loop
+from graphtroupe.declare.blocks import Agent, ForEach, Loop, Parallel, Sequential, Step
 from graphtroupe.models.faults import REPLY_TRIES
-from graphtroupe.nodes.agent import ATTEMPTS
 from graphtroupe.settings import Settings
-from graphtroupe.wiring import Site, wiring_of
+from graphtroupe.wiring import ATTEMPTS, Site, wiring_of
 
 
 def most_calls(root: Site, settings: Settings) -> float:
@@ -60,11 +60,15 @@ def plain_calls(root: Site) -> int | None:
 
 
 def _workflow(site: Site, whole: Callable[[Site], float]) -> float:
-    if site.graph is not None:
-        return whole(inner.root) if (inner := wiring_of(site.graph)) else math.inf
-    block = site.block
-    times = block.max_iterations if isinstance(block, Loop) else 1
-    return sum(map(whole, site.children)) * (block.max_items if isinstance(block, ForEach) else times)
+    match site.block:
+        case Step() if site.graph is not None:
+            return whole(inner.root) if (inner := wiring_of(site.graph)) else math.inf
+        case Loop(max_iterations=times) | ForEach(max_items=times):
+            return times * sum(map(whole, site.children))
+        case Agent() | Step() | Sequential() | Parallel():
+            return sum(map(whole, site.children))
+        case _:
+            assert_never(site.block)
 
 
 def _team(top: Site) -> list[Site]:

@@ -4,11 +4,11 @@ Sets of keys are bit masks, so that a thousand agents are checked as quickly, ea
 """
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, assert_never
 
 from graphtroupe.check.keys import own_arguments
 from graphtroupe.check.report import Report, suggestion
-from graphtroupe.declare.blocks import Agent, ForEach, Loop, Parallel, Step
+from graphtroupe.declare.blocks import Agent, ForEach, Loop, Parallel, Sequential, Step
 from graphtroupe.declare.schemas import Schema, schema_of
 from graphtroupe.declare.template import TODAY, USER_PREFIX, Read
 from graphtroupe.wiring import Key, Site
@@ -43,7 +43,10 @@ class Flow:
             case Step():
                 self._check_reads(site, must, may)
                 return self._write(site, must, may)
-        return self._in_order(site, must, may)
+            case Sequential():
+                return self._in_order(site, must, may)
+            case _:
+                assert_never(site.block)
 
     def _write(self, site: Site, must: int, may: int) -> After:
         written = _mask(site, site.writes)

@@ -1,20 +1,20 @@
 """Finds who writes each key and with what type, and what each block reads."""
 
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterator
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, assert_never, get_args, get_origin
 
 from langchain_core.messages import AIMessage
 from typing_extensions import TypedDict
 
 from graphtroupe.check.report import Report
-from graphtroupe.declare.blocks import Agent, ForEach, Loop, Sequential, Step
+from graphtroupe.declare.blocks import Agent, ForEach, Loop, Parallel, Sequential, Step
 from graphtroupe.declare.functions import EMPTY, KeyFunction, resolved, signature_of
 from graphtroupe.declare.graphs import as_graph, input_names, output_types
 from graphtroupe.declare.schemas import Schema, explain, schema_of, without_constraints, without_none
 from graphtroupe.declare.template import TODAY, USER_PREFIX, Read, Template, is_key, parse_read
 from graphtroupe.declare.tools import argument_types
 from graphtroupe.langgraph_internals import RESERVED_CHANNELS
-from graphtroupe.wiring import Key, Site, fallback_key, wiring_of
+from graphtroupe.wiring import Key, Site, fallback_key, gives_answer, wiring_of
 
 _RESERVED = {"messages", TODAY, "remaining_steps", "is_last_step", *RESERVED_CHANNELS}
 _TYPE_FIX = "Give a Pydantic model, or a type such as list[str]."
@@ -83,6 +83,10 @@ def find_writes(report: Report, site: Site, inside: Site | None = None) -> None:
             site.graph = as_graph(block.run)
             _warn_of_lost_keys(report, site)
             _type_value(report, site, "The step's function", lambda: _step_type(site, block))
+        case Sequential() | Parallel() | Loop() | ForEach():
+            pass
+        case _:
+            assert_never(block)
     if isinstance(block, Agent | Step) and block.output_key is not None:
         write(block.output_key, without_none(site.schema.annotation)[0] if site.schema else Any)
         if isinstance(block, Agent) and block.fallback is not None and site.writes:
@@ -128,6 +132,10 @@ def find_reads(report: Report, site: Site) -> None:
             site.reads = (over,) if over else ()
             if not over:
                 report.add(site, f"over is {block.over!r}.", "Give the name of a key that holds a list.")
+        case Sequential() | Parallel() | Loop() | Step():
+            pass
+        case _:
+            assert_never(block)
     if site.reader:
         site.reads = site.reader.reads
 
@@ -221,10 +229,6 @@ def _answer_type(site: Site) -> Any:
     if last.schema is None or last.children or (silent and last is not site):
         return Any
     return last.schema.annotation
-
-
-def gives_answer(step: Step) -> bool:
-    return step.output_key is None if step.answer is None else step.answer
 
 
 def _agree(first: Schema, second: Schema) -> bool:

@@ -2,10 +2,10 @@
 
 import inspect
 from dataclasses import fields
-from typing import Any
+from typing import Any, assert_never
 
 from graphtroupe.check.report import Report, suggestion
-from graphtroupe.declare.blocks import Agent, Block, ForEach, Loop, Parallel, Sequential, Step
+from graphtroupe.declare.blocks import Agent, AnyBlock, ForEach, Loop, Parallel, Sequential, Step
 from graphtroupe.declare.functions import KeyFunction
 from graphtroupe.declare.options import Generation, Hooks, exit_loop
 from graphtroupe.declare.tools import EXIT, TRANSFER, callee_of, is_toolset, unwrapped
@@ -29,7 +29,7 @@ class Surveyor:
         self._report = report
         self._named: dict[str, Site] = {}
 
-    def survey(self, block: Block, role: Role = "root", parent: Site | None = None) -> Site:
+    def survey(self, block: AnyBlock, role: Role = "root", parent: Site | None = None) -> Site:
         space = parent.space if parent and role != "tool" else Space()
         site = Site(block, role, parent, (*(parent.path if parent else ()), str(block.name)), space)
         self._check_name(site)
@@ -62,6 +62,8 @@ class Surveyor:
                 self._check_count(site, "max_items", block.max_items)
             case Step():
                 pass
+            case _:
+                assert_never(block)
         return site
 
     def check_hooks(self, site: Site, hooks: Any) -> None:
@@ -97,7 +99,7 @@ class Surveyor:
         if not blocks and role != "sub-agent":
             self._report.add(site, "The block is empty.", "Put at least one block in it.")
         for block in blocks:
-            if isinstance(block, Block):
+            if isinstance(block, AnyBlock):
                 site.children.append(self.survey(block, role, site))
             else:
                 fix = "Wrap a function or a graph in Step(name, ...), and a list in Sequential(name, ...)."
@@ -155,7 +157,7 @@ class Surveyor:
         if is_toolset(tool):
             site.toolsets.append(rules)
             return
-        if isinstance(tool, Block):
+        if isinstance(tool, AnyBlock):
             site.tool_blocks.append(self.survey(tool, "tool", site))
             if rules.timeout is not None:
                 self._report.add(site, f'The block "{tool.name}" has a timeout.', "Set it on its own tools.")

@@ -18,9 +18,8 @@ from graphtroupe.declare.blocks import Block, Instruction
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.declare.options import Hooks
 from graphtroupe.errors import Problem, WiringError
+from graphtroupe.format import DONE, TURN_START
 from graphtroupe.langgraph_internals import read_channels, untraced
-from graphtroupe.nodes import log
-from graphtroupe.nodes.log import TURN_START
 from graphtroupe.nodes.node import Level
 from graphtroupe.nodes.turn import start_turn
 from graphtroupe.resuming.guard import guarded
@@ -66,7 +65,7 @@ def build(
     level = Level(wiring, is_root=True, keys=tuple(wiring.keys))
     _add_turn_start(builder, wiring, level)
     Layout(builder, level).place(wiring.root, [END], [END])
-    connect(builder, TURN_START, {log.DONE: entry(wiring.root)}, {})
+    connect(builder, TURN_START, {DONE: entry(wiring.root)}, {})
     graph = builder.compile(checkpointer, store=store, name=name or root.name)
     graph.config = {**(graph.config or {}), "max_concurrency": _MAX_TASKS}
     draw_offline(graph)

@@ -7,6 +7,7 @@ from langgraph.graph import StateGraph
 from langgraph.types import Send
 
 from graphtroupe.errors import UsageError
+from graphtroupe.format import DONE, LOG, RouteEntry
 from graphtroupe.langgraph_internals import untraced
 from graphtroupe.nodes import log
 
@@ -23,7 +24,7 @@ def connect(
 ) -> None:
     """`sends` gives the node for each name in `Outcome.send`. That of "" takes all other names."""
     if not is_routed(routes, sends):
-        for target in routes[log.DONE]:
+        for target in routes[DONE]:
             builder.add_edge(source, target)
         return
     labels = {
@@ -37,9 +38,9 @@ def connect(
     path_map.update({f"call {node}" if node in path_map else node: node for node in sends.values()})
 
     def choose(state: Mapping[str, Any]) -> list[str] | list[Send]:
-        chosen = log.last(state[log.LOG], "route")
+        chosen = log.last(state[LOG], RouteEntry)
         if chosen is None or chosen.get("block", block) != block:
-            return labels[log.DONE]  # `update_state(..., as_node=source)` stood in for the node.
+            return labels[DONE]  # `update_state(..., as_node=source)` stood in for the node.
         if "send" in chosen:
             return [Send(sends.get(name) or sends[""], packet) for name, packet in chosen["send"]]
         if chosen["to"] not in labels:  # A fork takes a stored route again, perhaps after an edit.

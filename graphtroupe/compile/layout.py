@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, assert_never
 
 from langgraph.graph import END, START, StateGraph
 
 from graphtroupe.compile.edges import Targets, connect, is_routed
 from graphtroupe.compile.state import inner_schemas
-from graphtroupe.declare.blocks import Agent, ForEach, Loop, Parallel, Step
+from graphtroupe.declare.blocks import Agent, ForEach, Loop, Parallel, Sequential, Step
 from graphtroupe.declare.graphs import Graph
-from graphtroupe.nodes import log
+from graphtroupe.format import AGAIN, DONE, EXITED, join_name, transfer_label
 from graphtroupe.nodes.agent import run_agent
 from graphtroupe.nodes.for_each import hand_out, run_item
 from graphtroupe.nodes.loop import end_round
@@ -24,15 +24,15 @@ from graphtroupe.wiring import Site
 
 def entry(site: Site) -> Targets:
     """The nodes that start a block."""
-    if isinstance(site.block, Agent | Step | ForEach):
-        return [site.name]
-    if isinstance(site.block, Parallel):
-        return [branch.name for branch in site.children]
-    return entry(site.children[0])
-
-
-def join_name(site: Site) -> str:
-    return f"{site.name}.join"
+    match site.block:
+        case Agent() | Step() | ForEach():
+            return [site.name]
+        case Parallel():
+            return [branch.name for branch in site.children]
+        case Sequential() | Loop():
+            return entry(site.children[0])
+        case _:
+            assert_never(site.block)
 
 
 class Layout:
@@ -46,33 +46,35 @@ class Layout:
             case Agent():
                 self._agent(site, then, on_exit)
             case Step():
-                self._add(site.name, site, run_step, {log.DONE: then}, subgraph=site.graph)
+                self._add(site.name, site, run_step, {DONE: then}, subgraph=site.graph)
             case Parallel():
                 self._parallel(site, _ways_out(site, then, on_exit))
             case ForEach():
                 body = site.children[0]
                 self._add(site.name, site, hand_out, _ways_out(site, then, on_exit), {body.name: body.name})
-                back = {log.DONE: [site.name]}
+                back = {DONE: [site.name]}
                 self._add(body.name, site, run_item, back, subgraph=self._subgraph(body), started_by="send")
             case Loop():
                 self._in_order(site, [site.name], [site.name])
-                self._add(site.name, site, end_round, {log.AGAIN: entry(site), log.DONE: then})
-            case _:
+                self._add(site.name, site, end_round, {AGAIN: entry(site), DONE: then})
+            case Sequential():
                 self._in_order(site, then, on_exit)
+            case _:
+                assert_never(site.block)
 
     def _in_order(self, site: Site, then: Targets, on_exit: Targets) -> None:
         for child, following in zip(site.children, [*map(entry, site.children[1:]), then], strict=True):
             self.place(child, following, on_exit)
 
     def _agent(self, site: Site, then: Targets, on_exit: Targets) -> None:
-        routes = {log.DONE: then, **({log.EXIT: on_exit} if site.exits else {})}
-        routes |= {log.transfer_label(target.name): entry(target) for target in site.transfer_targets()}
+        routes = {DONE: then, **({EXITED: on_exit} if site.exits else {})}
+        routes |= {transfer_label(target.name): entry(target) for target in site.transfer_targets()}
         sends = {"": f"{site.name}.tools"} if site.has_tools_node else {}
         for tool in site.tool_blocks:
             shared = tool.name in self._builder.nodes  # Another agent has the same block as a tool.
             sends[tool.name] = f"{site.name}.{tool.name}.call" if shared else tool.name
         self._add(site.name, site, run_agent, routes, sends)
-        back = {log.DONE: [site.name]}
+        back = {DONE: [site.name]}
         if site.has_tools_node:
             self._add(sends[""], site, run_function, back, started_by="send")
         for tool in site.tool_blocks:
@@ -84,7 +86,7 @@ class Layout:
 
     def _parallel(self, site: Site, routes: Mapping[str, Targets]) -> None:
         # Each branch is one node, so all end in the same step and the join runs once.
-        joined = {log.DONE: [join_name(site)]}
+        joined = {DONE: [join_name(site.name)]}
         for branch in site.children:
             work: Callable[[View], Outcome]
             if isinstance(branch.block, Step):
@@ -101,7 +103,7 @@ class Layout:
                 subgraph=subgraph,
                 started_by="fan-out",
             )
-        self._add(join_name(site), site, run_join, routes)
+        self._add(join_name(site.name), site, run_join, routes)
 
     def _subgraph(self, site: Site) -> Graph:
         keys = [site.space.keys[name] for name in site.shared_writes()]
@@ -109,7 +111,7 @@ class Layout:
         builder: StateGraph[Any, Any, Any, Any] = StateGraph(state, output_schema=output)
         level = Level(self._level.wiring, is_root=False, keys=tuple(key.name for key in keys))
         Layout(builder, level).place(site, [END], [END])
-        connect(builder, START, {log.DONE: entry(site)}, {})
+        connect(builder, START, {DONE: entry(site)}, {})
         return builder.compile(name=site.name)
 
     def _add(
@@ -136,7 +138,7 @@ class Layout:
 
 
 def _ways_out(site: Site, then: Targets, on_exit: Targets) -> dict[str, Targets]:
-    return {log.DONE: then, **({log.EXIT: on_exit} if _may_exit(site) else {})}
+    return {DONE: then, **({EXITED: on_exit} if _may_exit(site) else {})}
 
 
 def _may_exit(site: Site) -> bool:

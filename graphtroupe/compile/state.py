@@ -7,9 +7,8 @@ from langchain_core.messages import AnyMessage
 from langgraph.channels import LastValue, Topic
 from typing_extensions import TypedDict
 
+from graphtroupe.format import ACTIVE, BRANCHES, EXACT, LOG, TURN
 from graphtroupe.langgraph_internals import list_channel, messages_channel
-from graphtroupe.nodes import log
-from graphtroupe.nodes.keys import EXACT
 from graphtroupe.wiring import Key, Wiring
 
 
@@ -43,7 +42,7 @@ def root_schemas(wiring: Wiring) -> tuple[Any, Any, Any]:
     """State, input and output."""
     messages = {"messages": Annotated[list[AnyMessage], messages_channel()]}
     keys = _key_fields(wiring.keys.values())
-    private = {**_private_fields(), log.TURN: dict[str, Any], log.ACTIVE: dict[str, str]}
+    private = {**_private_fields(), TURN: dict[str, Any], ACTIVE: dict[str, str]}
     private[EXACT] = Annotated[dict[str, Any], ExactChannel]
     inputs = {
         name: keys[name] if needed else NotRequired[keys[name]] for name, needed in wiring.inputs.items()
@@ -60,7 +59,7 @@ def root_schemas(wiring: Wiring) -> tuple[Any, Any, Any]:
 def inner_schemas(keys: Iterable[Key]) -> tuple[Any, Any]:
     """State and output, for a subgraph. It has channels only for what it writes."""
     fields, private = _key_fields(keys), _private_fields()
-    output = {**fields, log.LOG: private[log.LOG]}
+    output = {**fields, LOG: private[LOG]}
     return _typed_dict("State", {**fields, **private}, total=False), _typed_dict(
         "Output", output, total=False
     )
@@ -72,8 +71,8 @@ def _key_fields(keys: Iterable[Key]) -> dict[str, Any]:
 
 def _private_fields() -> dict[str, Any]:
     return {
-        log.LOG: Annotated[list[dict[str, Any]], list_channel()],
-        log.BRANCHES: Annotated[list[dict[str, Any]], Topic(dict)],
+        LOG: Annotated[list[dict[str, Any]], list_channel()],
+        BRANCHES: Annotated[list[dict[str, Any]], Topic(dict)],
     }
 
 

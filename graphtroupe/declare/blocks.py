@@ -118,6 +118,10 @@ class Step(Block):
     """Whether what it returns is also an answer in `messages`. By default, only if it has no key."""
 
 
+AnyBlock = Agent | Sequential | Parallel | Loop | ForEach | Step
+"""Add a new block here, and the type checker lists the passes over the tree that must handle it."""
+
+
 def as_tuple(value: Any) -> tuple[Any, ...]:
     """A private copy of a list argument. One item stands for a list of one."""
     if value is None:

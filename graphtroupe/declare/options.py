@@ -1,10 +1,19 @@
 """The groups of options that agents and tools take."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
-Hook = Callable[..., Any] | None
+from langchain_core.messages import AIMessage
+from pydantic import BaseModel
+
+from graphtroupe.declare.context import Context
+from graphtroupe.models.request import ModelRequest
+
+HookName = Literal["before_agent", "after_agent", "before_model", "after_model", "before_tool", "after_tool"]
+
+_Reply = str | AIMessage | BaseModel | Mapping[str, Any] | Sequence[Any] | None
+"""A reply, its text, or data that stands for its text as JSON."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,17 +34,17 @@ class Hooks:
     the result.
     """
 
-    before_agent: Hook = None
+    before_agent: Callable[[Context], object] | None = None
     """`(context)`; may return an answer."""
-    after_agent: Hook = None
+    after_agent: Callable[[Context, Any], object] | None = None
     """`(context, answer)`; may return an answer. Not called when the agent gave none."""
-    before_model: Hook = None
+    before_model: Callable[[Context, ModelRequest], _Reply | Awaitable[_Reply]] | None = None
     """`(context, request)`; may edit the request, or return text or an `AIMessage`."""
-    after_model: Hook = None
+    after_model: Callable[[Context, AIMessage], _Reply | Awaitable[_Reply]] | None = None
     """`(context, reply)`; may return text or an `AIMessage`."""
-    before_tool: Hook = None
+    before_tool: Callable[[Context, str, dict[str, Any]], object] | None = None
     """`(context, name, args)`; may edit `args`, or return a result."""
-    after_tool: Hook = None
+    after_tool: Callable[[Context, str, dict[str, Any], Any], object] | None = None
     """`(context, name, args, result)`; may return a result."""
 
 

@@ -22,8 +22,8 @@ from graphtroupe.declare.exact import with_exact_form
 from graphtroupe.declare.schemas import explain
 from graphtroupe.declare.tools import Callee
 from graphtroupe.events import Notice
+from graphtroupe.format import Call
 from graphtroupe.langgraph_interrupts import TaskInterrupts, validated
-from graphtroupe.nodes.calls import Call
 from graphtroupe.nodes.user_code import describe
 from graphtroupe.runtime.frame import Frame
 

@@ -1,20 +1,21 @@
-"""Sorts the calls in a reply: tools to run, and at most one transfer or `exit_loop`."""
+"""The calls in a reply: tools to start, calls to refuse, and at most one transfer or `exit_loop`."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.messages import AIMessage
 
 from graphtroupe.declare.tools import EXIT, TRANSFER
+from graphtroupe.errors import LimitError
+from graphtroupe.events import ToolFinished, ToolStarted
+from graphtroupe.format import Call, CallEntry, Entry, ResultEntry, Then, stored_reply
+from graphtroupe.nodes import log
 from graphtroupe.nodes.transfer import ARGUMENT
-
-Call = dict[str, Any]
-"""`id` (ours: unique and stable), `wire_id` (the provider's), `name`, `args` and perhaps `problem`."""
-
-# What the provider's client needs to send a message back. The rest is statistics.
-_METADATA = ("model_provider", "output_version", "signed_by", "signed_after")
+from graphtroupe.nodes.view import Outcome, View
+from graphtroupe.runtime.frame import Frame
+from graphtroupe.wiring import Site
 
 
 @dataclass
@@ -28,12 +29,11 @@ class Sorted:
     control: Call | None = None
 
 
-def sort_calls(
-    reply: AIMessage, prefix: str, tools: Collection[str], targets: Collection[str], *, exits: bool
-) -> Sorted:
+def sort_calls(reply: AIMessage, prefix: str, site: Site, tools: Collection[str]) -> Sorted:
+    targets = [target.name for target in site.transfer_targets()]
     message = stored_reply(reply)
     result = Sorted(message)
-    offered = [*tools, *([TRANSFER] if targets else []), *([EXIT] if exits else [])]
+    offered = [*tools, *([TRANSFER] if targets else []), *([EXIT] if site.exits else [])]
     wire_ids: set[str] = set()
     for index, made in enumerate([*message["tool_calls"], *message["invalid_tool_calls"]]):
         own_id = f"{prefix}{index}"
@@ -42,7 +42,12 @@ def sort_calls(
         wire_ids.add(made["id"])
         name = made["name"] = made["name"] or "unnamed"
         readable = isinstance(made["args"], dict)
-        call = {"id": own_id, "wire_id": made["id"], "name": name, "args": made["args"] if readable else {}}
+        call: Call = {
+            "id": own_id,
+            "wire_id": made["id"],
+            "name": name,
+            "args": made["args"] if readable else {},
+        }
         result.calls.append(call)
         if name not in offered:
             known = (
@@ -51,7 +56,7 @@ def sort_calls(
             call["problem"] = f'There is no tool "{name}". {known}'
         elif not readable and name != EXIT:
             call["problem"] = "The arguments are not a valid JSON object."
-        elif name == TRANSFER and call["args"].get(ARGUMENT) not in list(targets):
+        elif name == TRANSFER and call["args"].get(ARGUMENT) not in targets:
             wanted = call["args"].get(ARGUMENT)
             call["problem"] = (
                 f'There is no agent "{wanted}" to transfer to. Use one of: {", ".join(targets)}.'
@@ -68,11 +73,35 @@ def sort_calls(
     return result
 
 
+def start_tools(view: View, calls: Sorted, then: Then | None) -> Outcome:
+    """Logs the reply, and sends each call that is to run to a node of its own."""
+    name, span, limit = view.site.name, view.frame.span, view.frame.run.settings.max_tool_rounds
+    if sum(entry["span"] == span for entry in log.only(view.own_log, CallEntry)) >= limit:
+        raise LimitError(
+            f'Agent "{name}" reached its limit of {limit} rounds of tool calls without answering. '
+            "Raise GRAPHTROUPE_MAX_TOOL_ROUNDS to allow more."
+        )
+    sent = calls.to_run or [calls.calls[0]]  # A tools node is the only way back to this one.
+    unsent = [call for call in calls.calls if call not in sent]
+    entries: list[Entry] = [
+        CallEntry(kind="call", agent=name, span=span, message=calls.message, calls=calls.calls, then=then)
+    ]
+    for call in unsent:
+        text, error = calls.settled[call["id"]], call.get("problem")
+        entries.append(
+            ResultEntry(kind="result", agent=name, call=call["id"], text=text, error=error, unseen=not error)
+        )
+    report_refused(view.frame, unsent, calls.settled)
+    tasks = [("" if "problem" in call else call["name"], {"call": call["id"]}) for call in sent]
+    return Outcome(entries, send=tasks)
+
+
+def report_refused(frame: Frame, calls: Iterable[Call], results: Mapping[str, str]) -> None:
+    for call in (call for call in calls if "problem" in call):
+        about = {"call": call["id"], "name": call["name"]}
+        frame.emit(ToolStarted, **about, args=call["args"])
+        frame.emit(ToolFinished, **about, result=results[call["id"]], error=call["problem"])
+
+
 def error_text(problem: str) -> str:
     return json.dumps({"error": problem}, ensure_ascii=False)
-
-
-def stored_reply(reply: AIMessage) -> dict[str, Any]:
-    message = reply.model_dump(include={"content", "additional_kwargs", "tool_calls", "invalid_tool_calls"})
-    metadata = {name: reply.response_metadata[name] for name in _METADATA if name in reply.response_metadata}
-    return {**message, "response_metadata": metadata}

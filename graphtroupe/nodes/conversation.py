@@ -7,8 +7,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 
 from graphtroupe.attachments import attachments_of
 from graphtroupe.declare.template import as_text
-from graphtroupe.nodes.log import Entry
-from graphtroupe.nodes.publish import EXTRAS, PARTS, WITHDRAWN
+from graphtroupe.format import EXTRAS, PARTS, WITHDRAWN, AnswerEntry, Call, Entry, ResultEntry
 from graphtroupe.nodes.view import Scope, request_text
 
 GO_ON = "Go on."
@@ -46,7 +45,7 @@ def opening(scope: Scope, quoted: Collection[str]) -> Group:
 def this_turn(scope: Scope, agent: str, quoted: Collection[str], instruction: str = "") -> list[Group]:
     """Each agent's latest answer unless the instruction quotes it, and the agent's own tool calls."""
     latest: dict[str, Entry] = {}
-    results: dict[str, Entry] = {}
+    results: dict[str, ResultEntry] = {}
     for entry in scope.log:
         if entry["kind"] in ("answer", "withdraw"):
             latest[entry["agent"]] = entry
@@ -54,25 +53,23 @@ def this_turn(scope: Scope, agent: str, quoted: Collection[str], instruction: st
             results[entry["call"]] = entry
     groups: list[Group] = []
     for entry in scope.log:
-        kind, speaker = entry["kind"], entry.get("agent", "")
-        if (
-            kind == "answer"
-            and latest[speaker] is entry
-            and not _is_quoted(entry, scope, quoted, instruction)
-        ):
+        if entry["kind"] == "answer":
+            speaker = entry["agent"]
+            if latest[speaker] is not entry or _is_quoted(entry, scope, quoted, instruction):
+                continue
             if _in_sibling_branches(scope, agent, speaker):  # From a loop's earlier round.
                 continue
             own = speaker == agent
             groups.append([_own(entry["text"], entry.get(EXTRAS)) if own else _said(speaker, entry["text"])])
-        elif kind == "call" and speaker == agent:
+        elif entry["kind"] == "call" and entry["agent"] == agent:
             replies = (result_message(call, results[call["id"]]["text"]) for call in entry["calls"])
             groups.append([AIMessage(**entry["message"]), *replies])
-        elif kind == "transfer" and entry["to"] == agent and entry["tell"]:
-            groups.append([HumanMessage(f"[{speaker} handed the conversation to you]")])
+        elif entry["kind"] == "transfer" and entry["to"] == agent and entry["tell"]:
+            groups.append([HumanMessage(f"[{entry['agent']} handed the conversation to you]")])
     return groups
 
 
-def result_message(call: dict[str, Any], text: str) -> ToolMessage:
+def result_message(call: Call, text: str) -> ToolMessage:
     return ToolMessage(text, tool_call_id=call["wire_id"], name=call["name"], id=call["id"])
 
 
@@ -104,7 +101,7 @@ def _answers_seen(answers: Sequence[BaseMessage], agent: str) -> Iterable[BaseMe
             yield _said(answer.name or "", text)
 
 
-def _is_quoted(entry: Entry, scope: Scope, quoted: Collection[str], instruction: str) -> bool:
+def _is_quoted(entry: AnswerEntry, scope: Scope, quoted: Collection[str], instruction: str) -> bool:
     # A step may have carried it there. An item has no id, and is told even if the whole list is quoted.
     if entry["id"] and len(entry["text"]) >= _NO_COINCIDENCE and entry["text"] in instruction:
         return True

@@ -8,6 +8,7 @@ from graphtroupe.declare.blocks import ForEach
 from graphtroupe.declare.exact import visible
 from graphtroupe.errors import LimitError, StepError
 from graphtroupe.events import ItemFinished, ItemsListed
+from graphtroupe.format import DONE, EXITED, LOG, Entry, ItemEntry, SpentEntry, WroteEntry
 from graphtroupe.langgraph_internals import runtime_of
 from graphtroupe.nodes import log
 from graphtroupe.nodes.answers import answer_entry
@@ -20,7 +21,7 @@ _POLL_SECONDS = 0.05
 def hand_out(view: View) -> Outcome:
     block = _block(view)
     items, (span, done) = _items(view), _progress(view)
-    entries: list[log.Entry] = []
+    entries: list[Entry] = []
     if span is None:
         view.frame.emit(ItemsListed, items=visible(items))
         entries.append(
@@ -33,18 +34,20 @@ def hand_out(view: View) -> Outcome:
 
     for entry in (entry for item in done for entry in item["entries"]):
         if entry["kind"] in ("answer", "summary"):
-            entries.append({**entry, "key": None, "item_of": block.output_key})
+            collected = entry.copy()
+            collected["key"], collected["item_of"] = None, block.output_key
+            entries.append(collected)
         elif entry["kind"] == "transfer":
             entries.append({**entry, "tell": False})
     values = [item["value"] for item in done]
     keys = {} if block.output_key is None else {block.output_key: values}
-    entries += [{"kind": "wrote", "key": key} for key in keys]
+    entries += [WroteEntry(kind="wrote", key=key) for key in keys]
     entries.append({"kind": "items", "block": block.name, "span": None})
     if view.site.is_in_call_or_item and (log.last_answer(entries) or not done):
         entries.append({"kind": "collected", "value": values})
     if exits:
         entries.append({"kind": "exit"})
-    return Outcome(entries, keys, log.EXIT if exits else log.DONE)
+    return Outcome(entries, keys, EXITED if exits else DONE)
 
 
 def run_item(view: View) -> Outcome:
@@ -68,16 +71,10 @@ def run_item(view: View) -> Outcome:
     finally:
         places.release()
     view.frame.emit(ItemFinished, span=span, index=index)
-    entries = handed_up(output[log.LOG], with_tool_calls=False)
-    rest = [entry for entry in entries if entry["kind"] != "spent"]
-    finished = {
-        "kind": "item",
-        "block": block.name,
-        "index": index,
-        "value": result_of(output),
-        "entries": rest,
-    }
-    return Outcome([*log.only(entries, "spent"), finished])
+    entries = handed_up(output[LOG], with_tool_calls=False)
+    rest: list[Entry] = [entry for entry in entries if entry["kind"] != "spent"]
+    finished = ItemEntry(kind="item", block=block.name, index=index, value=result_of(output), entries=rest)
+    return Outcome([*log.only(entries, SpentEntry), finished])
 
 
 def _block(view: View) -> ForEach:
@@ -110,7 +107,7 @@ def _items(view: View) -> list[Any]:
     return items
 
 
-def _progress(view: View) -> tuple[str | None, list[log.Entry]]:
+def _progress(view: View) -> tuple[str | None, list[ItemEntry]]:
     """The span of the pass that is under way, if one is, and its finished items in order."""
     done = []
     for entry in reversed(view.own_log):

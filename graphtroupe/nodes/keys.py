@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from graphtroupe.declare.exact import has_envelope, visible
-
-EXACT = "_exact"
+from graphtroupe.format import EXACT
 
 
 def stored_keys(state: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:

@@ -6,28 +6,17 @@ the turn's last message. They then follow the conversation through any checkpoin
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
+from graphtroupe.format import NOTES, Entry, KeptEntry, Note
 from graphtroupe.langgraph_internals import runtime_of
 from graphtroupe.nodes import log
 from graphtroupe.nodes.view import View
 from graphtroupe.versioning import versioned
 from graphtroupe.wiring import Wiring
-
-NOTES = "graphtroupe_kept"
-"""In a message's `response_metadata`: a note for each inner graph, by its name."""
-
-
-class Note(TypedDict):
-    """Stored, so a field may be added but never renamed."""
-
-    keys: dict[str, Any]
-    active: dict[str, str]
-    steps: dict[str, Any]
-    """For each `Step` that runs a graph, the notes on that graph's messages."""
 
 
 def note_name(wiring: Wiring, config: RunnableConfig) -> str:
@@ -44,12 +33,12 @@ def last_note(wiring: Wiring, config: RunnableConfig, messages: Sequence[BaseMes
 
 
 def new_note(
-    view: View, entries: Sequence[log.Entry], keys: Mapping[str, Any], active: Mapping[str, str]
+    view: View, entries: Sequence[Entry], keys: Mapping[str, Any], active: Mapping[str, str]
 ) -> dict[str, Note]:
     """The note, by name, for the turn that a node's entries and keys end. Empty if none is needed."""
     wiring = view.scope.wiring
     name = note_name(wiring, view.config)
-    steps = {entry["step"]: entry["notes"] for entry in log.only([*view.own_log, *entries], "kept")}
+    steps = {entry["step"]: entry["notes"] for entry in log.only([*view.own_log, *entries], KeptEntry)}
     if not name:  # The outermost graph has channels for the rest.
         return {name: Note(keys={}, active={}, steps=steps)} if steps else {}
     kept = {key: value for key, value in {**view.scope.keys, **keys}.items() if key in wiring.keep}
@@ -57,7 +46,7 @@ def new_note(
     return {name: Note(keys=kept, active=dict(active), steps=steps)} if needed else {}
 
 
-def kept_entry(step: str, notes: Mapping[str, Note]) -> log.Entry:
+def kept_entry(step: str, notes: dict[str, Note]) -> KeptEntry:
     return {"kind": "kept", "step": step, "notes": notes}
 
 

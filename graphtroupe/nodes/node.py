@@ -11,9 +11,10 @@ from langgraph.errors import GraphBubbleUp
 
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.errors import RunError
+from graphtroupe.format import ACTIVE, BRANCHES, EXACT, LOG, TURN, RouteEntry, SpentEntry
 from graphtroupe.langgraph_internals import read_channels, runtime_of, untraced
 from graphtroupe.nodes import log
-from graphtroupe.nodes.keys import EXACT, key_updates, stored_keys
+from graphtroupe.nodes.keys import key_updates, stored_keys
 from graphtroupe.nodes.publish import publish
 from graphtroupe.nodes.view import Outcome, Scope, View, enclosing_scope
 from graphtroupe.runtime.entry import frame_for
@@ -36,7 +37,7 @@ class Level:
 
     @property
     def channels(self) -> list[str]:
-        return [*self.keys, log.LOG, *(("messages", log.TURN, log.ACTIVE, EXACT) if self.is_root else ())]
+        return [*self.keys, LOG, *(("messages", TURN, ACTIVE, EXACT) if self.is_root else ())]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +78,7 @@ class Node:
         sent = self.started_by == "send"
         state = read_channels(config, self.level.channels) if sent else given
         scope = self._scope(state)
-        turn = state[log.TURN]["id"] if self.level.is_root else ""
+        turn = state[TURN]["id"] if self.level.is_root else ""
         frame = frame_for(
             runtime_of(config), scope.prefix + self.site.path, turn=turn, loop=loop, cancelled=cancelled
         )
@@ -86,13 +87,13 @@ class Node:
             frame = replace(frame, place=(*frame.place, index))
         frame.check_stop()
         if frame.run.counted is not None:
-            for entry in log.only(scope.log, "spent"):
+            for entry in log.only(scope.log, SpentEntry):
                 frame.run.recount(entry["task"], entry["calls"])
         view = View(
             site=self.site,
             frame=frame,
             scope=scope,
-            own_log=state.get(log.LOG, ()),
+            own_log=state.get(LOG, ()),
             state=state,
             packet=given if sent else {},
             config=config,
@@ -110,19 +111,19 @@ class Node:
 
     def _scope(self, state: State) -> Scope:
         keys = stored_keys(state, self.level.keys)
-        entries = state.get(log.LOG, ())
+        entries = state.get(LOG, ())
         if not self.level.is_root:
             outer = enclosing_scope()
             assert outer is not None, "A subgraph runs only inside its graph."
             return replace(outer, keys={**outer.keys, **keys}, log=[*outer.log, *entries])
-        turn, messages, around = state[log.TURN], state["messages"], current_frame()
+        turn, messages, around = state[TURN], state["messages"], current_frame()
         return Scope(
             wiring=self.level.wiring,
             prefix=around.path if around else (),
             earlier=messages[: turn["start"]],
             asked=messages[turn["start"] : turn["end"]],
             today=turn["today"],
-            active=state.get(log.ACTIVE) or {},
+            active=state.get(ACTIVE) or {},
             keys=keys,
             log=entries,
         )
@@ -131,13 +132,17 @@ class Node:
         update = key_updates(view.state, outcome.keys) if self.level.is_root else dict(outcome.keys)
         entries = outcome.entries
         if self.started_by == "fan-out":  # The join writes the entries, in declared order.
-            update[log.BRANCHES] = {"name": self.site.name, "entries": entries}
+            update[BRANCHES] = {"name": self.site.name, "entries": entries}
             entries = []
         elif self.routed:
-            way = {"send": [list(task) for task in outcome.send]} if outcome.send else {"to": outcome.route}
-            entries = [*entries, {"kind": "route", "block": self.site.name, **way}]
+            route = RouteEntry(kind="route", block=self.site.name)
+            if outcome.send:
+                route["send"] = [list(task) for task in outcome.send]
+            else:
+                route["to"] = outcome.route
+            entries = [*entries, route]
         if entries:
-            update[log.LOG] = entries
+            update[LOG] = entries
         if self.level.is_root:
             ends_turn = not outcome.send and outcome.route in self.final_routes
             update.update(publish(view, entries, outcome.keys, ends_turn=ends_turn))

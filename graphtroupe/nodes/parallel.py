@@ -5,9 +5,9 @@ from collections.abc import Callable
 from graphtroupe.declare.blocks import Loop, Parallel
 from graphtroupe.errors import HookError, RunError
 from graphtroupe.events import BranchSkipped
+from graphtroupe.format import BRANCHES, DONE, EXITED, LOG, Entry, SkippedEntry, SummaryEntry
 from graphtroupe.nodes import log
 from graphtroupe.nodes.node import sparing_siblings
-from graphtroupe.nodes.publish import PARTS
 from graphtroupe.nodes.results import handed_up
 from graphtroupe.nodes.view import Outcome, View
 from graphtroupe.runtime.run import BudgetError
@@ -30,12 +30,12 @@ def run_branch_graph(view: View) -> Outcome:
     output = view.run_subgraph(view.scope)
     # An agent needs its own tool calls again only if a loop brings it back.
     looped = any(isinstance(outer.block, Loop) for outer in view.site.enclosing())
-    return Outcome(handed_up(output.pop(log.LOG), with_tool_calls=looped), output)
+    return Outcome(handed_up(output.pop(LOG), with_tool_calls=looped), output)
 
 
 def run_join(view: View) -> Outcome:
-    finished = {branch["name"]: branch["entries"] for branch in view.state[log.BRANCHES]}
-    entries: list[log.Entry] = []
+    finished = {branch["name"]: branch["entries"] for branch in view.state[BRANCHES]}
+    entries: list[Entry] = []
     sections, parts, exits = [], [], False
     for branch in view.site.children:
         own = finished[branch.name]
@@ -43,17 +43,14 @@ def run_join(view: View) -> Outcome:
         entries += [entry for entry in own if entry["kind"] not in ("exit", "skipped")]
         if answer := log.last_answer(own):
             sections.append(f"{branch.name}:\n{answer['text']}")
-            parts += answer.get(PARTS, [answer["id"]])
-        elif log.last(own, "skipped"):
+            parts += answer["parts"] if answer["kind"] == "summary" else [answer["id"]]
+        elif log.last(own, SkippedEntry):
             sections.append(f"{branch.name}:\n(This branch failed, and the turn went on without it.)")
     if sections:
-        summary = {
-            "agent": view.site.name,
-            "id": view.frame.task,
-            "text": "\n\n".join(sections),
-            PARTS: parts,
-        }
-        entries.append({"kind": "summary", **summary})
+        text = "\n\n".join(sections)
+        entries.append(
+            SummaryEntry(kind="summary", agent=view.site.name, id=view.frame.task, text=text, parts=parts)
+        )
     if exits:
         entries.append({"kind": "exit"})
-    return Outcome(entries, route=log.EXIT if exits else log.DONE)
+    return Outcome(entries, route=EXITED if exits else DONE)

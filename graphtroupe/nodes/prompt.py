@@ -10,7 +10,6 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 from pydantic_core import to_json
 
-from graphtroupe.declare.blocks import Agent
 from graphtroupe.declare.exact import visible
 from graphtroupe.declare.functions import KeyFunction
 from graphtroupe.declare.options import Generation
@@ -31,6 +30,9 @@ from graphtroupe.runtime.frame import Frame
 
 _SHRINK = 0.7  # What is tried next, of a request that the provider found too long.
 
+Show = Callable[[Sequence[BaseMessage]], list[dict[str, Any]]]
+"""Gives a request's messages as `ModelStarted` carries them."""
+
 
 def greeting(agent: str) -> str:
     return f'You are the agent "{agent}".'
@@ -44,11 +46,7 @@ def global_instruction(view: View) -> str:
 
 
 def ask_through_hooks(
-    frame: Frame,
-    hooks: HookChain,
-    model: Any,
-    request: ModelRequest,
-    show: Callable[[Sequence[BaseMessage]], list[dict[str, Any]]],
+    frame: Frame, hooks: HookChain, model: Any, request: ModelRequest, show: Show
 ) -> tuple[AIMessage, bool]:
     """The reply, and whether it is the model's own and not a hook's."""
     if hooks.has("before_model"):
@@ -63,13 +61,11 @@ def ask_through_hooks(
 class Asker:
     """The requests of one agent in one node."""
 
-    def __init__(
-        self, view: View, hooks: HookChain, arguments: Mapping[str, Any], tools: list[dict[str, Any]]
-    ) -> None:
+    def __init__(self, view: View, arguments: Mapping[str, Any], tools: list[dict[str, Any]]) -> None:
         site, scope = view.site, view.scope
-        assert isinstance(site.block, Agent) and site.reader is not None and site.schema is not None
-        self._view, self._hooks, self._agent = view, hooks, site.block
-        self.calls = 0
+        assert site.reader is not None and site.schema is not None
+        self._view, self._agent = view, site.agent
+        self._can_shrink, self._refused_size = False, 0
 
         keys = {**scope.readable, **arguments}
         shared = global_instruction(view)
@@ -77,7 +73,7 @@ class Asker:
         schema = None if site.schema.annotation is str else site.schema.json
         shape = schema and f"Your final answer is only JSON, with this schema: {_compact(schema)}"
         system = "\n".join(part for part in (greeting(site.name), shared, own, shape) if part)
-        generation = site.block.generation or Generation()
+        generation = site.agent.generation or Generation()
         self._blank = ModelRequest(
             [SystemMessage(system)],
             tools,
@@ -92,33 +88,35 @@ class Asker:
             quoted |= _quoted(scope.wiring.instruction, keys, shared)
         self._opening = opening(replace(scope, arguments=arguments) if arguments else scope, quoted)
         self._groups = this_turn(scope, site.name, quoted, system)
-        history = site.block.history if scope.arguments is None else False
+        history = site.agent.history if scope.arguments is None else False
         self._turns = earlier_turns(scope.earlier, site.name) if history else []
         if history is not True:
             self._turns = self._turns[-history:]
 
-    def ask(self, corrections: Sequence[BaseMessage]) -> tuple[AIMessage, bool]:
-        """As `ask_through_hooks`. It tries again with less if the provider refuses the size or an image."""
-        scope, refused_size = self._view.scope, None
-        while True:
-            fitted = self._fit(corrections)
-            request, earlier = self._request(fitted, corrections)
-            marker = {"role": "earlier", "messages": len(scope.earlier), "turns": len(fitted.turns)}
-            known = () if scope.prefix else earlier  # A graph inside a step has messages of its own.
-            show = partial(shown, known=known, marker=marker, entries=scope.log)
-            try:
-                answer = ask_through_hooks(self._view.frame, self._hooks, self._agent.model, request, show)
-            except NoVision:
-                if self._model().vision:  # It was the fallback model that refused.
-                    raise
-            except ContextOverflow:
-                size = window.tokens(request.messages)
-                if size == refused_size or not (fitted.turns or fitted.groups[:-1]):
-                    raise
-                self._model().context_tokens, refused_size = int(size * _SHRINK), size
-            else:
-                self.calls += 1
-                return answer
+    def request(self, corrections: Sequence[BaseMessage]) -> tuple[ModelRequest, Show]:
+        """The request, cut to fit the model, and the way to show it in an event."""
+        scope, fitted = self._view.scope, self._fit(corrections)
+        self._can_shrink = bool(fitted.turns or fitted.groups[:-1])
+        earlier = [message for turn in fitted.turns for message in turn]
+        now = joined(
+            [*self._opening, *(message for group in fitted.groups for message in group), *corrections]
+        )
+        if now[-1].type == "ai":
+            now.append(HumanMessage(GO_ON))
+        marker = {"role": "earlier", "messages": len(scope.earlier), "turns": len(fitted.turns)}
+        known = () if scope.prefix else earlier  # A graph inside a step has messages of its own.
+        request = replace(self._blank, messages=[*self._blank.messages, *earlier, *now])
+        return request, partial(shown, known=known, marker=marker, entries=scope.log)
+
+    def shrink(self, refused: ModelRequest, refusal: NoVision | ContextOverflow) -> bool:
+        """Whether the next request will hold less than the one that the provider refused."""
+        if isinstance(refusal, NoVision):
+            return not self._model().vision  # Otherwise it was the fallback model that refused.
+        size = window.tokens(refused.messages)
+        if size == self._refused_size or not self._can_shrink:
+            return False
+        self._model().context_tokens, self._refused_size = int(size * _SHRINK), size
+        return True
 
     def _model(self) -> Model:
         return resolve(self._agent.model, self._view.frame)
@@ -137,17 +135,6 @@ class Asker:
             if self._view.frame.run.first_time(text):
                 self._view.frame.emit(Notice, text=text)
         return fitted
-
-    def _request(
-        self, fitted: window.Fitted, corrections: Sequence[BaseMessage]
-    ) -> tuple[ModelRequest, list[BaseMessage]]:
-        earlier = [message for turn in fitted.turns for message in turn]
-        now = joined(
-            [*self._opening, *(message for group in fitted.groups for message in group), *corrections]
-        )
-        if now[-1].type == "ai":
-            now.append(HumanMessage(GO_ON))
-        return replace(self._blank, messages=[*self._blank.messages, *earlier, *now]), earlier
 
 
 def _instruction(view: View, reader: Template | KeyFunction, what: str, keys: Mapping[str, Any]) -> str:

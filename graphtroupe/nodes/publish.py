@@ -6,17 +6,12 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage
 
 from graphtroupe.declare.template import USER_PREFIX
+from graphtroupe.format import ACTIVE, EXTRAS, PARTS, TURN, WITHDRAWN, ActiveEntry, Entry, Spoken
 from graphtroupe.langgraph_internals import runtime_of
 from graphtroupe.nodes import log
-from graphtroupe.nodes.log import Entry
 from graphtroupe.nodes.memory import remember
 from graphtroupe.nodes.nested import new_note, with_notes
 from graphtroupe.nodes.view import View
-
-# Marks in a message's `response_metadata`.
-WITHDRAWN = "withdrawn"
-PARTS = "parts"
-EXTRAS = "extras"
 
 
 def publish(
@@ -27,13 +22,13 @@ def publish(
         if name.startswith(USER_PREFIX):
             remember(runtime_of(view.config).store, view.frame.run.options.user, name, value)
     update: dict[str, Any] = {}
-    if changes := {entry["agent"]: entry["to"] for entry in log.only(entries, "active")}:
-        update[log.ACTIVE] = {agent: to for agent, to in {**view.scope.active, **changes}.items() if to}
+    if changes := {entry["agent"]: entry["to"] for entry in log.only(entries, ActiveEntry)}:
+        update[ACTIVE] = {agent: to for agent, to in {**view.scope.active, **changes}.items() if to}
     messages = _messages(view, entries)
     final = log.last_answer([*view.own_log, *entries]) if ends_turn else None
     if final and final["kind"] == "summary":
         messages.append(message_for(final))
-    if ends_turn and (note := new_note(view, entries, keys, update.get(log.ACTIVE, view.scope.active))):
+    if ends_turn and (note := new_note(view, entries, keys, update.get(ACTIVE, view.scope.active))):
         everything = list({each.id: each for each in (*view.state["messages"], *messages)}.values())
         messages = list({each.id: each for each in (*messages, *with_notes(everything, note))}.values())
     if messages:
@@ -41,8 +36,8 @@ def publish(
     return update
 
 
-def message_for(entry: Entry) -> AIMessage:
-    marks = {name: entry[name] for name in (PARTS, EXTRAS) if entry.get(name)}
+def message_for(entry: Spoken) -> AIMessage:
+    marks = {name: mark for name in (PARTS, EXTRAS) if (mark := entry.get(name))}
     return AIMessage(entry["text"], name=entry["agent"], id=entry["id"], response_metadata=marks)
 
 
@@ -52,7 +47,7 @@ def _messages(view: View, entries: Sequence[Entry]) -> list[BaseMessage]:
         if entry["kind"] == "answer":
             written[entry["id"]] = message_for(entry)
         elif entry["kind"] == "withdraw":
-            this_turn = view.state["messages"][view.state[log.TURN]["end"] :]
+            this_turn = view.state["messages"][view.state[TURN]["end"] :]
             for message in [*this_turn, *written.values()]:
                 if message.name == entry["agent"] and not message.response_metadata.get(WITHDRAWN):
                     marks = {**message.response_metadata, WITHDRAWN: True}

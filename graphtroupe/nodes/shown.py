@@ -10,14 +10,12 @@ from collections.abc import Sequence
 from itertools import dropwhile, takewhile
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import BaseMessage
 from langgraph.config import get_config
 
+from graphtroupe.format import Entry, ResultEntry, message_data
 from graphtroupe.langgraph_internals import read_channels
 from graphtroupe.nodes import log
-from graphtroupe.nodes.log import Entry
-
-_ROLES = {"human": "user", "ai": "assistant"}
 
 
 def shown(
@@ -28,12 +26,16 @@ def shown(
 ) -> list[dict[str, Any]]:
     """`marker` stands for the `known` messages, if they still follow the system message."""
     results = {
-        entry["call"]: entry["text"] for entry in log.only(entries, "result") if not entry.get("unseen")
+        entry["call"]: entry["text"] for entry in log.only(entries, ResultEntry) if not entry.get("unseen")
     }
     end = 1 + len(known)
     if known and list(messages[1:end]) == list(known):
-        return [item(messages[0]), marker, *(item(message, results) for message in messages[end:])]
-    return [item(message, results) for message in messages]
+        return [
+            message_data(messages[0]),
+            marker,
+            *(message_data(message, results) for message in messages[end:]),
+        ]
+    return [message_data(message, results) for message in messages]
 
 
 def stored_among(messages: Sequence[BaseMessage]) -> tuple[Sequence[BaseMessage], dict[str, Any]]:
@@ -48,19 +50,3 @@ def stored_among(messages: Sequence[BaseMessage]) -> tuple[Sequence[BaseMessage]
     run = dropwhile(lambda message: getattr(message, "id", None) != first, held)
     same = [mine for mine, _ in takewhile(lambda pair: pair[0] == pair[1], zip(messages, run, strict=False))]
     return same, {"role": "stored", "first": first, "count": len(same)}
-
-
-def item(message: BaseMessage, results: dict[str, str] | None = None) -> dict[str, Any]:
-    data: dict[str, Any] = {"role": _ROLES.get(message.type, message.type), "text": str(message.text)}
-    if isinstance(message, ToolMessage):
-        data["name"] = message.name
-        if results and results.get(message.id or "") == message.content:
-            data["result"] = message.id
-            del data["text"]
-    elif isinstance(message, AIMessage) and message.tool_calls:
-        data["tool_calls"] = [{"name": call["name"], "args": call["args"]} for call in message.tool_calls]
-    if isinstance(message.content, list):
-        images = [block for block in message.content if isinstance(block, dict) and block["type"] == "image"]
-        if images:
-            data["images"] = [block.get("extras", {}).get("name", "image") for block in images]
-    return data

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 from langchain_core.messages import AIMessage, BaseMessage
 from langgraph.types import Command
 
-from graphtroupe.check.keys import gives_answer
 from graphtroupe.declare.blocks import Step
 from graphtroupe.declare.exact import has_envelope, sealed, visible
 from graphtroupe.declare.graphs import input_names
@@ -14,16 +13,17 @@ from graphtroupe.declare.schemas import explain
 from graphtroupe.declare.template import as_text
 from graphtroupe.errors import StepError
 from graphtroupe.events import AgentFinished
+from graphtroupe.format import EXACT, Entry, KeptEntry, WroteEntry
 from graphtroupe.nodes import log
 from graphtroupe.nodes.answers import answer_entry
 from graphtroupe.nodes.conversation import earlier_turns, opening, this_turn
-from graphtroupe.nodes.keys import EXACT, stored_keys
+from graphtroupe.nodes.keys import stored_keys
 from graphtroupe.nodes.nested import kept_entry, notes_in, with_notes
 from graphtroupe.nodes.user_code import blamed, evaluate, reported
 from graphtroupe.nodes.view import Outcome, View, within
 from graphtroupe.runtime.strings import map_strings
 from graphtroupe.tool_results import listed, whole_data
-from graphtroupe.wiring import wiring_of
+from graphtroupe.wiring import gives_answer, wiring_of
 
 
 class _Validated(NamedTuple):
@@ -52,8 +52,8 @@ def run_step(view: View) -> Outcome:
     if value is not None and visible(value) != "" and gives_answer(step):
         answer = as_text(value)
         outcome.entries.append(answer_entry(site.name, view.frame.task, value, step.output_key))
-    elif outcome.keys:
-        outcome.entries.append({"kind": "wrote", "key": step.output_key})
+    else:
+        outcome.entries += [WroteEntry(kind="wrote", key=key) for key in outcome.keys]
     view.frame.emit(AgentFinished, answer=answer, keys=visible(outcome.keys))
     return outcome
 
@@ -83,7 +83,7 @@ def _checked(view: View, returned: Any) -> Any:
         raise StepError(f'The step "{site.name}" must return {wanted}: {problem}.') from error
 
 
-def _run_graph(view: View, step: Step, entries: list[log.Entry]) -> Any:
+def _run_graph(view: View, step: Step, entries: list[Entry]) -> Any:
     """Adds what the graph keeps for its next run to `entries`."""
     assert view.subgraph is not None
     scope, names = view.scope, input_names(view.subgraph)
@@ -94,7 +94,7 @@ def _run_graph(view: View, step: Step, entries: list[log.Entry]) -> Any:
         groups = [*turns, opening(scope, ()), *this_turn(scope, step.name, given)]
         # Copies, because LangGraph gives a message an id by changing it.
         given["messages"] = shown = [message.model_copy() for group in groups for message in group]
-        if (kept := log.last(scope.log, "kept", step=step.name)) and not view.site.is_in_call_or_item:
+        if (kept := log.last(scope.log, KeptEntry, step=step.name)) and not view.site.is_in_call_or_item:
             shown[:1] = with_notes(shown[:1], kept["notes"]) or shown[:1]
     if built := wiring_of(view.subgraph):
         for name in given.keys() & scope.keys.keys():

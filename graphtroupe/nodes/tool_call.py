@@ -16,8 +16,8 @@ from graphtroupe.declare.template import as_text
 from graphtroupe.declare.tools import Callee
 from graphtroupe.errors import HookError
 from graphtroupe.events import Notice, ToolFinished, ToolStarted
+from graphtroupe.format import Call
 from graphtroupe.nodes.approval import Approval, needs_approval
-from graphtroupe.nodes.calls import Call
 from graphtroupe.nodes.user_code import HookChain, describe, passes_up
 from graphtroupe.runtime.frame import Frame, entered
 from graphtroupe.runtime.loops import submit_user_code

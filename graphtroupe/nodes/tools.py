@@ -1,21 +1,31 @@
 """The nodes that answer one tool call: with a function, or with a block in a subgraph."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from graphtroupe.declare.exact import visible
-from graphtroupe.declare.options import Tool
+from graphtroupe.declare.options import Tool, exit_loop
 from graphtroupe.declare.tools import EXIT, TRANSFER, Callee, callee_of, offered
 from graphtroupe.errors import HookError, StepError
+from graphtroupe.format import LOG, CallEntry, Entry, ResultEntry, SpentEntry
 from graphtroupe.nodes import log
 from graphtroupe.nodes.prompt import global_instruction
 from graphtroupe.nodes.results import result_of
 from graphtroupe.nodes.tool_call import Execute, perform
+from graphtroupe.nodes.transfer import transfer_spec
 from graphtroupe.nodes.user_code import blamed, hooks_of, reported
 from graphtroupe.nodes.view import Outcome, View
 from graphtroupe.runtime.notices import notify
 from graphtroupe.runtime.outside import outside
+from graphtroupe.wiring import Site
+
+_EXIT_SPEC = {
+    "name": EXIT,
+    "description": exit_loop.__doc__,
+    "parameters": {"type": "object", "properties": {}},
+}
 
 
 def tools_of(view: View) -> dict[str, Callee]:
@@ -36,13 +46,20 @@ def tools_of(view: View) -> dict[str, Callee]:
     return tools
 
 
+def specs_of(site: Site, tools: Mapping[str, Callee]) -> list[dict[str, Any]]:
+    """What the model is offered: the tools, and any transfer or `exit_loop`."""
+    specs = [tool.spec for tool in tools.values()]
+    specs += [transfer_spec(targets)] if (targets := site.transfer_targets()) else []
+    return [*specs, _EXIT_SPEC] if site.exits else specs
+
+
 def run_function(view: View) -> Outcome:
     return _answer_call(view, None, [])
 
 
 def run_block(view: View) -> Outcome:
     """`view.site` is the calling agent, and `view.subgraph` the block."""
-    spent: list[log.Entry] = []
+    spent: list[Entry] = []
 
     def execute(arguments: dict[str, Any]) -> Any:
         scope = replace(
@@ -61,15 +78,15 @@ def run_block(view: View) -> Outcome:
             if isinstance(error, HookError) and type(error.__cause__).__name__ != "ToolException":
                 raise
             return {"error": str(error.__cause__ if isinstance(error, HookError) else error)}
-        spent.extend(log.only(output[log.LOG], "spent"))
+        spent.extend(log.only(output[LOG], SpentEntry))
         result = visible(result_of(output))
         return {"error": "It finished without an answer."} if result is None else result
 
     return _answer_call(view, execute, spent)
 
 
-def _answer_call(view: View, execute: Execute | None, spent: list[log.Entry]) -> Outcome:
-    asked = log.last(view.own_log, "call")
+def _answer_call(view: View, execute: Execute | None, spent: list[Entry]) -> Outcome:
+    asked = log.last(view.own_log, CallEntry)
     assert asked is not None
     call = next(call for call in asked["calls"] if call["id"] == view.packet["call"])
     view = view.in_span(asked["span"])
@@ -78,7 +95,7 @@ def _answer_call(view: View, execute: Execute | None, spent: list[log.Entry]) ->
         known = {call["name"]: offered(declared)} if declared else tools_of(view)
         callee = None if "problem" in call else known.get(call["name"])
         text, error = perform(view.frame, call, callee, hooks_of(view, call["id"]), execute)
-    result = {"kind": "result", "agent": view.site.name, "call": call["id"], "text": text, "error": error}
+    result = ResultEntry(kind="result", agent=view.site.name, call=call["id"], text=text, error=error)
     return Outcome([*spent, result])
 
 

@@ -9,6 +9,7 @@ from graphtroupe.declare.blocks import Agent
 from graphtroupe.declare.tools import TRANSFER
 from graphtroupe.errors import LimitError
 from graphtroupe.events import AgentFinished, Transferred
+from graphtroupe.format import ActiveEntry, Entry, TransferEntry, transfer_label
 from graphtroupe.nodes import log
 from graphtroupe.nodes.view import Outcome, View
 from graphtroupe.wiring import Site, Wiring
@@ -34,13 +35,13 @@ def transfer_spec(targets: list[Site]) -> dict[str, Any]:
 def hand_to_active(view: View) -> Outcome | None:
     """The route to a supervisor's active specialist, if it has one."""
     site = view.site
-    changed = log.last(view.scope.log, "active", agent=site.name)
+    changed = log.last(view.scope.log, ActiveEntry, agent=site.name)
     name = changed["to"] if changed else view.scope.active.get(site.name)
     # The tree may have been edited since the conversation was stored.
     if not any(child.name == name and _keeps_turn(child) for child in site.children):
         return None
     view.frame.emit(Transferred, to=name, kept=True)
-    return Outcome(route=log.transfer_label(str(name)))
+    return Outcome(route=transfer_label(str(name)))
 
 
 def active_after(wiring: Wiring, history: Iterable[BaseMessage]) -> dict[str, str]:
@@ -57,7 +58,7 @@ def active_after(wiring: Wiring, history: Iterable[BaseMessage]) -> dict[str, st
 
 def transfer(view: View, name: str) -> Outcome:
     site, limit = view.site, view.frame.run.settings.max_transfers
-    if len(made := log.only(view.scope.log, "transfer")) >= limit:
+    if len(made := log.only(view.scope.log, TransferEntry)) >= limit:
         chain = " > ".join([*(entry["agent"] for entry in made[-3:]), site.name, name])
         raise LimitError(
             f"The turn reached its limit of {limit} transfers ({chain}). Make the agents' descriptions "
@@ -69,11 +70,11 @@ def transfer(view: View, name: str) -> Outcome:
     keeper = name if target is not supervisor and _keeps_turn(target) else None
     view.frame.emit(Transferred, to=name)
     view.frame.emit(AgentFinished)
-    entries: list[log.Entry] = [
+    entries: list[Entry] = [
         {"kind": "transfer", "agent": site.name, "to": name, "tell": target.parent is not site},
         {"kind": "active", "agent": supervisor.name, "to": keeper},
     ]
-    return Outcome(entries, route=log.transfer_label(name))
+    return Outcome(entries, route=transfer_label(name))
 
 
 def _keeps_turn(site: Site) -> bool:

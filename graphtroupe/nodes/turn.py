@@ -12,14 +12,13 @@ from graphtroupe.declare.schemas import explain
 from graphtroupe.declare.template import USER_PREFIX
 from graphtroupe.errors import UsageError
 from graphtroupe.events import Notice
+from graphtroupe.format import ACTIVE, LOG, PARTS, TURN, WITHDRAWN, Entry
 from graphtroupe.langgraph_internals import runtime_of
-from graphtroupe.nodes import log
 from graphtroupe.nodes.answers import answer_entry
 from graphtroupe.nodes.conversation import is_answer
 from graphtroupe.nodes.keys import key_updates, stored_keys
 from graphtroupe.nodes.memory import recall
 from graphtroupe.nodes.nested import forgotten, kept_entry, last_note, note_name
-from graphtroupe.nodes.publish import PARTS, WITHDRAWN
 from graphtroupe.nodes.transfer import active_after
 from graphtroupe.runtime.entry import frame_for, task_id
 from graphtroupe.runtime.outside import outside
@@ -38,19 +37,17 @@ def start_turn(
     inputs = {name: state.get(name) for name in given}
     state = {**state, **stored_keys(state, wiring.keys)}
     messages = state.get("messages", [])
-    start, end = _new_from_user(messages, state.get(log.TURN, {}).get("last"))
+    start, end = _new_from_user(messages, state.get(TURN, {}).get("last"))
     check_message(messages[start:end], optional=bool(given))
 
     update: dict[str, Any] = {
         name: None for name in wiring.keys if name in state and not wiring.outlasts_turn(name)
     }
     note = last_note(wiring, config, messages)
-    if note and log.TURN not in state:  # Inside another graph, which starts this one afresh.
+    if note and TURN not in state:  # Inside another graph, which starts this one afresh.
         update |= {name: value for name, value in note["keys"].items() if name in wiring.keep}
         state = {**state, **update}
-    elif (
-        log.TURN not in state and note_name(wiring, config) and (text := forgotten(wiring, messages[:start]))
-    ):
+    elif TURN not in state and note_name(wiring, config) and (text := forgotten(wiring, messages[:start])):
         frame.emit(Notice, text=text)
     for name, key in wiring.keys.items():
         if not wiring.outlasts_turn(name) or inputs.get(name) is not None:
@@ -68,13 +65,13 @@ def start_turn(
     update.update(clean_inputs(wiring, inputs, held, unseal=True))
     update = key_updates(state, update)
     steps = [kept_entry(*each) for each in note["steps"].items()] if note else []
-    update[log.LOG] = Overwrite([*steps, *_answered_already(messages[end:])])
-    if log.TURN not in state:
+    update[LOG] = Overwrite([*steps, *_answered_already(messages[end:])])
+    if TURN not in state:
         active = (
             note["active"] if note and note_name(wiring, config) else active_after(wiring, messages[:start])
         )
-        update |= {log.ACTIVE: active} if active else {}
-    update[log.TURN] = {
+        update |= {ACTIVE: active} if active else {}
+    update[TURN] = {
         "id": turn,
         "today": today(),
         "start": start,
@@ -138,7 +135,7 @@ def _new_from_user(messages: Sequence[BaseMessage], last_seen: str | None) -> tu
     return (found[-1], found[0] + 1) if found else (len(messages), len(messages))
 
 
-def _answered_already(messages: Sequence[BaseMessage]) -> list[log.Entry]:
+def _answered_already(messages: Sequence[BaseMessage]) -> list[Entry]:
     """When the graph is a node in another, earlier nodes may have answered the user's message."""
     return [
         answer_entry(message.name or "assistant", message.id or "", str(message.text))

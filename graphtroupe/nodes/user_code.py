@@ -8,7 +8,7 @@ from langgraph.errors import GraphBubbleUp, is_invalid_resume
 
 from graphtroupe.declare.context import Context
 from graphtroupe.declare.functions import KeyFunction
-from graphtroupe.declare.options import Hooks
+from graphtroupe.declare.options import HookName, Hooks
 from graphtroupe.declare.schemas import explain
 from graphtroupe.declare.template import Template
 from graphtroupe.errors import GraphtroupeError, HookError, RunError, StepError, StorageError
@@ -70,10 +70,10 @@ class HookChain:
         self._hooks = [each for each in hooks if each is not None]
         self.context = context
 
-    def has(self, name: str) -> bool:
+    def has(self, name: HookName) -> bool:
         return any(getattr(hooks, name) for hooks in self._hooks)
 
-    def before(self, name: str, *arguments: Any) -> Any:
+    def before(self, name: HookName, *arguments: Any) -> Any:
         """The first value that a hook returns, or None."""
         for hooks in self._hooks:
             if (value := self._call(hooks, name, *arguments)) is not None:
@@ -81,7 +81,7 @@ class HookChain:
         return None
 
     def after(
-        self, name: str, *arguments: Any, result: Any, clean: Callable[[Any], Any] | None = None
+        self, name: HookName, *arguments: Any, result: Any, clean: Callable[[Any], Any] | None = None
     ) -> Any:
         for hooks in reversed(self._hooks):
             if (value := self._call(hooks, name, *arguments, result)) is not None:
@@ -95,7 +95,7 @@ class HookChain:
             message = f'The {name} hook of "{self._frame.agent}" returned a value that does not fit'
             raise HookError(f"{message}: {self._frame.run.redact(explain(error))}.") from error
 
-    def _call(self, hooks: Hooks, name: str, *arguments: Any) -> Any:
+    def _call(self, hooks: Hooks, name: HookName, *arguments: Any) -> Any:
         if (hook := getattr(hooks, name)) is None:
             return None
         with blamed(self._frame, f'The {name} hook of "{self._frame.agent}"', HookError):

@@ -17,9 +17,9 @@ from graphtroupe.declare.graphs import Graph
 from graphtroupe.declare.template import TODAY, as_text
 from graphtroupe.declare.tools import REQUEST
 from graphtroupe.events import AgentStarted
+from graphtroupe.format import DONE, Entry, ResultEntry
 from graphtroupe.langgraph_internals import needs_event_loop
 from graphtroupe.nodes import log
-from graphtroupe.nodes.log import Entry
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.wiring import Site, Wiring
 
@@ -66,7 +66,7 @@ class Scope:
 class Outcome:
     entries: list[Entry] = field(default_factory=list)
     keys: dict[str, Any] = field(default_factory=dict)
-    route: str = log.DONE
+    route: str = DONE
     send: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
     """Tasks to start instead of taking a route: the name of a tool or body, and a packet."""
 
@@ -98,7 +98,7 @@ class View:
                 "text": e["text"],
                 "error": e["error"],
             }
-            for e in log.only(self.scope.log, "result")
+            for e in log.only(self.scope.log, ResultEntry)
             if e["agent"] == self.site.name and (call := calls[e["call"]])
         ]
         return Context(

@@ -13,6 +13,7 @@ from graphtroupe.declare.graphs import Graph
 from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
 from graphtroupe.events import AgentStarted, Event, ItemsListed
+from graphtroupe.format import BRANCHES, LOG, CallEntry, Entry, ItemEntry, ItemsEntry
 from graphtroupe.nodes import log
 from graphtroupe.nodes.keys import stored_keys
 from graphtroupe.resuming.keys import PROMISED, follow_keys
@@ -112,9 +113,9 @@ class _Check:
             return keys
         routes, values = Routes(progress.graph, top), progress.snapshot.values
         tasks = list(progress.unfinished())
-        entries = values.get(log.LOG, [])
+        entries = values.get(LOG, [])
         if not (tasks or progress.sends):  # The step had finished, so its entries are past the checkpoint.
-            written = sum(len((task.result or {}).get(log.LOG, ())) for task in progress.snapshot.tasks)
+            written = sum(len((task.result or {}).get(LOG, ())) for task in progress.snapshot.tasks)
             entries = entries[: len(entries) - written]
         here = _position(progress, routes, entries)
         keys = {**outer, **stored_keys(values, top.space.keys)}
@@ -128,8 +129,8 @@ class _Check:
             self._notices += [text] if text not in self._notices and not old.endswith(".join") else []
         waiting = {task.name for task, _ in tasks}
         results = [task.result or {} for task in progress.snapshot.tasks]
-        joining = [result[log.BRANCHES] for result in results if log.BRANCHES in result]
-        for branch in (*joining, *(values.get(log.BRANCHES, ()) if not joining else ())):
+        joining = [result[BRANCHES] for result in results if BRANCHES in result]
+        for branch in (*joining, *(values.get(BRANCHES, ()) if not joining else ())):
             if branch["name"] in routes.branches and branch["name"] not in waiting:
                 heard = speakers(branch["entries"])
                 self._finished[copy] |= heard
@@ -143,7 +144,7 @@ class _Check:
             if ends_with is not None and task.name in routes.branches:
                 under_way[routes.sites[task.name]] = ends_with
         # The blocks between an `exit_loop` and the end of its loop are passed over, with their keys.
-        stored = [*joining, *values.get(log.BRANCHES, ()), *log.only(entries, "item")]
+        stored = [*joining, *values.get(BRANCHES, ()), *log.only(entries, ItemEntry)]
         if log.exit_pending(entries) or any(log.exit_pending(each["entries"]) for each in stored):
             return dict.fromkeys(top.space.keys, PROMISED)
         starts = {node for node in here if node in waiting or node not in routes.branches}
@@ -160,13 +161,14 @@ class _Check:
         routes: Routes,
         task: PregelTask,
         packet: Any,
-        entries: Sequence[log.Entry],
+        entries: Sequence[Entry],
         keys: Mapping[str, Any],
         copy: _Copy,
     ) -> dict[str, Any] | None:
         site, inner = routes.sites[routes.senders.get(task.name, task.name)], progress.inside(task)
         if packet and "call" in packet:
-            asked = log.last(entries, "call") or {}
+            asked = log.last(entries, CallEntry)
+            assert asked is not None
             call = next(call for call in asked["calls"] if call["id"] == packet["call"])
             block = next((tool for tool in site.tool_blocks if tool.name == call["name"]), None)
             offered = site.tool_called(call["name"]) or site.toolsets or "problem" in call
@@ -200,9 +202,11 @@ class _Check:
         except (ValueError, TypeError) as error:
             raise Changed(f'"{call["name"]}" no longer takes its arguments ({explain(error)})') from None
 
-    def _check_items(self, site: Site, entries: Sequence[log.Entry], keys: Mapping[str, Any]) -> None:
+    def _check_items(self, site: Site, entries: Sequence[Entry], keys: Mapping[str, Any]) -> None:
         """Items are told apart by their places in the list."""
-        began, over = log.last(entries, "items", block=site.name) or {}, site.reads[0]
+        began, over = log.last(entries, ItemsEntry, block=site.name), site.reads[0]
+        if began is None:
+            return
         same = began.get("over", str(over)) == str(over)
         if "over" not in began and keys.get(over.key, PROMISED) is not PROMISED:
             for event in self._journal or ():  # The first release named the list nowhere, but showed it here.
@@ -215,7 +219,7 @@ class _Check:
             raise Changed(f'"{site.name}" is part of the way through another list than "{over}"')
 
 
-def _position(progress: Progress, routes: Routes, entries: Sequence[log.Entry]) -> set[str]:
+def _position(progress: Progress, routes: Routes, entries: Sequence[Entry]) -> set[str]:
     """The nodes at which the turn stands. Raises `Changed` if one is no longer what it was."""
     sent = {send.node for send in progress.sends}
     if moved := sorted((sent - routes.senders.keys()) | (progress.due - sent - routes.sites.keys())):
@@ -226,12 +230,12 @@ def _position(progress: Progress, routes: Routes, entries: Sequence[log.Entry]) 
     if beside := sorted({branch for node in here for branch in routes.branches.get(node, ())} - here):
         raise Changed(f'"{beside[0]}" is a new branch of a Parallel that has begun')
 
-    passes = {entry["block"]: entry["span"] for entry in log.only(entries, "items")}
+    passes = {entry["block"]: entry["span"] for entry in log.only(entries, ItemsEntry)}
     for name in (name for name, span in passes.items() if span is not None):
         if name not in here or name in routes.branches or not isinstance(routes.sites[name].block, ForEach):
             raise _gone(name)
     latest = next((entry for entry in reversed(entries) if entry["kind"] not in ("spent", "route")), None)
-    if latest and latest["kind"] in ("call", "result") and (asked := log.last(entries, "call")):
+    if latest and latest["kind"] in ("call", "result") and (asked := log.last(entries, CallEntry)):
         name, then = asked["agent"], asked["then"] or {}
         if sent and here != {name}:
             raise _gone(name)

@@ -7,7 +7,7 @@ from typing import Any
 from langgraph.constants import END
 
 from graphtroupe.declare.blocks import Agent, Step
-from graphtroupe.nodes import log
+from graphtroupe.format import TURN_START, Entry
 from graphtroupe.resuming.progress import Progress
 from graphtroupe.resuming.routes import Routes, reachable
 from graphtroupe.wiring import Site
@@ -23,7 +23,7 @@ class Order:
         progress: Progress,
         routes: Routes,
         here: set[str],
-        entries: Sequence[log.Entry],
+        entries: Sequence[Entry],
         blocks: Sequence[str],
     ) -> None:
         """`here` has the nodes at which the turn stands, and `blocks` the names that it began with."""
@@ -33,7 +33,7 @@ class Order:
         self.renamed: dict[str, str] = {}
         """For a node that is new, the finished one in whose place it stands."""
         self._done = {node: at for node, at in progress.ran.items() if node not in here}
-        self._done.pop(log.TURN_START, None)
+        self._done.pop(TURN_START, None)
         self._heard = _speakers(entries)
         for loop, index in _open_loops(entries).items():
             site = routes.sites.get(loop)
@@ -120,11 +120,11 @@ def _sure_to_run(site: Site, heard: Container[str]) -> Iterator[Site]:
             return
 
 
-def speakers(entries: Sequence[log.Entry]) -> set[str]:
+def speakers(entries: Sequence[Entry]) -> set[str]:
     return set(_speakers(entries))
 
 
-def _speakers(entries: Sequence[log.Entry]) -> dict[str, int]:
+def _speakers(entries: Sequence[Entry]) -> dict[str, int]:
     """Each block that ended with an answer or a transfer, and where the log last says so."""
     found = {}
     closed = {entry["block"]: index for index, entry in enumerate(entries) if entry["kind"] == "items"}

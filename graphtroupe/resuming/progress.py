@@ -15,8 +15,8 @@ from langgraph.constants import START
 from langgraph.types import PregelTask, Send, StateSnapshot
 
 from graphtroupe.declare.graphs import Graph, as_graph
+from graphtroupe.format import LOG, TURN, TURN_START
 from graphtroupe.langgraph_internals import CHECKPOINTER
-from graphtroupe.nodes import log
 
 _TRIGGER = "branch:to:"
 _SENDS = "__pregel_tasks"
@@ -54,7 +54,7 @@ class Progress:
     @property
     def has_begun(self) -> bool:
         """False if the input is stored and no block has been chosen yet."""
-        return START not in self.saved.checkpoint["channel_values"] and log.TURN_START not in self.due
+        return START not in self.saved.checkpoint["channel_values"] and TURN_START not in self.due
 
     @cached_property
     def ran(self) -> dict[str, Any]:
@@ -100,22 +100,20 @@ class Progress:
     def had_blocks(self, task: PregelTask) -> bool:
         """Whether the task was running a subgraph of blocks."""
         saved = self.saver.get_tuple({"configurable": self._place(task)})
-        return (
-            saved is not None and log.LOG in (v := saved.checkpoint["channel_versions"]) and log.TURN not in v
-        )
+        return saved is not None and LOG in (v := saved.checkpoint["channel_versions"]) and TURN not in v
 
     def was_set_by_hand(self) -> bool:
         """Whether `update_state` moved this turn. It may jump over nodes on purpose; our own forks do not."""
         place = {name: self.saved.config["configurable"][name] for name in ("thread_id", "checkpoint_ns")}
-        turn = self.saved.checkpoint["channel_versions"].get(log.TURN)
+        turn = self.saved.checkpoint["channel_versions"].get(TURN)
         return any(
-            "turn" not in saved.metadata and saved.checkpoint["channel_versions"].get(log.TURN) == turn
+            "turn" not in saved.metadata and saved.checkpoint["channel_versions"].get(TURN) == turn
             for saved in list(self.saver.list({"configurable": place}, filter={"source": "update"}))
         )
 
     def _in_this_turn(self, version: Any) -> bool:
         checkpoint = self.saved.checkpoint
-        began = checkpoint["channel_versions"].get(log.TURN)
+        began = checkpoint["channel_versions"].get(TURN)
         began = began or checkpoint["versions_seen"].get(START, {}).get(START)
         return version is not None and (began is None or version >= began)
 

@@ -5,9 +5,8 @@ from collections.abc import Container, Iterable
 
 from langgraph.constants import END, START
 
-from graphtroupe.compile.layout import join_name
 from graphtroupe.declare.graphs import Graph
-from graphtroupe.nodes import log
+from graphtroupe.format import AGAIN, TURN_START, join_name, transfer_label
 from graphtroupe.wiring import Site
 
 Edges = defaultdict[str, list[str]]
@@ -16,7 +15,7 @@ Edges = defaultdict[str, list[str]]
 class Routes:
     def __init__(self, graph: Graph, top: Site) -> None:
         self.top = top
-        self.first = log.TURN_START if log.TURN_START in graph.nodes else START
+        self.first = TURN_START if TURN_START in graph.nodes else START
         self.sites: dict[str, Site] = {}
         """The block of each node that an edge starts."""
         self.branches: dict[str, list[str]] = {}
@@ -39,9 +38,9 @@ class Routes:
             if source not in self.sites and source != self.first:
                 self.senders[source] = target
             elif target in self.sites or target == END:
-                again = label in (log.AGAIN, f"{log.AGAIN} ({target})")
+                again = label in (AGAIN, f"{AGAIN} ({target})")
                 site = self.sites.get(source)
-                transfer = site and site.transfer_targets() and label.startswith(log.transfer_label(""))
+                transfer = site and site.transfer_targets() and label.startswith(transfer_label(""))
                 for kind in (self.all, self.forward, self.onward)[: 1 if again else 2 if transfer else 3]:
                     kind[source].append(target)
 
@@ -58,7 +57,7 @@ class Routes:
 
     def _index(self, site: Site, nodes: Container[str]) -> None:
         branches = [child.name for child in site.children if child.role == "branch"]
-        if (node := join_name(site) if branches else site.name) in nodes:
+        if (node := join_name(site.name) if branches else site.name) in nodes:
             self.sites[node] = site
         for child in site.children:
             if child.role == "branch":

@@ -15,12 +15,12 @@ from graphtroupe.declare.schemas import Schema, explain, schema_of
 from graphtroupe.declare.template import as_text
 from graphtroupe.errors import UsageError
 from graphtroupe.events import AgentFinished, Event
+from graphtroupe.format import LOG, AnswerEntry, Entry, Spoken, SummaryEntry, WroteEntry
 from graphtroupe.nodes import log
 from graphtroupe.nodes.answers import answer_entry, given_by_code, value_of
 from graphtroupe.nodes.keys import key_updates, stored_keys
-from graphtroupe.nodes.log import Entry
 from graphtroupe.nodes.nested import notes_in, with_notes
-from graphtroupe.nodes.publish import EXTRAS, PARTS, message_for
+from graphtroupe.nodes.publish import message_for
 from graphtroupe.sessions.merging import merged
 from graphtroupe.wiring import Wiring, wiring_of
 
@@ -63,17 +63,17 @@ def _edited(schema: Schema, old: Any, value: Any) -> Any:
 
 def with_answers(state: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
     """The update that sets the keys, and rewrites the answers that they came from."""
-    entries = list(state[log.LOG])
-    changes: dict[str, tuple[Entry, Entry | None]] = {}
+    entries = list(state[LOG])
+    changes: dict[str, tuple[Spoken, Spoken | None]] = {}
     for name, value in values.items():
-        wrote = log.last(entries, "answer", "wrote", key=name)
+        wrote = log.last(entries, AnswerEntry, WroteEntry, key=name)
         if wrote and wrote["kind"] == "answer":
             changes[wrote["id"]] = wrote, _saying(wrote, value)
         elif wrote and isinstance(items := items_of(value), list):
             changes |= _item_changes(entries, name, state.get(name) or [], items)
-    for summary in log.only(entries, "summary"):
+    for summary in log.only(entries, SummaryEntry):
         text = summary["text"]
-        for old, new in (changes[part] for part in summary[PARTS] if part in changes):
+        for old, new in (changes[part] for part in summary["parts"] if part in changes):
             text = text.replace(f":\n{old['text']}", f":\n{new['text'] if new else ''}", 1)
         if text != summary["text"]:
             changes[summary["id"]] = summary, {**summary, "text": text}
@@ -89,7 +89,7 @@ def with_answers(state: Mapping[str, Any], values: Mapping[str, Any]) -> dict[st
         if not isinstance(message, RemoveMessage):
             notes = notes_in([each for each in state["messages"] if each.id == message.id])
             messages[index] = next(iter(with_notes([message], notes)), message)
-    return {**update, log.LOG: Overwrite([entry for entry in rewritten if entry]), "messages": messages}
+    return {**update, LOG: Overwrite([entry for entry in rewritten if entry]), "messages": messages}
 
 
 def in_events(events: Sequence[Event], values: Mapping[str, Any]) -> list[Event]:
@@ -103,17 +103,19 @@ def in_events(events: Sequence[Event], values: Mapping[str, Any]) -> list[Event]
     return result
 
 
-def _saying(entry: Entry, value: Any) -> Entry:
-    rest = {name: part for name, part in entry.items() if name not in ("value", EXTRAS)}
+def _saying(entry: AnswerEntry, value: Any) -> AnswerEntry:
+    rest = entry.copy()
+    rest.pop("value", None)
+    rest.pop("extras", None)
     return rest | answer_entry(entry["agent"], entry["id"], value)
 
 
 def _item_changes(
     entries: Sequence[Entry], key: str, old: Sequence[Any], new: Sequence[Any]
-) -> dict[str, tuple[Entry, Entry | None]]:
+) -> dict[str, tuple[Spoken, Spoken | None]]:
     """For the list that a `ForEach` collected. The answer for an item that was dropped goes too."""
-    answers = [entry for entry in log.only(entries, "answer") if entry.get("item_of") == key]
-    changes: dict[str, tuple[Entry, Entry | None]] = {}
+    answers = [entry for entry in log.only(entries, AnswerEntry) if entry.get("item_of") == key]
+    changes: dict[str, tuple[Spoken, Spoken | None]] = {}
     for index, value in reversed(list(enumerate(old))):
         given = (e for e in reversed(answers) if e["id"] not in changes and visible(value_of(e)) == value)
         if entry := next(given, None):

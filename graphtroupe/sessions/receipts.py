@@ -13,10 +13,9 @@ from typing import Any
 from langchain_core.messages import AIMessage
 from pydantic_core import to_jsonable_python
 
+from graphtroupe.format import message_data, stored_reply
 from graphtroupe.models.base import Model
 from graphtroupe.models.request import ModelRequest
-from graphtroupe.nodes.calls import stored_reply
-from graphtroupe.nodes.shown import item
 from graphtroupe.nodes.tool_call import Finished
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.runtime.outside import Ask, Outside
@@ -81,6 +80,6 @@ def _since_failure(journal: Sequence[Record]) -> int:
 
 def _digest(frame: Frame, request: ModelRequest) -> str:
     """Tells a task's requests apart. Their middle is the history, which a rerun finds as it was."""
-    ends = [item(message) for message in (request.messages[0], *request.messages[-2:])]
+    ends = [message_data(message) for message in (request.messages[0], *request.messages[-2:])]
     parts = (frame.task, frame.path, len(request.messages), ends, [tool["name"] for tool in request.tools])
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]

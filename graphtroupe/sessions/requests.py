@@ -8,8 +8,8 @@ from langchain_core.messages import BaseMessage
 
 from graphtroupe.errors import UsageError
 from graphtroupe.events import Event, ModelStarted, ToolFinished
+from graphtroupe.format import message_data
 from graphtroupe.nodes.conversation import earlier_turns
-from graphtroupe.nodes.shown import item
 from graphtroupe.sessions.stored import Stored
 
 
@@ -30,11 +30,11 @@ def _expanded(
     for part in started.messages:
         if part["role"] == "earlier":
             turns = earlier_turns(stored.messages()[: part["messages"]], started.agent)
-            yield from (item(message) for group in turns[-part["turns"] :] for message in group)
+            yield from (message_data(message) for group in turns[-part["turns"] :] for message in group)
         elif part["role"] == "stored":
             found = _run_of(stored, turn, started.time, part["first"], part["count"])
             lost = {"role": "user", "text": f"[{part['count']} messages that were not stored]"}
-            yield from map(item, found) if found else [lost]
+            yield from map(message_data, found) if found else [lost]
         elif "result" in part:
             rest = {name: value for name, value in part.items() if name != "result"}
             yield {**rest, "text": results.get(part["result"], "[A result that was not stored]")}

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 from langgraph.constants import START
 from langgraph.types import PregelTask, StateSnapshot
 
-from graphtroupe.compile.layout import join_name
 from graphtroupe.declare.blocks import Parallel
+from graphtroupe.format import BRANCHES, LOG, TURN_START, ItemEntry, ResultEntry, RouteEntry, join_name
 from graphtroupe.nodes import log
-from graphtroupe.nodes.log import TURN_START
 from graphtroupe.sessions.stored import Stored
 from graphtroupe.wiring import Wiring, wiring_of
 
@@ -76,12 +75,12 @@ def _block_finished(wiring: Wiring, tasks: tuple[PregelTask, ...]) -> str | None
     node, result = tasks[0].name, tasks[0].result or {}
     if node == TURN_START:
         return node
-    entries = result.get(log.LOG, ())
-    route = log.last(entries, "route")
-    if log.BRANCHES in result or (route and "send" in route):
+    entries = result.get(LOG, ())
+    route = log.last(entries, RouteEntry)
+    if BRANCHES in result or (route and "send" in route):
         return None
     for site in wiring.root.walk():
-        if node == (join_name(site) if isinstance(site.block, Parallel) else site.name):
-            inside = log.last(entries, "result", "item") and not route and node == site.name
+        if node == (join_name(site.name) if isinstance(site.block, Parallel) else site.name):
+            inside = log.last(entries, ResultEntry, ItemEntry) and not route and node == site.name
             return None if inside else site.name
     return None

@@ -13,9 +13,9 @@ from pydantic_core import to_jsonable_python
 from graphtroupe.attachments import attachments_of
 from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
+from graphtroupe.format import message_data
 from graphtroupe.models.details import RECORDED, details
 from graphtroupe.models.request import ModelRequest
-from graphtroupe.nodes.shown import item
 from graphtroupe.reading import MB, check_json, encoding_of, read_bytes
 from graphtroupe.runtime.frame import Frame
 
@@ -138,7 +138,7 @@ def place_of(frame: Frame) -> str:
 
 def request_data(request: ModelRequest) -> dict[str, Any]:
     options = {name: value for name in _OPTIONS if (value := getattr(request, name)) not in (None, (), [])}
-    return dict(as_data({"messages": [_message_data(m) for m in request.messages], **options}))
+    return dict(as_data({"messages": [_with_image_hashes(m) for m in request.messages], **options}))
 
 
 def as_data(value: Any) -> Any:
@@ -205,8 +205,8 @@ def _draft(path: Path) -> Path:
     return path.with_name(f".{path.name}.{os.getpid()}")
 
 
-def _message_data(message: BaseMessage) -> dict[str, Any]:
-    data = item(message)
+def _with_image_hashes(message: BaseMessage) -> dict[str, Any]:
+    data = message_data(message)
     if images := attachments_of(message):
         data["images"] = [f"{one.name} sha256:{hashlib.sha256(one.data).hexdigest()[:16]}" for one in images]
     return data

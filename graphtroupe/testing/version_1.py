@@ -21,6 +21,7 @@ from graphtroupe.declare import template, tools
 from graphtroupe.declare.functions import EMPTY, is_variadic, signature_of, wants_context
 from graphtroupe.declare.schemas import without_titles
 from graphtroupe.declare.tools import Callee
+from graphtroupe.format import Note
 from graphtroupe.nodes import nested
 from graphtroupe.versioning import Forms
 
@@ -70,7 +71,7 @@ def _parts_of(old: template.Template) -> list[str | template.Read]:
     return [part if isinstance(part, str) else part.spaced or part for part in old.parts]
 
 
-def _notes_in(messages: object) -> dict[str, nested.Note]:
+def _notes_in(messages: object) -> dict[str, Note]:
     """A graph inside another began every turn afresh."""
     return {}
 

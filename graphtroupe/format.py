@@ -1,0 +1,265 @@
+"""What is stored: the names of nodes, channels and routes, and the entries of a turn's log.
+
+Stored conversations must open in every later version, so add to what is here and never rename it.
+Nodes keep no record of where they are but the log, which is why a turn resumes from any checkpoint.
+"""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+
+TURN_START = "turn.start"  # The first node of every turn.
+
+# Our own channels.
+LOG = "_log"
+TURN = "_turn"
+ACTIVE = "_active"
+BRANCHES = "_branches"
+EXACT = "_exact"
+
+# The labels of conditional edges. A transfer's is `transfer_label`.
+DONE = "done"
+EXITED = "exit_loop"
+AGAIN = "again"
+
+# Marks in a message's `response_metadata`.
+WITHDRAWN = "withdrawn"
+PARTS = "parts"
+EXTRAS = "extras"
+NOTES = "graphtroupe_kept"
+"""A `Note` for each inner graph, by its name."""
+
+APPROVED = "approved"
+"""In the journal, beside a `TurnStarted`: the calls that a person has just let run."""
+
+# What the provider's client needs to send a message back. The rest is statistics.
+_METADATA = ("model_provider", "output_version", "signed_by", "signed_after")
+_ROLES = {"human": "user", "ai": "assistant"}
+
+
+def transfer_label(name: str) -> str:
+    return f"to {name}"
+
+
+def join_name(parallel: str) -> str:
+    return f"{parallel}.join"
+
+
+class Call(TypedDict):
+    """One tool call."""
+
+    id: str
+    """Ours: unique, and the same when the node is run again."""
+    name: str
+    args: dict[str, Any]
+    wire_id: NotRequired[str]
+    """The provider's. A call that a hand-written node makes has none."""
+    problem: NotRequired[str]
+    """Why it cannot be run."""
+
+
+class Then(TypedDict, total=False):
+    """What a reply asked for beside its tools: a transfer, or `exit_loop` with any answer."""
+
+    transfer: str
+    answer: dict[str, Any] | None
+
+
+class Note(TypedDict):
+    """What a built graph keeps between turns inside another graph."""
+
+    keys: dict[str, Any]
+    active: dict[str, str]
+    steps: dict[str, Any]
+    """For each `Step` that runs a graph, the notes on that graph's messages."""
+
+
+class _Said(TypedDict):
+    agent: str
+    id: str
+    text: str
+    key: NotRequired[str | None]
+    item_of: NotRequired[str | None]
+    """The key of the `ForEach` that collected it."""
+
+
+class AnswerEntry(_Said):
+    kind: Literal["answer"]
+    value: NotRequired[Any]
+    """In stored form, unless it is text."""
+    extras: NotRequired[Any]
+    """The provider's signature on the text."""
+
+
+class SummaryEntry(_Said):
+    """A `Parallel`'s answer."""
+
+    kind: Literal["summary"]
+    parts: list[str]
+    """The ids of the answers in it."""
+
+
+class WroteEntry(TypedDict):
+    """A key was written, with no answer."""
+
+    kind: Literal["wrote"]
+    key: str
+
+
+class WithdrawEntry(TypedDict):
+    """The agent's earlier answers are void."""
+
+    kind: Literal["withdraw"]
+    agent: str
+
+
+class CallEntry(TypedDict):
+    """A reply that calls tools."""
+
+    kind: Literal["call"]
+    agent: str
+    span: str
+    message: dict[str, Any]
+    """From `stored_reply`."""
+    calls: list[Call]
+    then: Then | None
+
+
+class ResultEntry(TypedDict):
+    kind: Literal["result"]
+    agent: str
+    call: str
+    text: str
+    error: str | None
+    unseen: NotRequired[bool]
+    """True if no `ToolFinished` event holds the text."""
+
+
+class TransferEntry(TypedDict):
+    kind: Literal["transfer"]
+    agent: str
+    to: str
+    tell: bool
+    """Whether the target is told who handed over."""
+
+
+class ActiveEntry(TypedDict):
+    """The specialist, if any, that keeps a supervisor's next turn."""
+
+    kind: Literal["active"]
+    agent: str
+    to: str | None
+
+
+class ExitEntry(TypedDict):
+    """`exit_loop` was called. The next `RoundEntry` uses it up."""
+
+    kind: Literal["exit"]
+
+
+class RoundEntry(TypedDict):
+    kind: Literal["round"]
+    loop: str
+    round: int
+    outcome: Literal["exited", "exhausted"] | None
+
+
+class SkippedEntry(TypedDict):
+    """An optional branch failed. It goes no further than the join."""
+
+    kind: Literal["skipped"]
+    agent: str
+
+
+class ItemsEntry(TypedDict):
+    """A `ForEach` began or, with no span, ended."""
+
+    kind: Literal["items"]
+    block: str
+    span: str | None
+    over: NotRequired[str]
+
+
+class ItemEntry(TypedDict):
+    kind: Literal["item"]
+    block: str
+    index: int
+    value: Any
+    entries: list["Entry"]
+
+
+class CollectedEntry(TypedDict):
+    """A `ForEach`'s answers, as the result of the tool call or item that it is in."""
+
+    kind: Literal["collected"]
+    value: list[Any]
+
+
+class KeptEntry(TypedDict):
+    """What the built graphs inside a step keep."""
+
+    kind: Literal["kept"]
+    step: str
+    notes: dict[str, Note]
+
+
+class SpentEntry(TypedDict):
+    """A task's model calls, for the budget after a resume."""
+
+    kind: Literal["spent"]
+    task: str
+    calls: int
+
+
+class RouteEntry(TypedDict):
+    """The conditional edge to take, or the tasks to start: each a name and a packet."""
+
+    kind: Literal["route"]
+    block: NotRequired[str]
+    to: NotRequired[str]
+    send: NotRequired[list[list[Any]]]
+
+
+Spoken = AnswerEntry | SummaryEntry
+Entry = (
+    Spoken
+    | WroteEntry
+    | WithdrawEntry
+    | CallEntry
+    | ResultEntry
+    | TransferEntry
+    | ActiveEntry
+    | ExitEntry
+    | RoundEntry
+    | SkippedEntry
+    | ItemsEntry
+    | ItemEntry
+    | CollectedEntry
+    | KeptEntry
+    | SpentEntry
+    | RouteEntry
+)
+
+
+def stored_reply(reply: AIMessage) -> dict[str, Any]:
+    """The reply as JSON-shaped data, from which its provider's client can send it back."""
+    message = reply.model_dump(include={"content", "additional_kwargs", "tool_calls", "invalid_tool_calls"})
+    metadata = {name: reply.response_metadata[name] for name in _METADATA if name in reply.response_metadata}
+    return {**message, "response_metadata": metadata}
+
+
+def message_data(message: BaseMessage, results: dict[str, str] | None = None) -> dict[str, Any]:
+    """A message as events, recordings and the digests of receipts hold it."""
+    data: dict[str, Any] = {"role": _ROLES.get(message.type, message.type), "text": str(message.text)}
+    if isinstance(message, ToolMessage):
+        data["name"] = message.name
+        if results and results.get(message.id or "") == message.content:
+            data["result"] = message.id
+            del data["text"]
+    elif isinstance(message, AIMessage) and message.tool_calls:
+        data["tool_calls"] = [{"name": call["name"], "args": call["args"]} for call in message.tool_calls]
+    if isinstance(message.content, list):
+        images = [block for block in message.content if isinstance(block, dict) and block["type"] == "image"]
+        if images:
+            data["images"] = [block.get("extras", {}).get("name", "image") for block in images]
+    return data
