@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from graphtroupe.declare.context import Context
     from graphtroupe.declare.options import Generation, Hooks, Tool, exit_loop
     from graphtroupe.errors import WiringError
-    from graphtroupe.hand_written import ask_model, call_tool
+    from graphtroupe.nodes.hand_written import ask_model, call_tool
     from graphtroupe.sessions.session import Session
 
 __all__ = [
@@ -39,7 +39,7 @@ _MODULES = {
     "declare.context": ("Context",),
     "declare.options": ("Generation", "Hooks", "Tool", "exit_loop"),
     "errors": ("WiringError",),
-    "hand_written": ("ask_model", "call_tool"),
+    "nodes.hand_written": ("ask_model", "call_tool"),
 }
 
 if not TYPE_CHECKING:

@@ -11,7 +11,7 @@ from graphtroupe.declare.graphs import Graph
 from graphtroupe.declare.options import Hooks, Tool
 from graphtroupe.declare.schemas import Schema
 from graphtroupe.declare.template import USER_PREFIX, Read, Template
-from graphtroupe.declare.tools import Callee
+from graphtroupe.declare.tools import ToolDefinition
 
 ATTEMPTS = 3  # An agent's tries at an answer that fits its schema, or a call that exists.
 
@@ -68,7 +68,7 @@ class Site:
     """An agent's instruction, a step's function or a loop's test."""
     graph: Graph | None = None
     """A step's hand-written graph."""
-    tools: dict[str, Callee] = field(default_factory=dict)
+    tools: dict[str, ToolDefinition] = field(default_factory=dict)
     toolsets: list[Tool] = field(default_factory=list)
     tool_blocks: list["Site"] = field(default_factory=list)
     exits: bool = False
@@ -91,9 +91,9 @@ class Site:
     def is_in_call_or_item(self) -> bool:
         return any(site.role in ("tool", "body") for site in (self, *self.enclosing()))
 
-    def tool_called(self, name: str) -> Callee | None:
+    def tool_called(self, name: str) -> ToolDefinition | None:
         """The declared tool that a stored call is for."""
-        former = [callee for callee in self.tools.values() if callee.former_name == name]
+        former = [definition for definition in self.tools.values() if definition.former_name == name]
         return self.tools.get(name) or (former[0] if len(former) == 1 and not self.toolsets else None)
 
     def shared_writes(self) -> dict[str, "Site"]:

@@ -7,7 +7,7 @@ from typing import Any
 from graphtroupe.check.flow import Flow
 from graphtroupe.check.keys import declare_key, find_reads, find_writes, instruction_reader, own_arguments
 from graphtroupe.check.report import Report, suggestion
-from graphtroupe.check.shape import Surveyor
+from graphtroupe.check.shape import ShapeChecker
 from graphtroupe.declare.blocks import AnyBlock, Block, Instruction, as_tuple
 from graphtroupe.declare.functions import KeyFunction
 from graphtroupe.declare.options import Hooks
@@ -29,9 +29,9 @@ def check(
         message = f"build takes one block, not a {type(block).__name__}."
         raise WiringError([Problem(("build",), message, "Put several blocks in Sequential(name, [...]).")])
     report = Report()
-    surveyor = Surveyor(report)
-    root = surveyor.survey(block)
-    surveyor.check_hooks(root, hooks)
+    checker = ShapeChecker(report)
+    root = checker.visit(block)
+    checker.check_hooks(root, hooks)
 
     declared = _declare_inputs(report, root, inputs)
     find_writes(report, root)

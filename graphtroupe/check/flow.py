@@ -73,8 +73,8 @@ class Flow:
             if self._check_read(site, read, must, may, "The global instruction")
         ]
         for tool in site.tool_blocks:
-            callee = site.tools.get(tool.name)
-            given = _mask(tool, callee.fields if callee else ())
+            definition = site.tools.get(tool.name)
+            given = _mask(tool, definition.fields if definition else ())
             Flow(self._report).follow(tool, given, given)
         after = self._write(site, must, may)._replace(at_exit=must if site.exits else _NEVER)
         # A transfer writes nothing, so every specialist starts from what its supervisor had.

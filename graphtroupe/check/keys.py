@@ -108,8 +108,8 @@ def find_writes(report: Report, site: Site, inside: Site | None = None) -> None:
     if isinstance(block, Loop) and isinstance(block.name, str) and block.name.strip():
         write(block.name, LoopResult)
     for tool in site.tool_blocks:
-        callee = site.tools.get(tool.name)
-        for name, annotation in callee.fields.items() if callee else ():
+        definition = site.tools.get(tool.name)
+        for name, annotation in definition.fields.items() if definition else ():
             if is_key(name) and name != TODAY:
                 tool.space.add(name, schema_of(annotation)).origins += _input_schemas(tool)
         find_writes(report, tool)

@@ -8,7 +8,7 @@ from graphtroupe.check.report import Report, suggestion
 from graphtroupe.declare.blocks import Agent, AnyBlock, ForEach, Loop, Parallel, Sequential, Step
 from graphtroupe.declare.functions import KeyFunction
 from graphtroupe.declare.options import Generation, Hooks, exit_loop
-from graphtroupe.declare.tools import EXIT, TRANSFER, callee_of, is_toolset, unwrapped
+from graphtroupe.declare.tools import EXIT, TRANSFER, define_tool, is_toolset, unwrapped
 from graphtroupe.wiring import Role, Site, Space
 
 _RESERVED_NAMES = ("user", "__start__", "__end__")
@@ -24,12 +24,12 @@ _HOOK_ARGUMENTS = {
 }
 
 
-class Surveyor:
+class ShapeChecker:
     def __init__(self, report: Report) -> None:
         self._report = report
         self._named: dict[str, Site] = {}
 
-    def survey(self, block: AnyBlock, role: Role = "root", parent: Site | None = None) -> Site:
+    def visit(self, block: AnyBlock, role: Role = "root", parent: Site | None = None) -> Site:
         space = parent.space if parent and role != "tool" else Space()
         site = Site(block, role, parent, (*(parent.path if parent else ()), str(block.name)), space)
         self._check_name(site)
@@ -100,7 +100,7 @@ class Surveyor:
             self._report.add(site, "The block is empty.", "Put at least one block in it.")
         for block in blocks:
             if isinstance(block, AnyBlock):
-                site.children.append(self.survey(block, role, site))
+                site.children.append(self.visit(block, role, site))
             else:
                 fix = "Wrap a function or a graph in Step(name, ...), and a list in Sequential(name, ...)."
                 self._report.add(site, f"It holds {_kind(block)}, which is not a block.", fix)
@@ -158,27 +158,29 @@ class Surveyor:
             site.toolsets.append(rules)
             return
         if isinstance(tool, AnyBlock):
-            site.tool_blocks.append(self.survey(tool, "tool", site))
+            site.tool_blocks.append(self.visit(tool, "tool", site))
             if rules.timeout is not None:
                 self._report.add(site, f'The block "{tool.name}" has a timeout.', "Set it on its own tools.")
         name = getattr(tool, "name", None) or getattr(tool, "__name__", None) or repr(tool)[:40]
         fix = "Give a named function with typed parameters, a LangChain tool, a toolset or a block."
         if isinstance(tool, dict):
             fix = "A provider's own tool goes on the model: model=chat_model.bind_tools([...])."
-        callee = self._report.attempt(site, f'The tool "{name}"', fix, lambda: callee_of(declared))
-        if callee is None:
+        definition = self._report.attempt(site, f'The tool "{name}"', fix, lambda: define_tool(declared))
+        if definition is None:
             return
-        for warning in filter(None, (callee.warning, *callee.doubts)):
+        for warning in filter(None, (definition.warning, *definition.doubts)):
             self._report.add(site, *warning, warning=True)
-        if callee.name in (TRANSFER, EXIT):
-            self._report.add(site, f'The tool name "{callee.name}" is reserved.', "Rename the tool.")
-        elif site.tools.setdefault(callee.name, callee) is not callee:
-            self._report.add(site, f'The tool name "{callee.name}" is a duplicate.', "Rename or remove one.")
-        if isinstance(callee.approval, KeyFunction):
-            arguments = callee.spec["parameters"].get("properties", {})
-            for read in (read for read in callee.approval.reads if read.key not in arguments):
+        if definition.name in (TRANSFER, EXIT):
+            self._report.add(site, f'The tool name "{definition.name}" is reserved.', "Rename the tool.")
+        elif site.tools.setdefault(definition.name, definition) is not definition:
+            self._report.add(
+                site, f'The tool name "{definition.name}" is a duplicate.', "Rename or remove one."
+            )
+        if isinstance(definition.approval, KeyFunction):
+            arguments = definition.spec["parameters"].get("properties", {})
+            for read in (read for read in definition.approval.reads if read.key not in arguments):
                 fix = f"{suggestion(read.key, arguments)}Name only its arguments: {', '.join(arguments)}."
-                self._report.add(site, f'The approval rule of "{callee.name}" reads "{read.key}".', fix)
+                self._report.add(site, f'The approval rule of "{definition.name}" reads "{read.key}".', fix)
 
     def _exit_loop(self, site: Site, *, wrapped: bool) -> None:
         if wrapped:

@@ -11,8 +11,7 @@ from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer, Send
 
 from graphtroupe.check.check import check
-from graphtroupe.compile.edges import connect
-from graphtroupe.compile.layout import Layout, entry
+from graphtroupe.compile.layout import Layout, connect, entry
 from graphtroupe.compile.state import root_schemas
 from graphtroupe.declare.blocks import Block, Instruction
 from graphtroupe.declare.graphs import Graph

@@ -1,25 +1,29 @@
 """Lays blocks out as nodes and edges. Everything is inline but what must run apart from its siblings."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, assert_never
 
 from langgraph.graph import END, START, StateGraph
+from langgraph.types import Send
 
-from graphtroupe.compile.edges import Targets, connect, is_routed
 from graphtroupe.compile.state import inner_schemas
 from graphtroupe.declare.blocks import Agent, ForEach, Loop, Parallel, Sequential, Step
 from graphtroupe.declare.graphs import Graph
-from graphtroupe.format import AGAIN, DONE, EXITED, join_name, transfer_label
+from graphtroupe.errors import UsageError
+from graphtroupe.format import AGAIN, DONE, EXITED, LOG, RouteEntry, join_name, transfer_label
+from graphtroupe.langgraph_internals import untraced
+from graphtroupe.nodes import log
 from graphtroupe.nodes.agent import run_agent
-from graphtroupe.nodes.for_each import hand_out, run_item
-from graphtroupe.nodes.loop import end_round
+from graphtroupe.nodes.context import NodeContext, Outcome
 from graphtroupe.nodes.node import Level, Node
-from graphtroupe.nodes.parallel import run_branch, run_branch_graph, run_join
 from graphtroupe.nodes.step import run_step
 from graphtroupe.nodes.tools import run_block, run_function
-from graphtroupe.nodes.view import Outcome, View
+from graphtroupe.nodes.workflows import end_round, hand_out, run_branch, run_branch_graph, run_item, run_join
 from graphtroupe.wiring import Site
+
+Targets = Sequence[str]
+"""The nodes that start together: one, or the branches of a `Parallel`."""
 
 
 def entry(site: Site) -> Targets:
@@ -88,7 +92,7 @@ class Layout:
         # Each branch is one node, so all end in the same step and the join runs once.
         joined = {DONE: [join_name(site.name)]}
         for branch in site.children:
-            work: Callable[[View], Outcome]
+            work: Callable[[NodeContext], Outcome]
             if isinstance(branch.block, Step):
                 work, subgraph = run_step, branch.graph
             elif isinstance(branch.block, Agent) and not (branch.tools or branch.toolsets or branch.children):
@@ -118,7 +122,7 @@ class Layout:
         self,
         name: str,
         site: Site,
-        work: Callable[[View], Outcome],
+        work: Callable[[NodeContext], Outcome],
         routes: Mapping[str, Targets],
         sends: Mapping[str, str] | None = None,
         *,
@@ -143,3 +147,51 @@ def _ways_out(site: Site, then: Targets, on_exit: Targets) -> dict[str, Targets]
 
 def _may_exit(site: Site) -> bool:
     return site.exits or (not isinstance(site.block, Loop) and any(map(_may_exit, site.children)))
+
+
+def connect(
+    builder: StateGraph[Any, Any, Any, Any],
+    source: str,
+    routes: Mapping[str, Targets],
+    sends: Mapping[str, str],
+    block: str = "",
+) -> None:
+    """Draws a node's ways out: plain edges if it has one, and labelled conditional edges if it has more.
+
+    `sends` gives the node for each name in `Outcome.send`. That of "" takes all other names.
+    """
+    if not is_routed(routes, sends):
+        for target in routes[DONE]:
+            builder.add_edge(source, target)
+        return
+    labels = {
+        route: [route] if len(targets) == 1 else [f"{route} ({target})" for target in targets]
+        for route, targets in routes.items()
+    }
+    path_map: dict[Hashable, str] = {}
+    for route, targets in routes.items():
+        path_map.update(zip(labels[route], targets, strict=True))
+    # A label that equals its node's name is not drawn. A node could be called "done", though.
+    path_map.update({f"call {node}" if node in path_map else node: node for node in sends.values()})
+
+    def choose(state: Mapping[str, Any]) -> list[str] | list[Send]:
+        chosen = log.last(state[LOG], RouteEntry)
+        if chosen is None or chosen.get("block", block) != block:
+            return labels[DONE]  # `update_state(..., as_node=source)` stood in for the node.
+        if "send" in chosen:
+            return [Send(sends.get(name) or sends[""], packet) for name, packet in chosen["send"]]
+        if chosen["to"] not in labels:  # A fork takes a stored route again, perhaps after an edit.
+            raise UsageError(
+                f'"{block}" left by the route "{chosen["to"]}", which the graph no longer has. '
+                "Undo that edit, or fork at an earlier step."
+            )
+        return labels[chosen["to"]]
+
+    async def achoose(state: Mapping[str, Any]) -> list[str] | list[Send]:
+        return choose(state)
+
+    builder.add_conditional_edges(source, untraced("route", choose, achoose), path_map)
+
+
+def is_routed(routes: Mapping[str, Targets], sends: Mapping[str, str]) -> bool:
+    return bool(sends) or len(routes) > 1

@@ -46,7 +46,7 @@ _UNTYPED = Annotated[
 
 
 @dataclass(frozen=True)
-class Callee:
+class ToolDefinition:
     spec: dict[str, Any]
     """`name`, `description` and `parameters`, as the model gets them."""
     validate: Callable[[dict[str, Any]], dict[str, Any]]
@@ -76,9 +76,9 @@ class Callee:
 
 
 @versioned
-def offered(callee: Callee) -> Callee:
+def offered(definition: ToolDefinition) -> ToolDefinition:
     """The tool as this run uses it. Only the replay of an older recording changes it."""
-    return callee
+    return definition
 
 
 def is_toolset(tool: Any) -> bool:
@@ -89,35 +89,37 @@ def unwrapped(tool: Any) -> Tool:
     return tool if isinstance(tool, Tool) else Tool(tool)
 
 
-def callee_of(declared: Any) -> Callee:
+def define_tool(declared: Any) -> ToolDefinition:
     """Raises `TypeError`, with the reason, if this cannot be a tool."""
     rules = unwrapped(declared)
     tool = rules.tool
     if isinstance(tool, Tool):  # A toolset's rules around those of one of its tools.
-        callee = callee_of(tool)
+        definition = define_tool(tool)
     elif isinstance(tool, Block):
-        callee = _from_block(tool)
+        definition = _from_block(tool)
     elif isinstance(tool, Runnable):
-        callee = _from_langchain(tool)
+        definition = _from_langchain(tool)
     elif callable(tool):
-        callee = _from_function(tool)
+        definition = _from_function(tool)
     else:
         raise TypeError("it is not a function, a LangChain tool, a toolset or a block")
-    if not _TOOL_NAME.fullmatch(callee.name):
-        advice = "; a lambda has no name until a variable holds it" if callee.name == "<lambda>" else ""
+    if not _TOOL_NAME.fullmatch(definition.name):
+        advice = "; a lambda has no name until a variable holds it" if definition.name == "<lambda>" else ""
         raise TypeError(
             f"providers take only up to 64 ASCII letters, digits, _ and - in a name, "
-            f'not "{callee.name}"{advice}'
+            f'not "{definition.name}"{advice}'
         )
-    validated_as = [callee.schema] if callee.schema else []
+    validated_as = [definition.schema] if definition.schema else []
     approval = (
         KeyFunction(rules.approval, written_as=lambda _: validated_as)
         if callable(rules.approval)
         else bool(rules.approval)
     )
-    if approval and callee.approval:
+    if approval and definition.approval:
         approval = True
-    return replace(callee, approval=approval or callee.approval, timeout=rules.timeout or callee.timeout)
+    return replace(
+        definition, approval=approval or definition.approval, timeout=rules.timeout or definition.timeout
+    )
 
 
 def argument_types(input_schema: Any) -> dict[str, Any]:
@@ -147,7 +149,7 @@ def argument_schema(fields: dict[str, Any]) -> Schema:
     return Schema(with_config(ConfigDict(extra="forbid", coerce_numbers_to_str=True))(shape))
 
 
-def _from_function(function: Callable[..., Any]) -> Callee:
+def _from_function(function: Callable[..., Any]) -> ToolDefinition:
     signature, given, docstring = signature_of(function), unbound(function)[2], docstring_of(function)
     entries = docstrings.entries_of(docstring)
     takes_context = [name for name, parameter in signature.parameters.items() if wants_context(parameter)]
@@ -165,7 +167,7 @@ def _from_function(function: Callable[..., Any]) -> Callee:
         properties[name] = {"description": entries[name].description, **properties[name]}
         if properties[name]["description"] == entries[name].description:
             moved[name] = entries[name]
-    return Callee(
+    return ToolDefinition(
         {**spec, "description": docstrings.without(docstring, moved)},
         schema.load,
         lambda args, context: call(**args, **{name: context() for name in takes_context}),
@@ -226,15 +228,17 @@ def _parameter_type(parameter: inspect.Parameter, entry: docstrings.Entry | None
     return Annotated[annotation, Field(description=notes[0])] if notes else annotation
 
 
-def _from_block(block: Block) -> Callee:
+def _from_block(block: Block) -> ToolDefinition:
     fields = argument_types(block.input_schema or str)
     wrapped = fields == {REQUEST: block.input_schema or str}
     schema = argument_schema(fields) if wrapped else schema_of(block.input_schema)
     spec = tool_spec(block.name, block.description, schema)
-    return Callee(spec, lambda args: fields_of(schema.dump(schema.load(args))), fields=fields, schema=schema)
+    return ToolDefinition(
+        spec, lambda args: fields_of(schema.dump(schema.load(args))), fields=fields, schema=schema
+    )
 
 
-def _from_langchain(tool: Any) -> Callee:
+def _from_langchain(tool: Any) -> ToolDefinition:
     from langchain_core.tools import BaseTool
     from langchain_core.utils.function_calling import convert_to_openai_function
 
@@ -254,20 +258,20 @@ def _from_langchain(tool: Any) -> Callee:
         return langchain_calls.call(tool, args, context().call_id)
 
     spec = {"name": tool.name, "description": described.get("description", ""), "parameters": parameters}
-    callee = Callee(spec, validate if tool.args_schema else dict, call, source=tool)
+    definition = ToolDefinition(spec, validate if tool.args_schema else dict, call, source=tool)
     function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
     if function and "v__args" in parameters.get("properties", ()):
         # LangChain renames a parameter that is called `args`, and then cannot call the function.
         own = _from_function(function)
         if "args" in own.spec["parameters"]["properties"]:
-            callee = replace(own, spec={**spec, "parameters": own.spec["parameters"]}, source=tool)
+            definition = replace(own, spec={**spec, "parameters": own.spec["parameters"]}, source=tool)
     if tool.return_direct:
         warning = (
             f'return_direct has no effect: the result of "{tool.name}" goes back to the model.',
             "To answer with a function's result, make it a Step.",
         )
-        callee = replace(callee, warning=warning)
-    return callee
+        definition = replace(definition, warning=warning)
+    return definition
 
 
 def _injected(tool: Any) -> list[str]:
@@ -281,3 +285,6 @@ def _injected(tool: Any) -> list[str]:
         if shown is not None and name not in shown and info.is_required()
         if not any(InjectedToolCallId in (note, type(note)) for note in info.metadata)
     ]
+
+
+callee_of = define_tool  # Its old name, which the first `react` scenario imported.

@@ -15,41 +15,41 @@ from graphtroupe.events import Notice
 from graphtroupe.format import CallEntry, SpentEntry, Then
 from graphtroupe.models.faults import ContextOverflow, NoVision
 from graphtroupe.nodes import log
-from graphtroupe.nodes.answers import Answer, Answering, Misfit, arguments_of, spoken
-from graphtroupe.nodes.calls import Sorted, report_refused, sort_calls, start_tools
-from graphtroupe.nodes.conversation import result_message
-from graphtroupe.nodes.prompt import Asker, ask_through_hooks
+from graphtroupe.nodes.answers import Answer, Answering, SchemaMismatch, arguments_of, reply_text
+from graphtroupe.nodes.calls import ParsedCalls, parse_calls, report_refused, start_tools
+from graphtroupe.nodes.context import NodeContext, Outcome
+from graphtroupe.nodes.history import result_message
+from graphtroupe.nodes.hooks import hooks_of, report_failure
+from graphtroupe.nodes.prompt import Prompt, ask_through_hooks
 from graphtroupe.nodes.tools import specs_of, tools_of
 from graphtroupe.nodes.transfer import ARGUMENT, hand_to_active, transfer
-from graphtroupe.nodes.user_code import hooks_of, reported
-from graphtroupe.nodes.view import Outcome, View
 from graphtroupe.wiring import ATTEMPTS
 
 
-def run_agent(view: View) -> Outcome:
+def run_agent(node: NodeContext) -> Outcome:
     """An agent's node. It runs when the agent begins, and again after each round of tools."""
-    latest = next((entry for entry in reversed(view.own_log) if entry["kind"] != "spent"), None)
-    if latest and latest["kind"] == "result" and (called := log.last(view.own_log, CallEntry)):
-        view = view.in_span(called["span"])
-        with reported(view.frame):
-            return _leave(view, called["then"]) if called["then"] else _loop(view, arguments_of(view))
+    latest = next((entry for entry in reversed(node.own_log) if entry["kind"] != "spent"), None)
+    if latest and latest["kind"] == "result" and (called := log.last(node.own_log, CallEntry)):
+        node = node.in_span(called["span"])
+        with report_failure(node.frame):
+            return _leave(node, called["then"]) if called["then"] else _loop(node, arguments_of(node))
 
-    if view.site.children and (handed := hand_to_active(view)):
+    if node.site.children and (handed := hand_to_active(node)):
         return handed
-    with reported(view.frame):
-        view.announce()
-        arguments = arguments_of(view)
-        if (given := hooks_of(view).before("before_agent")) is not None:
-            answering = Answering(view)
+    with report_failure(node.frame):
+        node.announce()
+        arguments = arguments_of(node)
+        if (given := hooks_of(node).before("before_agent")) is not None:
+            answering = Answering(node)
             return answering.record(answering.from_hook("before_agent", given))
-        return _loop(view, arguments)
+        return _loop(node, arguments)
 
 
-def _loop(view: View, arguments: Mapping[str, Any]) -> Outcome:
+def _loop(node: NodeContext, arguments: Mapping[str, Any]) -> Outcome:
     """Asks until a reply can be acted on. One that cannot is sent back with what is wrong with it."""
-    site, frame, hooks, answering = view.site, view.frame, hooks_of(view), Answering(view)
-    tools = tools_of(view)
-    prompt = Asker(view, arguments, specs_of(site, tools))
+    site, frame, hooks, answering = node.site, node.frame, hooks_of(node), Answering(node)
+    tools = tools_of(node)
+    prompt = Prompt(node, arguments, specs_of(site, tools))
     corrections: list[BaseMessage] = []
     attempts = 0
     outcome = None
@@ -63,18 +63,18 @@ def _loop(view: View, arguments: Mapping[str, Any]) -> Outcome:
             raise
         attempts += 1
 
-        calls = sort_calls(reply, f"{frame.task}-t{attempts}.", site, tools)
+        calls = parse_calls(reply, f"{frame.task}-t{attempts}.", site, tools)
         try:
-            outcome = _act(view, reply, calls, has_tools=bool(tools))
-        except Misfit as misfit:
+            outcome = _act(node, reply, calls, has_tools=bool(tools))
+        except SchemaMismatch as mismatch:
             if not from_model:  # Asking again would not mend a hook, so this fails the turn.
-                answering.from_hook("model", spoken(reply))
+                answering.from_hook("model", reply_text(reply))
             if attempts == ATTEMPTS:
-                outcome = answering.finish(answering.fallback(misfit), exits=calls.control is not None)
+                outcome = answering.finish(answering.fallback(mismatch), exits=calls.control is not None)
             else:
-                frame.emit(Notice, text=f'The answer of "{site.name}" was sent back: {misfit}.')
-                complaint = f"That answer does not fit the schema: {misfit}. Give it again, corrected."
-                corrections += [AIMessage(spoken(reply) or "…"), HumanMessage(complaint)]
+                frame.emit(Notice, text=f'The answer of "{site.name}" was sent back: {mismatch}.')
+                complaint = f"That answer does not fit the schema: {mismatch}. Give it again, corrected."
+                corrections += [AIMessage(reply_text(reply) or "…"), HumanMessage(complaint)]
             continue
 
         if outcome is None:
@@ -90,26 +90,26 @@ def _loop(view: View, arguments: Mapping[str, Any]) -> Outcome:
     return outcome
 
 
-def _act(view: View, reply: AIMessage, calls: Sorted, *, has_tools: bool) -> Outcome | None:
-    """None if every call was wrong and there is no tools node to say so. Raises `Misfit`."""
-    answering = Answering(view)
+def _act(node: NodeContext, reply: AIMessage, calls: ParsedCalls, *, has_tools: bool) -> Outcome | None:
+    """None if every call was wrong and there is no tools node to say so. Raises `SchemaMismatch`."""
+    answering = Answering(node)
     if not calls.calls:
         return answering.finish(answering.from_reply(reply))
     then: Then | None = None
     if calls.control and calls.control["name"] == EXIT:
-        then = {"answer": vars(answering.from_reply(reply)) if spoken(reply).strip() else None}
+        then = {"answer": vars(answering.from_reply(reply)) if reply_text(reply).strip() else None}
     elif calls.control:
         then = {"transfer": calls.control["args"][ARGUMENT]}
-    if calls.to_run or (has_tools and then is None and view.site.has_tools_node):
-        return start_tools(view, calls, then)
+    if calls.to_run or (has_tools and then is None and node.site.has_tools_node):
+        return start_tools(node, calls, then)
     if then is None:
         return None
-    report_refused(view.frame, calls.calls, calls.settled)
-    return _leave(view, then)
+    report_refused(node.frame, calls.calls, calls.settled)
+    return _leave(node, then)
 
 
-def _leave(view: View, then: Then) -> Outcome:
+def _leave(node: NodeContext, then: Then) -> Outcome:
     """Takes a reply's transfer or exit, once the tools that came with it have run."""
     if "transfer" in then:
-        return transfer(view, then["transfer"])
-    return Answering(view).finish(Answer(**then["answer"]) if then["answer"] else None, exits=True)
+        return transfer(node, then["transfer"])
+    return Answering(node).finish(Answer(**then["answer"]) if then["answer"] else None, exits=True)

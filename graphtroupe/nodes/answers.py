@@ -13,12 +13,12 @@ from graphtroupe.errors import OutputError, StepError
 from graphtroupe.events import AgentFinished, Notice
 from graphtroupe.format import DONE, EXITED, AnswerEntry, CollectedEntry, Spoken
 from graphtroupe.models.json_text import json_candidates, strip_thoughts
-from graphtroupe.nodes.user_code import blamed, hooks_of
-from graphtroupe.nodes.view import Outcome, View
+from graphtroupe.nodes.context import NodeContext, Outcome
+from graphtroupe.nodes.hooks import attribute_errors, hooks_of
 from graphtroupe.wiring import ATTEMPTS, fallback_key
 
 
-class Misfit(ValueError):
+class SchemaMismatch(ValueError):
     """An answer breaks its schema. The text says where and how."""
 
     def __init__(self, problem: str, value: Any = None) -> None:
@@ -39,14 +39,14 @@ class Answer:
 class Answering:
     """How one agent's answer is read, replaced by a hook or a fallback, and recorded."""
 
-    def __init__(self, view: View) -> None:
-        assert view.site.schema is not None
-        self._view, self._frame, self._site = view, view.frame, view.site
-        self._agent, self._schema, self._hooks = view.site.agent, view.site.schema, hooks_of(view)
+    def __init__(self, node: NodeContext) -> None:
+        assert node.site.schema is not None
+        self._node, self._frame, self._site = node, node.frame, node.site
+        self._agent, self._schema, self._hooks = node.site.agent, node.site.schema, hooks_of(node)
 
     def from_reply(self, reply: AIMessage) -> Answer:
-        """Raises `Misfit`."""
-        value = parse(spoken(reply), self._schema)
+        """Raises `SchemaMismatch`."""
+        value = parse(reply_text(reply), self._schema)
         blocks = [block for block in reply.content if isinstance(block, dict) and block.get("type") == "text"]
         extras = next((block["extras"] for block in reversed(blocks) if block.get("extras")), None)
         return Answer(value, extras if as_text(value) == reply.text else None, reply.id)
@@ -54,14 +54,14 @@ class Answering:
     def from_hook(self, hook: str, value: Any) -> Answer:
         return Answer(self._hooks.checked(hook, self._clean, value))
 
-    def fallback(self, misfit: Misfit) -> Answer:
+    def fallback(self, mismatch: SchemaMismatch) -> Answer:
         name, fallback = self._site.name, self._agent.fallback
         error = OutputError(
-            f'Agent "{name}" broke its output schema {ATTEMPTS} times: {misfit}.', misfit.value
+            f'Agent "{name}" broke its output schema {ATTEMPTS} times: {mismatch}.', mismatch.value
         )
         if fallback is None:
             raise error
-        with blamed(self._frame, f'The fallback of "{name}"'):
+        with attribute_errors(self._frame, f'The fallback of "{name}"'):
             value = self._clean(self._frame.call(fallback, error) if callable(fallback) else fallback)
         self._frame.emit(Notice, text=f"{error} Its fallback is used.")
         return Answer(value, fell_back=True)
@@ -114,7 +114,7 @@ class Answering:
         usable = run.listener is None and streamed.startswith("lc_run") and run.first_time(streamed)
         return (
             streamed
-            if usable and all(m.id != streamed for m in self._view.scope.earlier)
+            if usable and all(m.id != streamed for m in self._node.scope.earlier)
             else self._frame.task
         )
 
@@ -122,48 +122,50 @@ class Answering:
         return given_by_code(value, self._schema)
 
 
-def arguments_of(view: View) -> dict[str, Any]:
+def arguments_of(node: NodeContext) -> dict[str, Any]:
     """The fields of the user's message, for an agent with an `input_schema` that is not a tool."""
-    annotation = view.site.agent.input_schema
-    if annotation is None or view.site.role == "tool":
+    annotation = node.site.agent.input_schema
+    if annotation is None or node.site.role == "tool":
         return {}
     try:
-        value = parse(view.scope.message, schema_of(annotation))
-    except Misfit as misfit:
-        problem = str(misfit).replace("the answer", "it")
+        value = parse(node.scope.message, schema_of(annotation))
+    except SchemaMismatch as mismatch:
+        problem = str(mismatch).replace("the answer", "it")
         raise StepError(
-            f'The message does not fit the input_schema of "{view.site.name}": {problem}.'
+            f'The message does not fit the input_schema of "{node.site.name}": {problem}.'
         ) from None
     return {REQUEST: value} if argument_types(annotation) == {REQUEST: annotation} else fields_of(value)
 
 
-def spoken(reply: AIMessage) -> str:
+def reply_text(reply: AIMessage) -> str:
     return strip_thoughts(str(reply.text))
 
 
 def parse(text: str, schema: Schema) -> Any:
-    """The stored form of an answer in text. Raises `Misfit`."""
+    """The stored form of an answer in text. Raises `SchemaMismatch`."""
     if not text.strip():
-        raise Misfit("the answer is empty")
+        raise SchemaMismatch("the answer is empty")
     if schema.annotation is str:
         return text
-    first: Misfit | None = None
+    first: SchemaMismatch | None = None
     for candidate in json_candidates(text):
         try:
             return schema.dump(schema.load(candidate))
         except ValueError as error:
-            first = first or Misfit(explain(error), candidate)
+            first = first or SchemaMismatch(explain(error), candidate)
     try:
         return schema.dump(schema.load(text.strip()))  # A bare word, for a Literal or an enum.
     except ValueError as error:
         wants_text = "string" in (schema.kinds() or ())
-        raise first or Misfit(explain(error) if wants_text else "the answer holds no valid JSON") from None
+        raise first or SchemaMismatch(
+            explain(error) if wants_text else "the answer holds no valid JSON"
+        ) from None
 
 
 def given_by_code(value: Any, schema: Schema) -> Any:
     """A hook's or fallback's value, checked as a model's would be. Raises `ValueError`."""
     if isinstance(value, AIMessage):
-        value = spoken(value)
+        value = reply_text(value)
     return parse(value, schema) if isinstance(value, str) else schema.clean(value)
 
 

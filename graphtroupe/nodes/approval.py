@@ -20,11 +20,11 @@ from pydantic_core import to_jsonable_python
 from graphtroupe.declare.context import Context
 from graphtroupe.declare.exact import with_exact_form
 from graphtroupe.declare.schemas import explain
-from graphtroupe.declare.tools import Callee
+from graphtroupe.declare.tools import ToolDefinition
 from graphtroupe.events import Notice
 from graphtroupe.format import Call
 from graphtroupe.langgraph_interrupts import TaskInterrupts, validated
-from graphtroupe.nodes.user_code import describe
+from graphtroupe.nodes.hooks import describe
 from graphtroupe.runtime.frame import Frame
 
 APPROVAL = "approval"
@@ -75,16 +75,16 @@ def is_approval(value: Any) -> bool:
 
 
 def needs_approval(
-    frame: Frame, callee: Callee, valid: dict[str, Any], context: Callable[[], Context]
+    frame: Frame, definition: ToolDefinition, valid: dict[str, Any], context: Callable[[], Context]
 ) -> bool:
-    rule = callee.approval
+    rule = definition.approval
     if isinstance(rule, bool):
         return rule
     try:
         stored = {name: with_exact_form(value) for name, value in valid.items()}
         return bool(frame.call(rule.function, **rule.arguments(stored, context)))
     except Exception as error:  # When in doubt, a person decides.
-        frame.emit(Notice, text=f'The approval rule of "{callee.name}" failed: {describe(frame, error)}')
+        frame.emit(Notice, text=f'The approval rule of "{definition.name}" failed: {describe(frame, error)}')
         return True
 
 
@@ -124,7 +124,7 @@ class Approval:
             problems = [_CHANGED] if self._displaced else []
             self._pause(question, problems, may_have_run=self._call["id"] in self._journal.unsettled)
 
-    def rejection(self, callee: Callee | None) -> str | None:
+    def rejection(self, definition: ToolDefinition | None) -> str | None:
         """Why the call is not to run, or None if it is approved. Pauses until the answer can be obeyed."""
         assert self._record is not None and self._records is not None
         record, question = self._record, self._record["approval"]
@@ -139,7 +139,7 @@ class Approval:
         if decision is None and not cut_off:
             self._records.wait_on(record)
         # An approval that was sent without sight of the warning is a retry, and not a second approval.
-        problem = None if cut_off else self._obstacle(callee)
+        problem = None if cut_off else self._obstacle(definition)
         if cut_off or problem:
             self._pause(question, [problem] if problem else [], may_have_run=may_have_run)
         return None
@@ -173,11 +173,11 @@ class Approval:
         if self._record and "wire_id" not in self._call and not self._record.get("pauses"):
             self._record.update({"result": text, "failed": bool(error)})
 
-    def _obstacle(self, callee: Callee | None) -> str | None:
-        if callee is None:
+    def _obstacle(self, definition: ToolDefinition | None) -> str | None:
+        if definition is None:
             return _GONE
         try:
-            callee.validate({**(self.shown or {}), **self.edits})
+            definition.validate({**(self.shown or {}), **self.edits})
         except (ValueError, TypeError) as error:
             if self.edits:
                 return f"The edited arguments are wrong: {explain(error)}."

@@ -12,14 +12,14 @@ from graphtroupe.errors import LimitError
 from graphtroupe.events import ToolFinished, ToolStarted
 from graphtroupe.format import Call, CallEntry, Entry, ResultEntry, Then, stored_reply
 from graphtroupe.nodes import log
+from graphtroupe.nodes.context import NodeContext, Outcome
 from graphtroupe.nodes.transfer import ARGUMENT
-from graphtroupe.nodes.view import Outcome, View
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.wiring import Site
 
 
 @dataclass
-class Sorted:
+class ParsedCalls:
     message: dict[str, Any]
     """The reply as JSON-shaped data, intact."""
     calls: list[Call] = field(default_factory=list)
@@ -29,10 +29,10 @@ class Sorted:
     control: Call | None = None
 
 
-def sort_calls(reply: AIMessage, prefix: str, site: Site, tools: Collection[str]) -> Sorted:
+def parse_calls(reply: AIMessage, prefix: str, site: Site, tools: Collection[str]) -> ParsedCalls:
     targets = [target.name for target in site.transfer_targets()]
     message = stored_reply(reply)
-    result = Sorted(message)
+    result = ParsedCalls(message)
     offered = [*tools, *([TRANSFER] if targets else []), *([EXIT] if site.exits else [])]
     wire_ids: set[str] = set()
     for index, made in enumerate([*message["tool_calls"], *message["invalid_tool_calls"]]):
@@ -73,10 +73,10 @@ def sort_calls(reply: AIMessage, prefix: str, site: Site, tools: Collection[str]
     return result
 
 
-def start_tools(view: View, calls: Sorted, then: Then | None) -> Outcome:
+def start_tools(node: NodeContext, calls: ParsedCalls, then: Then | None) -> Outcome:
     """Logs the reply, and sends each call that is to run to a node of its own."""
-    name, span, limit = view.site.name, view.frame.span, view.frame.run.settings.max_tool_rounds
-    if sum(entry["span"] == span for entry in log.only(view.own_log, CallEntry)) >= limit:
+    name, span, limit = node.site.name, node.frame.span, node.frame.run.settings.max_tool_rounds
+    if sum(entry["span"] == span for entry in log.only(node.own_log, CallEntry)) >= limit:
         raise LimitError(
             f'Agent "{name}" reached its limit of {limit} rounds of tool calls without answering. '
             "Raise GRAPHTROUPE_MAX_TOOL_ROUNDS to allow more."
@@ -91,7 +91,7 @@ def start_tools(view: View, calls: Sorted, then: Then | None) -> Outcome:
         entries.append(
             ResultEntry(kind="result", agent=name, call=call["id"], text=text, error=error, unseen=not error)
         )
-    report_refused(view.frame, unsent, calls.settled)
+    report_refused(node.frame, unsent, calls.settled)
     tasks = [("" if "problem" in call else call["name"], {"call": call["id"]}) for call in sent]
     return Outcome(entries, send=tasks)
 

@@ -1,10 +1,18 @@
-"""Keys in the root's state. Each channel holds plain JSON, and `_exact` holds what that leaves out."""
+"""Where keys are kept.
+
+In the root's state, each channel holds plain JSON, and `_exact` holds what that leaves out. `user:` keys
+are also in LangGraph's store. Without a store they last for one conversation.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
+from urllib.parse import quote
+
+from langgraph.store.base import BaseStore
 
 from graphtroupe.declare.exact import has_envelope, visible
 from graphtroupe.format import EXACT
+from graphtroupe.storage.text import key as key_for
 
 
 def stored_keys(state: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
@@ -21,3 +29,24 @@ def key_updates(state: Mapping[str, Any], keys: Mapping[str, Any]) -> dict[str, 
     exact = {name: None for name in keys if name in state.get(EXACT, ())}
     exact |= {name: stored for name, stored in keys.items() if has_envelope(stored)}
     return {name: visible(stored) for name, stored in keys.items()} | ({EXACT: exact} if exact else {})
+
+
+def remember(store: BaseStore | None, user: str | None, key: str, value: Any) -> None:
+    if store is not None:
+        exact = {"exact": value} if has_envelope(value) else {}
+        store.put(_namespace(user), key, {"value": visible(value), **exact}, index=False)
+
+
+def recall(store: BaseStore | None, user: str | None, key: str) -> Any:
+    """The value, or None."""
+    item = store.get(_namespace(user), key) if store is not None else None
+    if item is None:
+        return None
+    exact = item.value.get("exact")
+    return exact if visible(exact) == item.value["value"] else item.value["value"]
+
+
+def _namespace(user: str | None) -> tuple[str, ...]:
+    # The store forbids full stops, and user names are often e-mail addresses.
+    name = quote(key_for(user), safe="").replace(".", "%2E") if user else "(nobody)"
+    return ("graphtroupe", "users", name)

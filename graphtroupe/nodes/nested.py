@@ -14,7 +14,7 @@ from langchain_core.runnables import RunnableConfig
 from graphtroupe.format import NOTES, Entry, KeptEntry, Note
 from graphtroupe.langgraph_internals import runtime_of
 from graphtroupe.nodes import log
-from graphtroupe.nodes.view import View
+from graphtroupe.nodes.context import NodeContext
 from graphtroupe.versioning import versioned
 from graphtroupe.wiring import Wiring
 
@@ -33,15 +33,15 @@ def last_note(wiring: Wiring, config: RunnableConfig, messages: Sequence[BaseMes
 
 
 def new_note(
-    view: View, entries: Sequence[Entry], keys: Mapping[str, Any], active: Mapping[str, str]
+    node: NodeContext, entries: Sequence[Entry], keys: Mapping[str, Any], active: Mapping[str, str]
 ) -> dict[str, Note]:
     """The note, by name, for the turn that a node's entries and keys end. Empty if none is needed."""
-    wiring = view.scope.wiring
-    name = note_name(wiring, view.config)
-    steps = {entry["step"]: entry["notes"] for entry in log.only([*view.own_log, *entries], KeptEntry)}
+    wiring = node.scope.wiring
+    name = note_name(wiring, node.config)
+    steps = {entry["step"]: entry["notes"] for entry in log.only([*node.own_log, *entries], KeptEntry)}
     if not name:  # The outermost graph has channels for the rest.
         return {name: Note(keys={}, active={}, steps=steps)} if steps else {}
-    kept = {key: value for key, value in {**view.scope.keys, **keys}.items() if key in wiring.keep}
+    kept = {key: value for key, value in {**node.scope.keys, **keys}.items() if key in wiring.keep}
     needed = steps or wiring.keep or any(site.role == "sub-agent" for site in wiring.sites.values())
     return {name: Note(keys=kept, active=dict(active), steps=steps)} if needed else {}
 

@@ -1,4 +1,4 @@
-"""Turns a function of a `View` into a LangGraph node that runs under `invoke` and `ainvoke`."""
+"""Turns a function of a `NodeContext` into a LangGraph node that runs under `invoke` and `ainvoke`."""
 
 import asyncio
 import functools
@@ -14,9 +14,9 @@ from graphtroupe.errors import RunError
 from graphtroupe.format import ACTIVE, BRANCHES, EXACT, LOG, TURN, RouteEntry, SpentEntry
 from graphtroupe.langgraph_internals import read_channels, runtime_of, untraced
 from graphtroupe.nodes import log
+from graphtroupe.nodes.context import NodeContext, Outcome, Scope, enclosing_scope
 from graphtroupe.nodes.keys import key_updates, stored_keys
 from graphtroupe.nodes.publish import publish
-from graphtroupe.nodes.view import Outcome, Scope, View, enclosing_scope
 from graphtroupe.runtime.entry import frame_for
 from graphtroupe.runtime.frame import current_frame, entered
 from graphtroupe.runtime.stopping import Signal
@@ -44,7 +44,7 @@ class Level:
 class Node:
     level: Level
     site: Site
-    work: Callable[[View], Outcome]
+    work: Callable[[NodeContext], Outcome]
     started_by: Literal["edge", "fan-out", "send"] = "edge"
     """The last two run beside other tasks."""
     routed: bool = False
@@ -89,7 +89,7 @@ class Node:
         if frame.run.counted is not None:
             for entry in log.only(scope.log, SpentEntry):
                 frame.run.recount(entry["task"], entry["calls"])
-        view = View(
+        context = NodeContext(
             site=self.site,
             frame=frame,
             scope=scope,
@@ -102,12 +102,12 @@ class Node:
         )
         try:
             with entered(frame):
-                outcome = self.work(view)
+                outcome = self.work(context)
         except RunError as error:
             if self.started_by == "edge" or isinstance(error, GraphBubbleUp):
                 raise
             raise sparing_siblings(error, str(error)) from error.__cause__
-        return self._update(view, outcome)
+        return self._update(context, outcome)
 
     def _scope(self, state: State) -> Scope:
         keys = stored_keys(state, self.level.keys)
@@ -128,8 +128,8 @@ class Node:
             log=entries,
         )
 
-    def _update(self, view: View, outcome: Outcome) -> dict[str, Any]:
-        update = key_updates(view.state, outcome.keys) if self.level.is_root else dict(outcome.keys)
+    def _update(self, context: NodeContext, outcome: Outcome) -> dict[str, Any]:
+        update = key_updates(context.state, outcome.keys) if self.level.is_root else dict(outcome.keys)
         entries = outcome.entries
         if self.started_by == "fan-out":  # The join writes the entries, in declared order.
             update[BRANCHES] = {"name": self.site.name, "entries": entries}
@@ -145,7 +145,7 @@ class Node:
             update[LOG] = entries
         if self.level.is_root:
             ends_turn = not outcome.send and outcome.route in self.final_routes
-            update.update(publish(view, entries, outcome.keys, ends_turn=ends_turn))
+            update.update(publish(context, entries, outcome.keys, ends_turn=ends_turn))
         return update
 
 

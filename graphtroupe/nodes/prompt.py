@@ -5,9 +5,11 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import dropwhile, takewhile
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+from langgraph.config import get_config
 from pydantic_core import to_json
 
 from graphtroupe.declare.exact import visible
@@ -16,16 +18,27 @@ from graphtroupe.declare.options import Generation
 from graphtroupe.declare.template import Template, parts_of
 from graphtroupe.errors import StepError
 from graphtroupe.events import Notice
+from graphtroupe.format import Entry, ResultEntry, message_data
+from graphtroupe.langgraph_internals import read_channels
 from graphtroupe.models.base import Model
 from graphtroupe.models.call import call_model
 from graphtroupe.models.faults import ContextOverflow, NoVision
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.models.resolve import resolve
-from graphtroupe.nodes import window
-from graphtroupe.nodes.conversation import GO_ON, earlier_turns, joined, opening, this_turn
-from graphtroupe.nodes.shown import shown
-from graphtroupe.nodes.user_code import HookChain, evaluate
-from graphtroupe.nodes.view import View
+from graphtroupe.nodes import log
+from graphtroupe.nodes.context import NodeContext
+from graphtroupe.nodes.history import (
+    GO_ON,
+    Fitted,
+    count_tokens,
+    earlier_turns,
+    fit,
+    joined,
+    opening,
+    room_in,
+    this_turn,
+)
+from graphtroupe.nodes.hooks import HookChain, evaluate
 from graphtroupe.runtime.frame import Frame
 
 _SHRINK = 0.7  # What is tried next, of a request that the provider found too long.
@@ -38,11 +51,11 @@ def greeting(agent: str) -> str:
     return f'You are the agent "{agent}".'
 
 
-def global_instruction(view: View) -> str:
-    scope = view.scope
+def global_instruction(node: NodeContext) -> str:
+    scope = node.scope
     if scope.instruction is not None or scope.wiring.instruction is None:
         return scope.instruction or ""
-    return _instruction(view, scope.wiring.instruction, "The global instruction", scope.readable)
+    return _instruction(node, scope.wiring.instruction, "The global instruction", scope.readable)
 
 
 def ask_through_hooks(
@@ -58,18 +71,18 @@ def ask_through_hooks(
     return final, final is reply
 
 
-class Asker:
+class Prompt:
     """The requests of one agent in one node."""
 
-    def __init__(self, view: View, arguments: Mapping[str, Any], tools: list[dict[str, Any]]) -> None:
-        site, scope = view.site, view.scope
+    def __init__(self, node: NodeContext, arguments: Mapping[str, Any], tools: list[dict[str, Any]]) -> None:
+        site, scope = node.site, node.scope
         assert site.reader is not None and site.schema is not None
-        self._view, self._agent = view, site.agent
+        self._node, self._agent = node, site.agent
         self._can_shrink, self._refused_size = False, 0
 
         keys = {**scope.readable, **arguments}
-        shared = global_instruction(view)
-        own = _instruction(view, site.reader, f'The instruction of "{site.name}"', keys)
+        shared = global_instruction(node)
+        own = _instruction(node, site.reader, f'The instruction of "{site.name}"', keys)
         schema = None if site.schema.annotation is str else site.schema.json
         shape = schema and f"Your final answer is only JSON, with this schema: {_compact(schema)}"
         system = "\n".join(part for part in (greeting(site.name), shared, own, shape) if part)
@@ -95,7 +108,7 @@ class Asker:
 
     def request(self, corrections: Sequence[BaseMessage]) -> tuple[ModelRequest, Show]:
         """The request, cut to fit the model, and the way to show it in an event."""
-        scope, fitted = self._view.scope, self._fit(corrections)
+        scope, fitted = self._node.scope, self._fit(corrections)
         self._can_shrink = bool(fitted.turns or fitted.groups[:-1])
         earlier = [message for turn in fitted.turns for message in turn]
         now = joined(
@@ -106,39 +119,41 @@ class Asker:
         marker = {"role": "earlier", "messages": len(scope.earlier), "turns": len(fitted.turns)}
         known = () if scope.prefix else earlier  # A graph inside a step has messages of its own.
         request = replace(self._blank, messages=[*self._blank.messages, *earlier, *now])
-        return request, partial(shown, known=known, marker=marker, entries=scope.log)
+        return request, partial(event_messages, known=known, marker=marker, entries=scope.log)
 
     def shrink(self, refused: ModelRequest, refusal: NoVision | ContextOverflow) -> bool:
         """Whether the next request will hold less than the one that the provider refused."""
         if isinstance(refusal, NoVision):
             return not self._model().vision  # Otherwise it was the fallback model that refused.
-        size = window.tokens(refused.messages)
+        size = count_tokens(refused.messages)
         if size == self._refused_size or not self._can_shrink:
             return False
         self._model().context_tokens, self._refused_size = int(size * _SHRINK), size
         return True
 
     def _model(self) -> Model:
-        return resolve(self._agent.model, self._view.frame)
+        return resolve(self._agent.model, self._node.frame)
 
-    def _fit(self, corrections: Sequence[BaseMessage]) -> window.Fitted:
+    def _fit(self, corrections: Sequence[BaseMessage]) -> Fitted:
         can_shrink = self._turns or len(self._groups) > 1
         if not can_shrink or (context_tokens := self._model().context_tokens) is None:
-            return window.Fitted(self._turns, self._groups)
+            return Fitted(self._turns, self._groups)
         tools = HumanMessage(_compact(self._blank.tools))
-        fixed = window.tokens([*self._blank.messages, tools, *self._opening, *corrections])
-        room = window.room_in(context_tokens, self._blank.max_output_tokens) - fixed
-        fitted = window.fit(self._turns, self._groups, room)
+        fixed = count_tokens([*self._blank.messages, tools, *self._opening, *corrections])
+        room = room_in(context_tokens, self._blank.max_output_tokens) - fixed
+        fitted = fit(self._turns, self._groups, room)
         counts = ((fitted.turns_left_out, "earlier turn"), (fitted.calls_left_out, "round of tool calls"))
         if left_out := " and ".join(_plural(count, what) for count, what in counts if count):
             text = f'"{self._agent.name}" was not shown the first {left_out}, to fit its context window.'
-            if self._view.frame.run.first_time(text):
-                self._view.frame.emit(Notice, text=text)
+            if self._node.frame.run.first_time(text):
+                self._node.frame.emit(Notice, text=text)
         return fitted
 
 
-def _instruction(view: View, reader: Template | KeyFunction, what: str, keys: Mapping[str, Any]) -> str:
-    text = evaluate(view, reader, what, keys)
+def _instruction(
+    node: NodeContext, reader: Template | KeyFunction, what: str, keys: Mapping[str, Any]
+) -> str:
+    text = evaluate(node, reader, what, keys)
     if not isinstance(text, str):
         raise StepError(f"{what} returned {type(text).__name__}. It must return text.")
     return text
@@ -167,3 +182,44 @@ def _compact(value: Any) -> str:
 def _plural(count: int, what: str) -> str:
     first, space, rest = what.partition(" of ")
     return what if count == 1 else f"{count} {first}s{space}{rest}"
+
+
+def event_messages(
+    messages: Sequence[BaseMessage],
+    known: Sequence[BaseMessage],
+    marker: dict[str, Any],
+    entries: Sequence[Entry] = (),
+) -> list[dict[str, Any]]:
+    """A request as `ModelStarted` carries it: whole, except for what is stored elsewhere.
+
+    `marker` stands for the `known` messages, if they still follow the system message.
+    An item's `role` is "system", "user", "assistant" or "tool". Besides those:
+        {"role": "earlier", "messages": n, "turns": k}   the last k of `earlier_turns(messages[:n])`
+        {"role": "stored", "first": id, "count": n}      n of the conversation's messages, as they are
+    A tool result that was sent unchanged has `result`, the id of its `ToolFinished`, for `text`.
+    """
+    results = {
+        entry["call"]: entry["text"] for entry in log.only(entries, ResultEntry) if not entry.get("unseen")
+    }
+    end = 1 + len(known)
+    if known and list(messages[1:end]) == list(known):
+        return [
+            message_data(messages[0]),
+            marker,
+            *(message_data(message, results) for message in messages[end:]),
+        ]
+    return [message_data(message, results) for message in messages]
+
+
+def stored_among(messages: Sequence[BaseMessage]) -> tuple[Sequence[BaseMessage], dict[str, Any]]:
+    """Those at the start that are a run of the graph's `messages`, and the marker that stands for them."""
+    try:
+        held = read_channels(get_config(), "messages") or ()
+    except (RuntimeError, KeyError):  # Outside any graph, or in one without messages.
+        held = ()
+    first = messages[0].id if messages else None
+    if first is None:
+        return (), {}
+    run = dropwhile(lambda message: getattr(message, "id", None) != first, held)
+    same = [mine for mine, _ in takewhile(lambda pair: pair[0] == pair[1], zip(messages, run, strict=False))]
+    return same, {"role": "stored", "first": first, "count": len(same)}

@@ -9,27 +9,27 @@ from graphtroupe.declare.template import USER_PREFIX
 from graphtroupe.format import ACTIVE, EXTRAS, PARTS, TURN, WITHDRAWN, ActiveEntry, Entry, Spoken
 from graphtroupe.langgraph_internals import runtime_of
 from graphtroupe.nodes import log
-from graphtroupe.nodes.memory import remember
+from graphtroupe.nodes.context import NodeContext
+from graphtroupe.nodes.keys import remember
 from graphtroupe.nodes.nested import new_note, with_notes
-from graphtroupe.nodes.view import View
 
 
 def publish(
-    view: View, entries: Sequence[Entry], keys: Mapping[str, Any], *, ends_turn: bool
+    node: NodeContext, entries: Sequence[Entry], keys: Mapping[str, Any], *, ends_turn: bool
 ) -> dict[str, Any]:
     """The updates to the root's own channels for a node's new entries."""
     for name, value in keys.items():
         if name.startswith(USER_PREFIX):
-            remember(runtime_of(view.config).store, view.frame.run.options.user, name, value)
+            remember(runtime_of(node.config).store, node.frame.run.options.user, name, value)
     update: dict[str, Any] = {}
     if changes := {entry["agent"]: entry["to"] for entry in log.only(entries, ActiveEntry)}:
-        update[ACTIVE] = {agent: to for agent, to in {**view.scope.active, **changes}.items() if to}
-    messages = _messages(view, entries)
-    final = log.last_answer([*view.own_log, *entries]) if ends_turn else None
+        update[ACTIVE] = {agent: to for agent, to in {**node.scope.active, **changes}.items() if to}
+    messages = _messages(node, entries)
+    final = log.last_answer([*node.own_log, *entries]) if ends_turn else None
     if final and final["kind"] == "summary":
         messages.append(message_for(final))
-    if ends_turn and (note := new_note(view, entries, keys, update.get(ACTIVE, view.scope.active))):
-        everything = list({each.id: each for each in (*view.state["messages"], *messages)}.values())
+    if ends_turn and (note := new_note(node, entries, keys, update.get(ACTIVE, node.scope.active))):
+        everything = list({each.id: each for each in (*node.state["messages"], *messages)}.values())
         messages = list({each.id: each for each in (*messages, *with_notes(everything, note))}.values())
     if messages:
         update["messages"] = messages
@@ -41,13 +41,13 @@ def message_for(entry: Spoken) -> AIMessage:
     return AIMessage(entry["text"], name=entry["agent"], id=entry["id"], response_metadata=marks)
 
 
-def _messages(view: View, entries: Sequence[Entry]) -> list[BaseMessage]:
+def _messages(node: NodeContext, entries: Sequence[Entry]) -> list[BaseMessage]:
     written: dict[str | None, BaseMessage] = {}
     for entry in entries:
         if entry["kind"] == "answer":
             written[entry["id"]] = message_for(entry)
         elif entry["kind"] == "withdraw":
-            this_turn = view.state["messages"][view.state[TURN]["end"] :]
+            this_turn = node.state["messages"][node.state[TURN]["end"] :]
             for message in [*this_turn, *written.values()]:
                 if message.name == entry["agent"] and not message.response_metadata.get(WITHDRAWN):
                     marks = {**message.response_metadata, WITHDRAWN: True}

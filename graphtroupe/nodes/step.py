@@ -11,18 +11,18 @@ from graphtroupe.declare.exact import has_envelope, sealed, visible
 from graphtroupe.declare.graphs import input_names
 from graphtroupe.declare.schemas import explain
 from graphtroupe.declare.template import as_text
+from graphtroupe.declare.tool_results import listed, whole_data
 from graphtroupe.errors import StepError
 from graphtroupe.events import AgentFinished
 from graphtroupe.format import EXACT, Entry, KeptEntry, WroteEntry
 from graphtroupe.nodes import log
 from graphtroupe.nodes.answers import answer_entry
-from graphtroupe.nodes.conversation import earlier_turns, opening, this_turn
+from graphtroupe.nodes.context import NodeContext, Outcome, within
+from graphtroupe.nodes.history import earlier_turns, opening, this_turn
+from graphtroupe.nodes.hooks import attribute_errors, evaluate, report_failure
 from graphtroupe.nodes.keys import stored_keys
 from graphtroupe.nodes.nested import kept_entry, notes_in, with_notes
-from graphtroupe.nodes.user_code import blamed, evaluate, reported
-from graphtroupe.nodes.view import Outcome, View, within
 from graphtroupe.runtime.strings import map_strings
-from graphtroupe.tool_results import listed, whole_data
 from graphtroupe.wiring import gives_answer, wiring_of
 
 
@@ -32,34 +32,34 @@ class _Validated(NamedTuple):
     stored: Any
 
 
-def run_step(view: View) -> Outcome:
-    site, step = view.site, view.site.block
+def run_step(node: NodeContext) -> Outcome:
+    site, step = node.site, node.site.block
     assert isinstance(step, Step)
-    view.announce()
+    node.announce()
     outcome, answer = Outcome(), None
-    with reported(view.frame), within(view.scope):
+    with report_failure(node.frame), within(node.scope):
         if site.reader is not None:
-            returned = evaluate(view, site.reader, f'The step "{site.name}"', view.scope.readable)
+            returned = evaluate(node, site.reader, f'The step "{site.name}"', node.scope.readable)
         else:
-            with blamed(view.frame, f'The step "{site.name}"'):
-                returned = _run_graph(view, step, outcome.entries)
+            with attribute_errors(node.frame, f'The step "{site.name}"'):
+                returned = _run_graph(node, step, outcome.entries)
         if isinstance(returned, Iterator | AsyncIterator):
-            with blamed(view.frame, f'The step "{site.name}"'):
-                returned = view.frame.call(listed, returned)
-        value = map_strings(_checked(view, returned), view.frame.run.redact)
+            with attribute_errors(node.frame, f'The step "{site.name}"'):
+                returned = node.frame.call(listed, returned)
+        value = map_strings(_checked(node, returned), node.frame.run.redact)
     if value is not None and step.output_key is not None:
         outcome.keys[step.output_key] = value
     if value is not None and visible(value) != "" and gives_answer(step):
         answer = as_text(value)
-        outcome.entries.append(answer_entry(site.name, view.frame.task, value, step.output_key))
+        outcome.entries.append(answer_entry(site.name, node.frame.task, value, step.output_key))
     else:
         outcome.entries += [WroteEntry(kind="wrote", key=key) for key in outcome.keys]
-    view.frame.emit(AgentFinished, answer=answer, keys=visible(outcome.keys))
+    node.frame.emit(AgentFinished, answer=answer, keys=visible(outcome.keys))
     return outcome
 
 
-def _checked(view: View, returned: Any) -> Any:
-    site = view.site
+def _checked(node: NodeContext, returned: Any) -> Any:
+    site = node.site
     assert site.schema is not None and isinstance(site.block, Step)
     if isinstance(returned, _Validated):
         return returned.stored
@@ -79,14 +79,14 @@ def _checked(view: View, returned: Any) -> Any:
         return schema.clean(whole_data(returned))
     except ValueError as error:
         wanted = "data that JSON can hold" if schema.annotation is Any else schema
-        problem = view.frame.run.redact(explain(error))
+        problem = node.frame.run.redact(explain(error))
         raise StepError(f'The step "{site.name}" must return {wanted}: {problem}.') from error
 
 
-def _run_graph(view: View, step: Step, entries: list[Entry]) -> Any:
+def _run_graph(node: NodeContext, step: Step, entries: list[Entry]) -> Any:
     """Adds what the graph keeps for its next run to `entries`."""
-    assert view.subgraph is not None
-    scope, names = view.scope, input_names(view.subgraph)
+    assert node.subgraph is not None
+    scope, names = node.scope, input_names(node.subgraph)
     given = {name: visible(value) for name, value in scope.readable.items() if name in names}
     shown: list[BaseMessage] = []
     if "messages" in names:
@@ -94,21 +94,21 @@ def _run_graph(view: View, step: Step, entries: list[Entry]) -> Any:
         groups = [*turns, opening(scope, ()), *this_turn(scope, step.name, given)]
         # Copies, because LangGraph gives a message an id by changing it.
         given["messages"] = shown = [message.model_copy() for group in groups for message in group]
-        if (kept := log.last(scope.log, KeptEntry, step=step.name)) and not view.site.is_in_call_or_item:
+        if (kept := log.last(scope.log, KeptEntry, step=step.name)) and not node.site.is_in_call_or_item:
             shown[:1] = with_notes(shown[:1], kept["notes"]) or shown[:1]
-    if built := wiring_of(view.subgraph):
+    if built := wiring_of(node.subgraph):
         for name in given.keys() & scope.keys.keys():
-            if view.site.space.keys[name].schema.annotation == built.keys[name].schema.annotation:
+            if node.site.space.keys[name].schema.annotation == built.keys[name].schema.annotation:
                 given[name] = sealed(scope.keys[name]) if has_envelope(scope.keys[name]) else given[name]
-        output = view.run_subgraph(scope, given, output_keys=["messages", *built.keys, EXACT])
+        output = node.run_subgraph(scope, given, output_keys=["messages", *built.keys, EXACT])
     else:
-        output = view.run_subgraph(scope, given)
+        output = node.run_subgraph(scope, given)
     said = [each for each in output.get("messages") or () if isinstance(each, BaseMessage)]
     if notes := {name: note for name, note in notes_in(said).items() if name}:
         entries.append(kept_entry(step.name, notes))
     if built and step.output_key in built.keys and step.output_key in output:
         return _Validated(stored_keys(output, [step.output_key])[step.output_key])
-    if step.output_key in view.subgraph.builder.schemas[view.subgraph.builder.output_schema]:
+    if step.output_key in node.subgraph.builder.schemas[node.subgraph.builder.output_schema]:
         return output.get(step.output_key)
     messages = output.get("messages") or [None]
     last = messages[-1]

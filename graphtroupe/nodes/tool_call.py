@@ -13,18 +13,18 @@ from pydantic_core import to_json
 
 from graphtroupe.declare.schemas import explain
 from graphtroupe.declare.template import as_text
-from graphtroupe.declare.tools import Callee
+from graphtroupe.declare.tool_results import drained, result_data
+from graphtroupe.declare.tools import ToolDefinition
 from graphtroupe.errors import HookError
 from graphtroupe.events import Notice, ToolFinished, ToolStarted
 from graphtroupe.format import Call
 from graphtroupe.nodes.approval import Approval, needs_approval
-from graphtroupe.nodes.user_code import HookChain, describe, passes_up
+from graphtroupe.nodes.hooks import HookChain, describe, is_run_error
 from graphtroupe.runtime.frame import Frame, entered
 from graphtroupe.runtime.loops import submit_user_code
 from graphtroupe.runtime.outside import outside
 from graphtroupe.runtime.secrets import masked
 from graphtroupe.runtime.workers import submit
-from graphtroupe.tool_results import drained, result_data
 
 MAX_RESULT_CHARS = 200_000
 
@@ -45,8 +45,12 @@ class Finished(NamedTuple):
     """Whether the tool may have called `interrupt` itself."""
 
 
-def perform(
-    frame: Frame, call: Call, callee: Callee | None, hooks: HookChain, execute: Execute | None = None
+def run_tool_call(
+    frame: Frame,
+    call: Call,
+    definition: ToolDefinition | None,
+    hooks: HookChain,
+    execute: Execute | None = None,
 ) -> tuple[str, str | None]:
     """The text for the model, and the error in it, if any. `execute` stands in for a plain call."""
     approval = Approval(frame, call, is_block=execute is not None)
@@ -56,7 +60,7 @@ def perform(
         return finished.text, finished.error
     about = {"call": call["id"], "name": call["name"]}
     frame.emit(ToolStarted, **about, args=call["args"])
-    result = _attempt(frame, call, callee, hooks, execute, approval)
+    result = _attempt(frame, call, definition, hooks, execute, approval)
     data = result_data(result)
     text = frame.run.redact(as_text(data)).encode(errors="replace").decode() or "(no output)"
     if len(text) > MAX_RESULT_CHARS:
@@ -72,17 +76,17 @@ def perform(
 
 
 def execute_function(
-    frame: Frame, callee: Callee, args: dict[str, Any], hooks: HookChain, *, approved: bool
+    frame: Frame, definition: ToolDefinition, args: dict[str, Any], hooks: HookChain, *, approved: bool
 ) -> Any:
     """Every call of a function tool passes through here. A failure becomes `{"error": ...}`."""
-    timeout = callee.timeout or frame.run.settings.tool_timeout
+    timeout = definition.timeout or frame.run.settings.tool_timeout
     deadline = time.monotonic() + timeout
     awaited: list[Future[Any]] = []
 
     def work() -> Any:
-        assert callee.call is not None
+        assert definition.call is not None
         with entered(frame):
-            result = drained(callee.call(args, hooks.context), deadline)
+            result = drained(definition.call(args, hooks.context), deadline)
             if not inspect.isawaitable(result):
                 return result
             awaited.append(submit_user_code(result, frame.loop))
@@ -101,7 +105,7 @@ def execute_function(
     except SystemExit as error:
         return {"error": f"The tool tried to end the program (exit code {error.code})."}
     except Exception as error:
-        if passes_up(error):
+        if is_run_error(error):
             raise
         return {"error": describe(frame, error)}
     finally:
@@ -122,7 +126,7 @@ def _finished_before(frame: Frame, call: Call) -> Finished | None:
 def _attempt(
     frame: Frame,
     call: Call,
-    callee: Callee | None,
+    definition: ToolDefinition | None,
     hooks: HookChain,
     execute: Execute | None,
     approval: Approval,
@@ -130,31 +134,31 @@ def _attempt(
     args = copy.deepcopy(call["args"])
     if approval.shown is not None:
         args = _repeat_before_tool(frame, hooks, call["name"], args, approval.shown)
-    elif callee is None:
+    elif definition is None:
         return {"error": call.get("problem") or f'The tool "{call["name"]}" is no longer available.'}
-    elif (given := hooks.before("before_tool", callee.name, args)) is not None:
+    elif (given := hooks.before("before_tool", definition.name, args)) is not None:
         return given
     else:
         try:
-            valid = callee.validate(args)
+            valid = definition.validate(args)
         except (ValueError, TypeError) as error:
             return {"error": f"Wrong arguments: {explain(error)}"}
-        if not (approval.in_doubt or needs_approval(frame, callee, valid, hooks.context)):
-            return _execute(frame, callee, hooks, execute, args, valid, approved=False)
+        if not (approval.in_doubt or needs_approval(frame, definition, valid, hooks.context)):
+            return _execute(frame, definition, hooks, execute, args, valid, approved=False)
         approval.ask(args)
 
     # From here on only the question and its answer count, whatever the rule and the hooks now say.
     if approval.result is not None:
         return approval.result
-    if rejection := approval.rejection(callee):
+    if rejection := approval.rejection(definition):
         return {"error": rejection}
-    assert callee is not None
+    assert definition is not None
     edits = approval.edits
     args = args | copy.deepcopy(edits)
     if edits:
-        frame.emit(ToolStarted, call=call["id"], name=callee.name, args=args)
+        frame.emit(ToolStarted, call=call["id"], name=definition.name, args=args)
     with approval.running():
-        result = _execute(frame, callee, hooks, execute, args, callee.validate(args), approved=True)
+        result = _execute(frame, definition, hooks, execute, args, definition.validate(args), approved=True)
     if not edits:
         return result
     data = result_data(result)
@@ -185,7 +189,7 @@ def _as_json(args: dict[str, Any]) -> bytes:
 
 def _execute(
     frame: Frame,
-    callee: Callee,
+    definition: ToolDefinition,
     hooks: HookChain,
     execute: Execute | None,
     args: dict[str, Any],
@@ -196,9 +200,9 @@ def _execute(
     if execute:
         result = execute(valid)
     else:
-        run = partial(execute_function, frame, callee, valid, hooks, approved=approved)
-        result = outside().result(frame, callee, args, run, typed=hooks.has("after_tool"))
-    return hooks.after("after_tool", callee.name, args, result=result)
+        run = partial(execute_function, frame, definition, valid, hooks, approved=approved)
+        result = outside().result(frame, definition, args, run, typed=hooks.has("after_tool"))
+    return hooks.after("after_tool", definition.name, args, result=result)
 
 
 def _sources(data: Any, frame: Frame) -> Iterator[dict[str, str]]:

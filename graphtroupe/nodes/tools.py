@@ -7,16 +7,16 @@ from typing import Any
 
 from graphtroupe.declare.exact import visible
 from graphtroupe.declare.options import Tool, exit_loop
-from graphtroupe.declare.tools import EXIT, TRANSFER, Callee, callee_of, offered
+from graphtroupe.declare.tools import EXIT, TRANSFER, ToolDefinition, define_tool, offered
 from graphtroupe.errors import HookError, StepError
 from graphtroupe.format import LOG, CallEntry, Entry, ResultEntry, SpentEntry
 from graphtroupe.nodes import log
+from graphtroupe.nodes.context import NodeContext, Outcome
+from graphtroupe.nodes.hooks import attribute_errors, hooks_of, report_failure
 from graphtroupe.nodes.prompt import global_instruction
-from graphtroupe.nodes.results import result_of
-from graphtroupe.nodes.tool_call import Execute, perform
+from graphtroupe.nodes.tool_call import Execute, run_tool_call
 from graphtroupe.nodes.transfer import transfer_spec
-from graphtroupe.nodes.user_code import blamed, hooks_of, reported
-from graphtroupe.nodes.view import Outcome, View
+from graphtroupe.nodes.workflows import result_of
 from graphtroupe.runtime.notices import notify
 from graphtroupe.runtime.outside import outside
 from graphtroupe.wiring import Site
@@ -28,51 +28,53 @@ _EXIT_SPEC = {
 }
 
 
-def tools_of(view: View) -> dict[str, Callee]:
+def tools_of(node: NodeContext) -> dict[str, ToolDefinition]:
     """The agent's tools, with those that its toolsets offer now."""
-    site, frame = view.site, view.frame
-    tools = {callee.name: callee for callee in map(offered, site.tools.values())}
+    site, frame = node.site, node.frame
+    tools = {definition.name: definition for definition in map(offered, site.tools.values())}
     for rules in site.toolsets:
-        with blamed(frame, f'The toolset {type(rules.tool).__name__} of "{site.name}"'):
-            for callee in outside().toolset(frame, rules, partial(_listed, view, rules)):
-                if callee.call is None:
-                    raise TypeError(f'it offers the block "{callee.name}"; list that in tools=[...] instead')
-                if callee.name in (*tools, TRANSFER, EXIT):
-                    raise TypeError(f'the tool name "{callee.name}" is a duplicate')
-                tools[callee.name] = callee
-    for callee in tools.values():
-        if callee.warning:
-            notify(" ".join(callee.warning))
+        with attribute_errors(frame, f'The toolset {type(rules.tool).__name__} of "{site.name}"'):
+            for definition in outside().toolset(frame, rules, partial(_listed, node, rules)):
+                if definition.call is None:
+                    raise TypeError(
+                        f'it offers the block "{definition.name}"; list that in tools=[...] instead'
+                    )
+                if definition.name in (*tools, TRANSFER, EXIT):
+                    raise TypeError(f'the tool name "{definition.name}" is a duplicate')
+                tools[definition.name] = definition
+    for definition in tools.values():
+        if definition.warning:
+            notify(" ".join(definition.warning))
     return tools
 
 
-def specs_of(site: Site, tools: Mapping[str, Callee]) -> list[dict[str, Any]]:
+def specs_of(site: Site, tools: Mapping[str, ToolDefinition]) -> list[dict[str, Any]]:
     """What the model is offered: the tools, and any transfer or `exit_loop`."""
     specs = [tool.spec for tool in tools.values()]
     specs += [transfer_spec(targets)] if (targets := site.transfer_targets()) else []
     return [*specs, _EXIT_SPEC] if site.exits else specs
 
 
-def run_function(view: View) -> Outcome:
-    return _answer_call(view, None, [])
+def run_function(node: NodeContext) -> Outcome:
+    return _answer_call(node, None, [])
 
 
-def run_block(view: View) -> Outcome:
-    """`view.site` is the calling agent, and `view.subgraph` the block."""
+def run_block(node: NodeContext) -> Outcome:
+    """`node.site` is the calling agent, and `node.subgraph` the block."""
     spent: list[Entry] = []
 
     def execute(arguments: dict[str, Any]) -> Any:
         scope = replace(
-            view.scope,
+            node.scope,
             active={},
             keys=arguments,
             log=(),
-            parent_call=view.packet["call"],
+            parent_call=node.packet["call"],
             arguments=arguments,
-            instruction=global_instruction(view),
+            instruction=global_instruction(node),
         )
         try:
-            output = view.run_subgraph(scope)
+            output = node.run_subgraph(scope)
         except (StepError, HookError) as error:
             # Plain code that fails is a tool that failed. A hook is a guard, unless it says otherwise.
             if isinstance(error, HookError) and type(error.__cause__).__name__ != "ToolException":
@@ -82,29 +84,31 @@ def run_block(view: View) -> Outcome:
         result = visible(result_of(output))
         return {"error": "It finished without an answer."} if result is None else result
 
-    return _answer_call(view, execute, spent)
+    return _answer_call(node, execute, spent)
 
 
-def _answer_call(view: View, execute: Execute | None, spent: list[Entry]) -> Outcome:
-    asked = log.last(view.own_log, CallEntry)
+def _answer_call(node: NodeContext, execute: Execute | None, spent: list[Entry]) -> Outcome:
+    asked = log.last(node.own_log, CallEntry)
     assert asked is not None
-    call = next(call for call in asked["calls"] if call["id"] == view.packet["call"])
-    view = view.in_span(asked["span"])
-    with reported(view.frame):
-        declared = view.site.tool_called(call["name"])
-        known = {call["name"]: offered(declared)} if declared else tools_of(view)
-        callee = None if "problem" in call else known.get(call["name"])
-        text, error = perform(view.frame, call, callee, hooks_of(view, call["id"]), execute)
-    result = ResultEntry(kind="result", agent=view.site.name, call=call["id"], text=text, error=error)
+    call = next(call for call in asked["calls"] if call["id"] == node.packet["call"])
+    node = node.in_span(asked["span"])
+    with report_failure(node.frame):
+        declared = node.site.tool_called(call["name"])
+        known = {call["name"]: offered(declared)} if declared else tools_of(node)
+        definition = None if "problem" in call else known.get(call["name"])
+        text, error = run_tool_call(node.frame, call, definition, hooks_of(node, call["id"]), execute)
+    result = ResultEntry(kind="result", agent=node.site.name, call=call["id"], text=text, error=error)
     return Outcome([*spent, result])
 
 
-def _listed(view: View, rules: Tool) -> list[Callee]:
-    return [_adopted(view, rules, tool) for tool in view.frame.call(rules.tool.get_tools)]
+def _listed(node: NodeContext, rules: Tool) -> list[ToolDefinition]:
+    return [_adopted(node, rules, tool) for tool in node.frame.call(rules.tool.get_tools)]
 
 
-def _adopted(view: View, rules: Tool, tool: Any) -> Callee:
+def _adopted(node: NodeContext, rules: Tool, tool: Any) -> ToolDefinition:
     # The tool is held too, so that its id is not reused.
-    held = view.frame.run.shared((id(rules), id(tool)), lambda: (callee_of(replace(rules, tool=tool)), tool))
-    callee: Callee = held[0]
-    return callee
+    held = node.frame.run.shared(
+        (id(rules), id(tool)), lambda: (define_tool(replace(rules, tool=tool)), tool)
+    )
+    definition: ToolDefinition = held[0]
+    return definition

@@ -11,7 +11,7 @@ from graphtroupe.errors import LimitError
 from graphtroupe.events import AgentFinished, Transferred
 from graphtroupe.format import ActiveEntry, Entry, TransferEntry, transfer_label
 from graphtroupe.nodes import log
-from graphtroupe.nodes.view import Outcome, View
+from graphtroupe.nodes.context import NodeContext, Outcome
 from graphtroupe.wiring import Site, Wiring
 
 ARGUMENT = "agent_name"
@@ -32,15 +32,15 @@ def transfer_spec(targets: list[Site]) -> dict[str, Any]:
     }
 
 
-def hand_to_active(view: View) -> Outcome | None:
+def hand_to_active(node: NodeContext) -> Outcome | None:
     """The route to a supervisor's active specialist, if it has one."""
-    site = view.site
-    changed = log.last(view.scope.log, ActiveEntry, agent=site.name)
-    name = changed["to"] if changed else view.scope.active.get(site.name)
+    site = node.site
+    changed = log.last(node.scope.log, ActiveEntry, agent=site.name)
+    name = changed["to"] if changed else node.scope.active.get(site.name)
     # The tree may have been edited since the conversation was stored.
     if not any(child.name == name and _keeps_turn(child) for child in site.children):
         return None
-    view.frame.emit(Transferred, to=name, kept=True)
+    node.frame.emit(Transferred, to=name, kept=True)
     return Outcome(route=transfer_label(str(name)))
 
 
@@ -56,9 +56,9 @@ def active_after(wiring: Wiring, history: Iterable[BaseMessage]) -> dict[str, st
     return active
 
 
-def transfer(view: View, name: str) -> Outcome:
-    site, limit = view.site, view.frame.run.settings.max_transfers
-    if len(made := log.only(view.scope.log, TransferEntry)) >= limit:
+def transfer(node: NodeContext, name: str) -> Outcome:
+    site, limit = node.site, node.frame.run.settings.max_transfers
+    if len(made := log.only(node.scope.log, TransferEntry)) >= limit:
         chain = " > ".join([*(entry["agent"] for entry in made[-3:]), site.name, name])
         raise LimitError(
             f"The turn reached its limit of {limit} transfers ({chain}). Make the agents' descriptions "
@@ -68,8 +68,8 @@ def transfer(view: View, name: str) -> Outcome:
     supervisor = target if target is site.parent else target.parent
     assert supervisor is not None
     keeper = name if target is not supervisor and _keeps_turn(target) else None
-    view.frame.emit(Transferred, to=name)
-    view.frame.emit(AgentFinished)
+    node.frame.emit(Transferred, to=name)
+    node.frame.emit(AgentFinished)
     entries: list[Entry] = [
         {"kind": "transfer", "agent": site.name, "to": name, "tell": target.parent is not site},
         {"kind": "active", "agent": supervisor.name, "to": keeper},

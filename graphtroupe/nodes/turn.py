@@ -15,9 +15,8 @@ from graphtroupe.events import Notice
 from graphtroupe.format import ACTIVE, LOG, PARTS, TURN, WITHDRAWN, Entry
 from graphtroupe.langgraph_internals import runtime_of
 from graphtroupe.nodes.answers import answer_entry
-from graphtroupe.nodes.conversation import is_answer
-from graphtroupe.nodes.keys import key_updates, stored_keys
-from graphtroupe.nodes.memory import recall
+from graphtroupe.nodes.history import is_answer
+from graphtroupe.nodes.keys import key_updates, recall, stored_keys
 from graphtroupe.nodes.nested import forgotten, kept_entry, last_note, note_name
 from graphtroupe.nodes.transfer import active_after
 from graphtroupe.runtime.entry import frame_for, task_id

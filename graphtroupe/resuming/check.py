@@ -13,7 +13,7 @@ from graphtroupe.declare.graphs import Graph
 from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
 from graphtroupe.events import AgentStarted, Event, ItemsListed
-from graphtroupe.format import BRANCHES, LOG, CallEntry, Entry, ItemEntry, ItemsEntry
+from graphtroupe.format import BRANCHES, LOG, TURN, CallEntry, Entry, ItemEntry, ItemsEntry
 from graphtroupe.nodes import log
 from graphtroupe.nodes.keys import stored_keys
 from graphtroupe.resuming.keys import PROMISED, follow_keys
@@ -54,7 +54,7 @@ def check_resume(
 
 def _check_graph(progress: Progress, journal: Sequence[Event] | None) -> list[str]:
     if wiring := wiring_of(progress.graph):
-        turn = progress.saved.checkpoint["channel_values"].get(log.TURN, {})
+        turn = progress.saved.checkpoint["channel_values"].get(TURN, {})
         return _Check(wiring, journal, turn.get("blocks", ())).run(progress, wiring.root, {})
     _require_nodes(progress)  # A hand-written graph's order is decided by its own code.
     inner = (progress.inside(task) for task, _ in progress.unfinished())

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from langchain_core.messages import AIMessage
 
     from graphtroupe.declare.options import Tool
-    from graphtroupe.declare.tools import Callee
+    from graphtroupe.declare.tools import ToolDefinition
     from graphtroupe.models.base import Model
     from graphtroupe.models.request import ModelRequest
 
@@ -41,12 +41,20 @@ class Outside:
         """Told of each reply within `reply`, also of those that are thrown away."""
 
     def result(
-        self, frame: Frame, callee: "Callee", args: dict[str, Any], run: Callable[[], Any], *, typed: bool
+        self,
+        frame: Frame,
+        definition: "ToolDefinition",
+        args: dict[str, Any],
+        run: Callable[[], Any],
+        *,
+        typed: bool,
     ) -> Any:
         """`typed` is true if a hook will see the result, and not only the model its text."""
         return run()
 
-    def toolset(self, frame: Frame, rules: "Tool", fetch: Callable[[], list["Callee"]]) -> list["Callee"]:
+    def toolset(
+        self, frame: Frame, rules: "Tool", fetch: Callable[[], list["ToolDefinition"]]
+    ) -> list["ToolDefinition"]:
         return fetch()
 
     def lookup(self, what: str, kind: type[T], fetch: Callable[[], T]) -> T:

@@ -1,4 +1,4 @@
-"""Rebuilds a model's whole request from the short form in `ModelStarted` (see nodes/shown.py)."""
+"""Rebuilds a model's whole request from the short form in `ModelStarted` (see nodes/prompt.py)."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -9,7 +9,7 @@ from langchain_core.messages import BaseMessage
 from graphtroupe.errors import UsageError
 from graphtroupe.events import Event, ModelStarted, ToolFinished
 from graphtroupe.format import message_data
-from graphtroupe.nodes.conversation import earlier_turns
+from graphtroupe.nodes.history import earlier_turns
 from graphtroupe.sessions.stored import Stored
 
 

@@ -17,7 +17,8 @@ from pydantic import ConfigDict, TypeAdapter
 
 from graphtroupe.declare.options import Tool
 from graphtroupe.declare.schemas import explain
-from graphtroupe.declare.tools import Callee
+from graphtroupe.declare.tool_results import result_data
+from graphtroupe.declare.tools import ToolDefinition
 from graphtroupe.errors import RunError
 from graphtroupe.models.base import Model
 from graphtroupe.models.request import ModelRequest
@@ -27,7 +28,6 @@ from graphtroupe.runtime.run import Run
 from graphtroupe.runtime.secrets import hiding, redacted
 from graphtroupe.testing import tape
 from graphtroupe.testing.tape import Exchange, Failure, Listing, ModelFacts, OfferedTool, Reply, Tape
-from graphtroupe.tool_results import result_data
 
 T = TypeVar("T")
 
@@ -108,9 +108,15 @@ class _Recorder(Outside):
         self._thread.replies.append(Reply.of(reply))
 
     def result(
-        self, frame: Frame, callee: Callee, args: dict[str, Any], run: Callable[[], Any], *, typed: bool
+        self,
+        frame: Frame,
+        definition: ToolDefinition,
+        args: dict[str, Any],
+        run: Callable[[], Any],
+        *,
+        typed: bool,
     ) -> Any:
-        request = tape.as_data({"tool": callee.name, "args": args})
+        request = tape.as_data({"tool": definition.name, "args": args})
         # A replay does not enter the tool, so the calls that it makes itself are left out.
         with self._exchange(frame, "tool", request) as exchange, facing(REAL):
             result = run()
@@ -118,11 +124,13 @@ class _Recorder(Outside):
             exchange.result, exchange.typed = tape.as_data(data), not _is_same(result, data)
             return result
 
-    def toolset(self, frame: Frame, rules: Tool, fetch: Callable[[], list[Callee]]) -> list[Callee]:
-        callees = fetch()
+    def toolset(
+        self, frame: Frame, rules: Tool, fetch: Callable[[], list[ToolDefinition]]
+    ) -> list[ToolDefinition]:
+        definitions = fetch()
         offered = [
             OfferedTool(spec=c.spec, approval=c.approval if isinstance(c.approval, bool) else "rule")
-            for c in callees
+            for c in definitions
         ]
         with self._lock:
             name, use = self._uses.next(frame.agent, rules.tool)
@@ -131,7 +139,7 @@ class _Recorder(Outside):
                 offered = known[-1].tools
             else:
                 self.tape.toolsets.append(Listing(agent=frame.agent, toolset=name, since=use, tools=offered))
-        return [_watched(callee, tool) for callee, tool in zip(callees, offered, strict=True)]
+        return [_watched(definition, tool) for definition, tool in zip(definitions, offered, strict=True)]
 
     def lookup(self, what: str, kind: type[T], fetch: Callable[[], T]) -> T:
         try:
@@ -173,17 +181,17 @@ class _Recorder(Outside):
             self.tape.exchanges.append(copy.deepcopy(exchange))  # A hook may still edit the reply.
 
 
-def _watched(callee: Callee, offered: OfferedTool) -> Callee:
+def _watched(definition: ToolDefinition, offered: OfferedTool) -> ToolDefinition:
     """A replay has no toolset to check arguments, so its refusals are kept too."""
 
     def validate(args: dict[str, Any]) -> dict[str, Any]:
         try:
-            return callee.validate(args)
+            return definition.validate(args)
         except (ValueError, TypeError) as error:
             offered.refused = [*offered.refused, (tape.as_data(args), explain(error))]
             raise
 
-    return replace(callee, validate=validate)
+    return replace(definition, validate=validate)
 
 
 def _is_same(value: Any, data: Any) -> bool:

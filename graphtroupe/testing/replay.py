@@ -17,7 +17,7 @@ from langgraph.types import interrupt
 from graphtroupe.declare.functions import KeyFunction
 from graphtroupe.declare.options import Tool
 from graphtroupe.declare.schemas import schema_of
-from graphtroupe.declare.tools import Callee
+from graphtroupe.declare.tools import ToolDefinition
 from graphtroupe.errors import LimitError, ModelError, OutputError, RunError
 from graphtroupe.models.base import Model, OnText
 from graphtroupe.models.faults import ContextOverflow, NoVision
@@ -109,19 +109,27 @@ class _Player(Outside):
             raise
 
     def result(
-        self, frame: Frame, callee: Callee, args: dict[str, Any], run: Callable[[], Any], *, typed: bool
+        self,
+        frame: Frame,
+        definition: ToolDefinition,
+        args: dict[str, Any],
+        run: Callable[[], Any],
+        *,
+        typed: bool,
     ) -> Any:
-        exchange = self._take(frame, "tool", tape.as_data({"tool": callee.name, "args": args}))
+        exchange = self._take(frame, "tool", tape.as_data({"tool": definition.name, "args": args}))
         if exchange.failure:
             raise _error(exchange.failure)
         while exchange.interrupts:  # It returns for each earlier question that has its answer.
             interrupt(exchange.interrupts[0])
         if typed and exchange.typed:  # Only when needed, since a set made anew has another order.
             with suppress(ValueError, TypeError):
-                return schema_of(callee.returns).restore(exchange.result)
+                return schema_of(definition.returns).restore(exchange.result)
         return copy.deepcopy(exchange.result)
 
-    def toolset(self, frame: Frame, rules: Tool, fetch: Callable[[], list[Callee]]) -> list[Callee]:
+    def toolset(
+        self, frame: Frame, rules: Tool, fetch: Callable[[], list[ToolDefinition]]
+    ) -> list[ToolDefinition]:
         with self._lock:
             name, use = self._uses.next(frame.agent, rules.tool)
         for listing in reversed(self._tape.toolsets):
@@ -193,7 +201,7 @@ def _error(failure: Failure) -> RunError:
     return next((kind for kind in _FAILURES if kind.__name__ == failure.kind), RunError)(failure.message)
 
 
-def _stand_in(tool: OfferedTool, rules: Tool) -> Callee:
+def _stand_in(tool: OfferedTool, rules: Tool) -> ToolDefinition:
     def validate(args: dict[str, Any]) -> dict[str, Any]:
         for refused, reason in tool.refused:
             if args == refused:
@@ -204,4 +212,4 @@ def _stand_in(tool: OfferedTool, rules: Tool) -> Callee:
         raise AssertionError("A replay runs no tool.")
 
     own_rule = KeyFunction(rules.approval) if callable(rules.approval) and tool.approval == "rule" else None
-    return Callee(tool.spec, validate, never_called, own_rule or bool(tool.approval))
+    return ToolDefinition(tool.spec, validate, never_called, own_rule or bool(tool.approval))

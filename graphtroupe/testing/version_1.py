@@ -16,23 +16,22 @@ from pydantic import Field
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from graphtroupe import tool_results
-from graphtroupe.declare import template, tools
+from graphtroupe.declare import template, tool_results, tools
 from graphtroupe.declare.functions import EMPTY, is_variadic, signature_of, wants_context
 from graphtroupe.declare.schemas import without_titles
-from graphtroupe.declare.tools import Callee
+from graphtroupe.declare.tools import ToolDefinition
 from graphtroupe.format import Note
 from graphtroupe.nodes import nested
 from graphtroupe.versioning import Forms
 
 
-def _offered(callee: Callee) -> Callee:
+def _offered(definition: ToolDefinition) -> ToolDefinition:
     """The whole docstring was the description, and a parameter with no type was text."""
-    if (function := callee.source) is None:
-        return callee
+    if (function := definition.source) is None:
+        return definition
     if isinstance(function, Runnable):
-        parameters = convert_to_openai_function(function).get("parameters") or callee.spec["parameters"]  # type: ignore[arg-type]
-        return replace(callee, spec={**callee.spec, "parameters": without_titles(parameters)})
+        parameters = convert_to_openai_function(function).get("parameters") or definition.spec["parameters"]  # type: ignore[arg-type]
+        return replace(definition, spec={**definition.spec, "parameters": without_titles(parameters)})
     named, given = (
         (function.func, function.keywords) if isinstance(function, functools.partial) else (function, {})
     )
@@ -53,7 +52,7 @@ def _offered(callee: Callee) -> Callee:
     spec = tools.tool_spec(
         getattr(named, "__name__", type(named).__name__), inspect.getdoc(named) or "", schema
     )
-    return replace(callee, spec=spec, validate=schema.load)
+    return replace(definition, spec=spec, validate=schema.load)
 
 
 def _result_data(result: Any) -> Any:

@@ -15,7 +15,7 @@ from langgraph.types import Command
 from pydantic import BaseModel, Field, field_validator
 
 from graphtroupe import Agent, ForEach, Loop, Sequential, Step, ask_model
-from graphtroupe.declare.tools import callee_of
+from graphtroupe.declare.tools import define_tool
 from graphtroupe.errors import StepError
 from graphtroupe.testing import call
 from tests.support.teams import problem, run, said
@@ -34,7 +34,7 @@ class Place(BaseModel):
 
 
 def result_of(given, **args):
-    _, model = run(Agent("a", "", tools=[given]), {"a": [call(callee_of(given).name, **args), "Done."]})
+    _, model = run(Agent("a", "", tools=[given]), {"a": [call(define_tool(given).name, **args), "Done."]})
     return model.requests[1].messages[-1].text
 
 
@@ -76,7 +76,7 @@ def test_a_default_types_its_parameter_and_text_describes_it():
         return [limit, exact, site]
 
     assert result_of(find, word="a", limit="4", exact=True, site=None) == "[4, true, null]"
-    assert callee_of(find).spec["parameters"]["properties"]["word"]["description"] == "What to find."
+    assert define_tool(find).spec["parameters"]["properties"]["word"]["description"] == "What to find."
 
 
 def test_a_langchain_tool_s_list_stays_a_list():

@@ -27,7 +27,8 @@ from langchain_core.tools import BaseTool, tool
 from PIL import Image
 from pydantic import BaseModel
 
-from graphtroupe import Agent, Hooks, Session, Step, Tool, build, tool_results
+from graphtroupe import Agent, Hooks, Session, Step, Tool, build
+from graphtroupe.declare import tool_results
 from graphtroupe.errors import StepError
 from graphtroupe.events import Notice
 from graphtroupe.testing import ScriptedModel, call, recording, replaying

@@ -1,6 +1,11 @@
-"""What an agent is shown of the conversation. Nothing is sent twice, and nothing of others' tools."""
+"""What an agent is shown of the conversation, and how that is cut to fit a context window.
 
+Nothing is sent twice, and nothing of other agents' tools.
+"""
+
+import json
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
@@ -8,7 +13,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 from graphtroupe.attachments import attachments_of
 from graphtroupe.declare.template import as_text
 from graphtroupe.format import EXTRAS, PARTS, WITHDRAWN, AnswerEntry, Call, Entry, ResultEntry
-from graphtroupe.nodes.view import Scope, request_text
+from graphtroupe.nodes.context import Scope, request_text
 
 GO_ON = "Go on."
 
@@ -140,3 +145,62 @@ def _from_user(message: BaseMessage) -> BaseMessage:
 def _with_images(text: str, images: Sequence[Any]) -> HumanMessage:
     note = f"{text}\n[Attached: {', '.join(image.name for image in images)}]".lstrip()
     return HumanMessage([{"type": "text", "text": note}, *(image.block() for image in images)])
+
+
+# No tokenizer is at hand for every provider. This errs high for English, and is near for Chinese.
+_BYTES_PER_TOKEN = 3.3
+_IMAGE_TOKENS = 1000
+_MESSAGE_TOKENS = 5
+_REPLY_TOKENS = 4096
+
+
+@dataclass(frozen=True)
+class Fitted:
+    turns: list[Group]
+    groups: list[Group]
+    turns_left_out: int = 0
+    calls_left_out: int = 0
+
+
+def room_in(context_tokens: int, max_output_tokens: int | None) -> int:
+    return context_tokens - min(max_output_tokens or _REPLY_TOKENS, context_tokens // 4)
+
+
+def fit(turns: list[Group], groups: list[Group], room: int) -> Fitted:
+    """Leaves out the oldest turns first, then this turn's oldest tool calls, but never its latest."""
+    turn_sizes, group_sizes = (
+        [count_tokens(turn) for turn in turns],
+        [count_tokens(group) for group in groups],
+    )
+    excess = sum(turn_sizes) + sum(group_sizes) - room
+    first = 0
+    while excess > 0 and first < len(turns):
+        excess -= turn_sizes[first]
+        first += 1
+    kept = []
+    for group, size in zip(groups, group_sizes, strict=True):
+        if excess > 0 and group[-1].type == "tool" and group is not groups[-1]:
+            excess -= size
+        else:
+            kept.append(group)
+    return Fitted(turns[first:], kept, first, len(groups) - len(kept))
+
+
+def count_tokens(messages: Iterable[BaseMessage]) -> int:
+    size = fixed = 0
+    for message in messages:
+        fixed += _MESSAGE_TOKENS
+        if isinstance(message.content, str):
+            size += _bytes(message.content)
+        else:
+            size += _bytes(message.text)
+            fixed += _IMAGE_TOKENS * sum(
+                isinstance(b, dict) and b["type"] == "image" for b in message.content
+            )
+        if message.type == "ai" and (calls := getattr(message, "tool_calls", None)):
+            size += len(json.dumps(calls))
+    return fixed + int(size / _BYTES_PER_TOKEN)
+
+
+def _bytes(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))

@@ -11,17 +11,16 @@ from langgraph.config import get_config
 
 from graphtroupe.declare.context import Context
 from graphtroupe.declare.options import Generation
-from graphtroupe.declare.tools import Callee, callee_of, offered
+from graphtroupe.declare.tools import ToolDefinition, define_tool, offered
 from graphtroupe.errors import UsageError
 from graphtroupe.events import AgentFinished, AgentStarted
 from graphtroupe.format import Call
 from graphtroupe.langgraph_internals import runtime_of
 from graphtroupe.models.request import ModelRequest
-from graphtroupe.nodes.prompt import ask_through_hooks, greeting
-from graphtroupe.nodes.shown import shown, stored_among
-from graphtroupe.nodes.tool_call import perform
-from graphtroupe.nodes.user_code import HookChain, reported
-from graphtroupe.nodes.view import enclosing_scope
+from graphtroupe.nodes.context import enclosing_scope
+from graphtroupe.nodes.hooks import HookChain, report_failure
+from graphtroupe.nodes.prompt import ask_through_hooks, event_messages, greeting, stored_among
+from graphtroupe.nodes.tool_call import run_tool_call
 from graphtroupe.runtime.entry import frame_for
 from graphtroupe.runtime.frame import Frame, current_frame
 from graphtroupe.runtime.run import Run
@@ -46,7 +45,7 @@ def ask_model(
     settings = generation or Generation()
     request = ModelRequest(
         [SystemMessage(f"{greeting(agent)}\n{instruction}".rstrip()), *given],
-        [_callee(tool).spec for tool in tools],
+        [_definition(tool).spec for tool in tools],
         temperature=settings.temperature,
         max_output_tokens=settings.max_output_tokens,
         stop=stop,
@@ -54,11 +53,11 @@ def ask_model(
     )
 
     def show(sent: Sequence[BaseMessage]) -> list[dict[str, Any]]:
-        return shown(sent, *stored_among(given))
+        return event_messages(sent, *stored_among(given))
 
     if is_new:
         frame.emit(AgentStarted)
-    with reported(frame):
+    with report_failure(frame):
         reply, _ = ask_through_hooks(frame, _hooks(frame), model, request, show)
     if is_new:
         frame.emit(AgentFinished)
@@ -68,19 +67,19 @@ def ask_model(
 def call_tool(agent: str, tool: Any, args: Mapping[str, Any]) -> str:
     """What an agent's model would be told of this call. A failure is `{"error": ...}`. It blocks."""
     frame, _ = _frame(agent)
-    callee = _callee(tool)
-    call = Call(id=f"{frame.task}-t{next(frame.counter)}", name=callee.name, args=dict(args))
-    return perform(frame, call, callee, _hooks(frame, call["id"]))[0]
+    definition = _definition(tool)
+    call = Call(id=f"{frame.task}-t{next(frame.counter)}", name=definition.name, args=dict(args))
+    return run_tool_call(frame, call, definition, _hooks(frame, call["id"]))[0]
 
 
-def _callee(tool: Any) -> Callee:
+def _definition(tool: Any) -> ToolDefinition:
     try:
-        callee = callee_of(tool)
+        definition = define_tool(tool)
     except TypeError as error:
         raise UsageError(f"{tool!r} cannot be used as a tool: {error}.") from None
-    if callee.call is None:
-        raise UsageError(f'The block "{callee.name}" can be a tool only of an Agent.')
-    return offered(callee)
+    if definition.call is None:
+        raise UsageError(f'The block "{definition.name}" can be a tool only of an Agent.')
+    return offered(definition)
 
 
 def _frame(agent: str) -> tuple[Frame, bool]:

@@ -72,7 +72,7 @@ class Outcome:
 
 
 @dataclass(frozen=True, kw_only=True)
-class View:
+class NodeContext:
     site: Site
     frame: Frame
     scope: Scope
@@ -84,7 +84,7 @@ class View:
     subgraph: Graph | None
     asynchronous: bool
 
-    def in_span(self, span: str) -> "View":
+    def in_span(self, span: str) -> "NodeContext":
         return replace(self, frame=replace(self.frame, span=span))
 
     def context(self, call_id: str | None = None) -> Context:

@@ -1,0 +1,107 @@
+"""Calls into the user's hooks and functions, so that a failure says whose it was."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from langgraph.errors import GraphBubbleUp, is_invalid_resume
+
+from graphtroupe.declare.context import Context
+from graphtroupe.declare.functions import KeyFunction
+from graphtroupe.declare.options import HookName, Hooks
+from graphtroupe.declare.schemas import explain
+from graphtroupe.declare.template import Template
+from graphtroupe.errors import GraphtroupeError, HookError, RunError, StepError, StorageError
+from graphtroupe.events import AgentFailed
+from graphtroupe.nodes.context import NodeContext
+from graphtroupe.runtime.frame import Frame
+
+
+def is_run_error(error: BaseException) -> bool:
+    """Whether an error belongs to the run, and not to the user's code that it came through."""
+    return isinstance(error, GraphBubbleUp | RunError | StorageError) or is_invalid_resume(error)
+
+
+def describe(frame: Frame, error: Exception | SystemExit) -> str:
+    if isinstance(error, SystemExit):
+        return frame.run.redact(f"sys.exit({error.code!r}) was called. Return or raise instead.")
+    plain = isinstance(error, GraphtroupeError) or type(error).__name__ == "ToolException"
+    text = explain(error) if plain else f"{type(error).__name__}: {explain(error)}".removesuffix(": ")
+    return frame.run.redact(text)
+
+
+@contextmanager
+def attribute_errors(frame: Frame, what: str, kind: type[RunError] = StepError) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        if is_run_error(error):
+            raise
+        raise kind(f"{what} failed: {describe(frame, error)}") from error
+
+
+@contextmanager
+def report_failure(frame: Frame) -> Iterator[None]:
+    """Emits `AgentFailed` if the work fails. An interrupt or a stop is no failure."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, RunError) or not (isinstance(error, GraphBubbleUp) or is_invalid_resume(error)):
+            frame.emit(AgentFailed, error=describe(frame, error))
+        raise
+
+
+def evaluate(node: NodeContext, reader: Template | KeyFunction, what: str, keys: Mapping[str, Any]) -> Any:
+    """The text of a template, or the result of a function of keys."""
+    with attribute_errors(node.frame, what):
+        if isinstance(reader, Template):
+            try:
+                return reader.render(keys)
+            except LookupError as error:
+                raise StepError(f"{what} failed: {error}. If it may be unset, end it with a ?.") from error
+        return node.frame.call(reader.function, **reader.arguments(keys, node.context))
+
+
+class HookChain:
+    """The graph's hooks go around the agent's own: they are first before, and last after."""
+
+    def __init__(self, frame: Frame, hooks: Iterable[Hooks | None], context: Callable[[], Context]) -> None:
+        self._frame = frame
+        self._hooks = [each for each in hooks if each is not None]
+        self.context = context
+
+    def has(self, name: HookName) -> bool:
+        return any(getattr(hooks, name) for hooks in self._hooks)
+
+    def before(self, name: HookName, *arguments: Any) -> Any:
+        """The first value that a hook returns, or None."""
+        for hooks in self._hooks:
+            if (value := self._call(hooks, name, *arguments)) is not None:
+                return value
+        return None
+
+    def after(
+        self, name: HookName, *arguments: Any, result: Any, clean: Callable[[Any], Any] | None = None
+    ) -> Any:
+        for hooks in reversed(self._hooks):
+            if (value := self._call(hooks, name, *arguments, result)) is not None:
+                result = self.checked(name, clean, value) if clean else value
+        return result
+
+    def checked(self, name: str, clean: Callable[[Any], Any], value: Any) -> Any:
+        try:
+            return clean(value)
+        except ValueError as error:
+            message = f'The {name} hook of "{self._frame.agent}" returned a value that does not fit'
+            raise HookError(f"{message}: {self._frame.run.redact(explain(error))}.") from error
+
+    def _call(self, hooks: Hooks, name: HookName, *arguments: Any) -> Any:
+        if (hook := getattr(hooks, name)) is None:
+            return None
+        with attribute_errors(self._frame, f'The {name} hook of "{self._frame.agent}"', HookError):
+            return self._frame.call(hook, self.context(), *arguments)
+
+
+def hooks_of(node: NodeContext, call_id: str | None = None) -> HookChain:
+    own = getattr(node.site.block, "hooks", None)
+    return HookChain(node.frame, (node.scope.wiring.hooks, own), lambda: node.context(call_id))
