@@ -10,9 +10,8 @@ from typing import Any
 
 from langchain_core.messages import HumanMessage
 
-from graphtroupe import Context, Hooks
+from graphtroupe import Context, Hooks, ModelRequest
 from graphtroupe.errors import HookError
-from graphtroupe.models.request import ModelRequest
 from tools.images import load_image, read_text
 
 OCR, SAFETY = "ocr-worker", "safety-worker"

@@ -13,11 +13,8 @@ from typing_extensions import TypedDict
 
 from graphs.react_protocol import Action, Answer, parse
 from graphtroupe import ask_model, call_tool
-from graphtroupe.compile.build import draw_offline
-from graphtroupe.declare.tools import define_tool
+from graphtroupe.custom import RunOptions, draw_offline, messages_channel, tool_spec
 from graphtroupe.errors import LimitError
-from graphtroupe.langgraph_internals import messages_channel
-from graphtroupe.runtime.run import RunOptions
 from tools.weather import get_weather
 
 AGENT = "react-agent"
@@ -51,12 +48,12 @@ class State(Chat):
 
 
 def parameters(tool: Any) -> list[str]:
-    return list(define_tool(tool).spec["parameters"].get("properties", ()))
+    return list(tool_spec(tool)["parameters"].get("properties", ()))
 
 
 def describe(tool: Any) -> str:
     """Not as `name(parameter)`, which a small model would copy in place of the format."""
-    spec, names = define_tool(tool).spec, parameters(tool)
+    spec, names = tool_spec(tool), parameters(tool)
     takes = f"a JSON object with {', '.join(names)}" if len(names) > 1 else "".join(names) or "none"
     return f"- {spec['name']}: {spec['description']} Input: {takes}"
 
@@ -72,7 +69,7 @@ def prompt(question: str, pad: Sequence[str]) -> str:
 
 
 def make_react(tools: Sequence[Any], max_rounds: int = 5) -> StateGraph[Any, Any, Any, Any]:
-    by_name = {define_tool(tool).name: tool for tool in tools}
+    by_name = {tool_spec(tool)["name"]: tool for tool in tools}
     listing = "\n".join(map(describe, tools))
     instruction = f"Answer the user with the help of tools. {FORMAT}\n\nTools:\n{listing}"
 

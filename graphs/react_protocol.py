@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from graphtroupe.models.json_text import strip_thoughts
+from graphtroupe.custom import strip_thoughts
 
 
 @dataclass(frozen=True)

@@ -4,26 +4,39 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from graphtroupe.attachments import Attachment
     from graphtroupe.compile.build import build
-    from graphtroupe.declare.blocks import Agent, ForEach, Loop, Parallel, Sequential, Step
+    from graphtroupe.declare.blocks import Agent, Block, ForEach, Loop, Parallel, Sequential, Step
     from graphtroupe.declare.context import Context
     from graphtroupe.declare.options import Generation, Hooks, Tool, exit_loop
     from graphtroupe.errors import WiringError
+    from graphtroupe.models.request import ModelRequest
     from graphtroupe.nodes.hand_written import ask_model, call_tool
+    from graphtroupe.sessions.result import Result
     from graphtroupe.sessions.session import Session
+    from graphtroupe.sessions.steps import ForkPoint
+    from graphtroupe.sessions.timeline import Usage
+    from graphtroupe.storage.store import Conversation
 
 __all__ = [
     "Agent",
+    "Attachment",
+    "Block",
     "Context",
+    "Conversation",
     "ForEach",
+    "ForkPoint",
     "Generation",
     "Hooks",
     "Loop",
+    "ModelRequest",
     "Parallel",
+    "Result",
     "Sequential",
     "Session",
     "Step",
     "Tool",
+    "Usage",
     "WiringError",
     "ask_model",
     "build",
@@ -35,9 +48,15 @@ __all__ = [
 _MODULES = {
     "compile.build": ("build",),
     "sessions.session": ("Session",),
-    "declare.blocks": ("Agent", "ForEach", "Loop", "Parallel", "Sequential", "Step"),
+    "declare.blocks": ("Agent", "Block", "ForEach", "Loop", "Parallel", "Sequential", "Step"),
     "declare.context": ("Context",),
     "declare.options": ("Generation", "Hooks", "Tool", "exit_loop"),
+    "attachments": ("Attachment",),
+    "models.request": ("ModelRequest",),
+    "sessions.result": ("Result",),
+    "sessions.timeline": ("Usage",),
+    "sessions.steps": ("ForkPoint",),
+    "storage.store": ("Conversation",),
     "errors": ("WiringError",),
     "nodes.hand_written": ("ask_model", "call_tool"),
 }

@@ -24,9 +24,9 @@ from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import GraphtroupeError, RunError, UsageError
 from graphtroupe.mcp_messages import Mender, provider_names, result_text
 from graphtroupe.runtime.forking import leave_open, reset_after_fork
-from graphtroupe.runtime.notices import notify
+from graphtroupe.runtime.frame import notify
 from graphtroupe.runtime.secrets import redact
-from graphtroupe.runtime.workers import submit_awaitable
+from graphtroupe.runtime.threads import submit_awaitable
 from graphtroupe.settings import load_settings
 
 _STOP_SECONDS = 8  # The SDK closes the server's input, then terminates it, then kills it.

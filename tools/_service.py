@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import wait
 from typing import Any
 
-from graphtroupe.runtime.workers import submit
+from graphtroupe.runtime.threads import submit
 
 REQUEST_SECONDS = 5
 DEADLINE_SECONDS = 8.0

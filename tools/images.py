@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 from langchain_core.tools import ToolException
 
 from graphtroupe.attachments import MAX_BYTES, Attachment, load_attachment
+from graphtroupe.custom import lookup
 from graphtroupe.errors import UsageError
-from graphtroupe.runtime.outside import outside
-from graphtroupe.runtime.workers import submit
+from graphtroupe.runtime.threads import submit
 from graphtroupe.settings import load_settings
 from tools._service import REQUEST_SECONDS, describe, shorten
 
@@ -43,7 +43,7 @@ def load_image(reference: str, attachments: Sequence[Attachment]) -> Attachment:
         if matches:
             return load_attachment(matches[0])  # One that came through plain `invoke` was never checked.
         if wanted.lower().startswith(("http://", "https://")):
-            return outside().lookup(f"the image at {wanted}", Attachment, lambda: _fetch(wanted))
+            return lookup(f"the image at {wanted}", Attachment, lambda: _fetch(wanted))
     except UsageError as error:
         raise ToolException(str(error)) from None
     names = ", ".join(f'"{one.name}"' for one in attachments)
@@ -56,7 +56,7 @@ def load_image(reference: str, attachments: Sequence[Attachment]) -> Attachment:
 def read_text(attachment: Attachment) -> str:
     """The text in the image, line by line; empty if it has none. Raises `ToolException`."""
     digest = hashlib.sha256(attachment.data).hexdigest()[:16]
-    return outside().lookup(f"the text in the image sha256:{digest}", str, lambda: _recognise(attachment))
+    return lookup(f"the text in the image sha256:{digest}", str, lambda: _recognise(attachment))
 
 
 def _fetch(url: str) -> Attachment:

@@ -12,7 +12,7 @@ from graphtroupe.client.sequence import EventSequence
 from graphtroupe.client.wire import error_of
 from graphtroupe.errors import GraphtroupeError
 from graphtroupe.events import ApprovalNeeded, Event, Notice, TurnEnded
-from graphtroupe.runtime.workers import submit
+from graphtroupe.runtime.threads import submit
 from graphtroupe.sessions.journal import Listener, OnEvent
 from graphtroupe.settings import load_settings
 

@@ -16,7 +16,7 @@ from graphtroupe.client.wire import CONTENT_FIELD, ID_FIELD, result_from_json
 from graphtroupe.errors import BusyError, GraphtroupeError, UsageError
 from graphtroupe.events import Event
 from graphtroupe.runtime.forking import reset_after_fork
-from graphtroupe.runtime.workers import submit
+from graphtroupe.runtime.threads import submit
 from graphtroupe.sessions import archive, pauses, waiting
 from graphtroupe.sessions.journal import last_events, parsed
 from graphtroupe.sessions.message import read_message

@@ -23,7 +23,7 @@ from graphtroupe.nodes.node import Level
 from graphtroupe.nodes.turn import start_turn
 from graphtroupe.resuming.guard import guarded
 from graphtroupe.runtime.run import RunOptions
-from graphtroupe.runtime.workers import submit
+from graphtroupe.runtime.threads import submit
 from graphtroupe.wiring import Wiring
 
 # `invoke` would run only cores + 4 branches at once. Model calls have a limit of their own.

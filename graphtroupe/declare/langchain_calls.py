@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.messages import ToolMessage
 
 from graphtroupe.declare.tool_results import AsText
-from graphtroupe.runtime.notices import notify
+from graphtroupe.runtime.frame import notify
 
 _MEDIA = ("image", "image_url", "audio", "video", "file", "document")
 _PAYLOADS = ("base64", "data", "source", "image_url", "file")

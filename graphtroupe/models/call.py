@@ -5,6 +5,7 @@ import random
 import threading
 import time
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
@@ -21,10 +22,11 @@ from graphtroupe.models.limits import admitted
 from graphtroupe.models.pricing import cost_of
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.models.resolve import resolve
+from graphtroupe.runtime.effects import ModelCall, current_effects
 from graphtroupe.runtime.frame import Frame
-from graphtroupe.runtime.outside import outside
+from graphtroupe.runtime.receipts import request_digest
 from graphtroupe.runtime.secrets import MASK, redact
-from graphtroupe.runtime.workers import submit
+from graphtroupe.runtime.threads import submit
 from graphtroupe.tracing.spans import mark_failed, model_span
 
 FIRST_DELAY = 1.0  # Seconds before the first retry. It doubles each time.
@@ -41,17 +43,27 @@ def call_model(frame: Frame, model: Model, request: ModelRequest, shown: list[di
 
     `shown` is the request as the `ModelStarted` event should carry it.
     """
-    return outside().reply(frame, model, request, lambda model: _with_fallback(frame, model, request, shown))
+    call = ModelCall(model, request, shown)
+    if receipts := frame.run.receipts:
+        digest = request_digest(frame.task, frame.path, request.messages, [t["name"] for t in request.tools])
+        call = dataclasses.replace(call, digest=digest, receipt=receipts.take_reply(digest))
+    return current_effects().reply(frame, call, partial(_ask, frame))
 
 
-def _with_fallback(
-    frame: Frame, model: Model, request: ModelRequest, shown: list[dict[str, Any]]
-) -> AIMessage:
+def _ask(frame: Frame, call: ModelCall) -> AIMessage:
+    if call.receipt is None:
+        return _with_fallback(frame, call)
+    frame.skip_past(call.receipt.call)
+    return call.receipt.reply
+
+
+def _with_fallback(frame: Frame, call: ModelCall) -> AIMessage:
+    model = call.model
     # After one outage the run stays on the fallback, so that each call does not wait through the retries.
     stand_ins: dict[str, Model] = frame.run.shared("fallbacks", dict)
     ask = _on_fallback if model.name in stand_ins else _with_retries
     model = stand_ins.get(model.name, model)
-    outcome = ask(frame, model, request, shown)
+    outcome = ask(frame, model, call)
     if isinstance(outcome, AIMessage):
         return outcome
     failure = _sentence(frame, model, outcome)
@@ -65,7 +77,7 @@ def _with_fallback(
             if fallback.name != model.name:
                 stand_ins[model.name] = fallback
                 frame.emit(Notice, text=f"{failure} Using {fallback.name} for the rest of the turn.")
-                model, outcome = fallback, _on_fallback(frame, fallback, request, shown)
+                model, outcome = fallback, _on_fallback(frame, fallback, call)
                 if isinstance(outcome, AIMessage):
                     return outcome
                 failure += f" The fallback {_sentence(frame, fallback, outcome)}"
@@ -74,41 +86,40 @@ def _with_fallback(
     raise outcome.error(_blame(frame, f"{failure} {outcome.advice}".strip())) from cause
 
 
-def _on_fallback(
-    frame: Frame, model: Model, request: ModelRequest, shown: list[dict[str, Any]]
-) -> AIMessage | Fault:
+def _on_fallback(frame: Frame, model: Model, call: ModelCall) -> AIMessage | Fault:
     """The caller knows only its own model, so it cannot adapt to a fallback that refuses images."""
-    outcome = _with_retries(frame, model, request, shown)
+    outcome = _with_retries(frame, model, call)
     if isinstance(outcome, Fault) and outcome.error is NoVision:
-        return _with_retries(frame, model, request, shown)
+        return _with_retries(frame, model, call)
     return outcome
 
 
-def _with_retries(
-    frame: Frame, model: Model, request: ModelRequest, shown: list[dict[str, Any]]
-) -> AIMessage | Fault:
+def _with_retries(frame: Frame, model: Model, call: ModelCall) -> AIMessage | Fault:
+    request = call.request
     if not model.vision and _has_images(request.messages):
         _tell_once(frame, f"{model.name} cannot see images, so they were left out of its requests.")
         request = dataclasses.replace(request, messages=[_without_images(m) for m in request.messages])
     request = dataclasses.replace(request, thinking=model.thinking(request, frame.run.settings.thinking))
     with model_span(frame, model, request):
-        outcome = _keep_trying(frame, model, request, shown)
+        outcome = _keep_trying(frame, dataclasses.replace(call, model=model, request=request))
         if isinstance(outcome, Fault):
             mark_failed(outcome.error.__name__, _sentence(frame, model, outcome))
         return outcome
 
 
-def _keep_trying(
-    frame: Frame, model: Model, request: ModelRequest, shown: list[dict[str, Any]]
-) -> AIMessage | Fault:
+def _keep_trying(frame: Frame, call: ModelCall) -> AIMessage | Fault:
+    model, request, shown = call.model, call.request, call.shown
     timed_out = False
     failures = {True: 0, False: 0}  # Outages and bad replies do not use up each other's tries.
     while True:
         with (
             within_cap(frame, model, request),
-            admitted(frame, model.provider) if outside().needs_model and not model.patient else nullcontext(),
+            admitted(frame, model.provider)
+            if current_effects().needs_model and not model.patient
+            else nullcontext(),
         ):
-            outcome = _try_once(frame, model, request, shown, must_stream=timed_out)
+            attempt = dataclasses.replace(call, request=request, shown=shown)
+            outcome = _try_once(frame, attempt, must_stream=timed_out)
         if isinstance(outcome, AIMessage):
             for note in outcome.response_metadata.pop(NOTES, ()):
                 _tell_once(frame, f"{model.name} {note}")
@@ -135,9 +146,8 @@ def _keep_trying(
         frame.sleep(delay)
 
 
-def _try_once(
-    frame: Frame, model: Model, request: ModelRequest, shown: list[dict[str, Any]], *, must_stream: bool
-) -> AIMessage | Fault:
+def _try_once(frame: Frame, attempt: ModelCall, *, must_stream: bool) -> AIMessage | Fault:
+    model, request, shown = attempt.model, attempt.request, attempt.shown
     frame.check_stop()
     frame.run.spend(frame.agent)
     call = frame.next_id()
@@ -160,8 +170,10 @@ def _try_once(
         failed = diagnose(error, model, _has_images(request.messages))
         frame.emit(ModelFinished, call=call, error=_sentence(frame, model, failed), answered=False)
         return failed
-    outside().heard(reply)
+    attempt.on_reply(reply)
     fault = check_reply(reply, request, model)
+    if frame.run.receipts and attempt.digest and not fault:
+        frame.run.receipts.keep_reply(call, attempt.digest, reply)
     found = details(reply)
     usage: Any = reply.usage_metadata or {}
     found |= {name: usage.get(name, 0) for name in ("input_tokens", "output_tokens")}

@@ -10,8 +10,8 @@ from graphtroupe.models.choice import spec_of
 from graphtroupe.models.pricing import bare_name, cost_of, is_priced
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.models.resolve import resolve
+from graphtroupe.runtime.effects import current_effects
 from graphtroupe.runtime.frame import Frame
-from graphtroupe.runtime.outside import outside
 from graphtroupe.runtime.run import BudgetError
 from graphtroupe.wiring import Wiring
 
@@ -23,7 +23,7 @@ _CHARACTERS_PER_TOKEN = 3
 def check_prices(frame: Frame, wiring: Wiring | None) -> None:
     """Refuse a capped turn before its first call, if any model that it may use has no price."""
     run = frame.run
-    if run.max_cost is None or not outside().needs_model:
+    if run.max_cost is None or not current_effects().needs_model:
         return
     blocks = [site.block for site in wiring.sites.values()] if wiring else []
     models = [block.model for block in blocks if isinstance(block, Agent)]
@@ -42,7 +42,7 @@ def check_prices(frame: Frame, wiring: Wiring | None) -> None:
 def within_cap(frame: Frame, model: Model, request: ModelRequest) -> Iterator[None]:
     """Around one call. It waits while the calls in flight may use up what is left."""
     run = frame.run
-    if run.max_cost is None or not outside().needs_model:
+    if run.max_cost is None or not current_effects().needs_model:
         yield
         return
     _check_price(frame, model, BudgetError)

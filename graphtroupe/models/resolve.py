@@ -12,9 +12,9 @@ from graphtroupe.errors import UsageError
 from graphtroupe.importing import unopened
 from graphtroupe.models.base import Model, unbound
 from graphtroupe.models.choice import choose, spec_of
+from graphtroupe.runtime.effects import current_effects
 from graphtroupe.runtime.forking import after_fork, forget_connections
 from graphtroupe.runtime.frame import Frame
-from graphtroupe.runtime.outside import outside
 from graphtroupe.runtime.run import Run
 from graphtroupe.runtime.secrets import redact
 from graphtroupe.settings import Settings, check_key, export_foreign
@@ -33,7 +33,7 @@ def _reset() -> None:
 
 def resolve(model: Any, frame: Frame) -> Model:
     """The agent's own model, else the run's, else the settings'. Raises `UsageError` for a wrong one."""
-    return outside().model(frame, lambda: _resolve(model, frame))
+    return current_effects().model(frame, lambda: _resolve(model, frame))
 
 
 def _resolve(model: Any, frame: Frame) -> Model:

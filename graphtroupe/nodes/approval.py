@@ -8,9 +8,8 @@ stored in it again as a record that holds its question. A call finds its record 
 import hashlib
 import json
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any, NoReturn, NotRequired, TypedDict
 
 from langgraph.errors import GraphInterrupt
@@ -26,6 +25,7 @@ from graphtroupe.format import Call
 from graphtroupe.langgraph_interrupts import TaskInterrupts, validated
 from graphtroupe.nodes.hooks import describe
 from graphtroupe.runtime.frame import Frame
+from graphtroupe.runtime.receipts import Receipts, ToolResult
 
 APPROVAL = "approval"
 MAY_HAVE_RUN = "This call was approved before, but its result was not stored. It may have taken effect."
@@ -43,16 +43,6 @@ class Decision(BaseModel):
 
 
 ANSWER: TypeAdapter[bool | Decision] = TypeAdapter(bool | Decision)
-
-
-@dataclass(frozen=True)
-class Asked:
-    """What a turn's journal knows of its approvals. Plain `invoke` has no journal."""
-
-    names: Mapping[str, str] = field(default_factory=dict)
-    """The tool of each call that a person was asked about."""
-    unsettled: frozenset[str] = frozenset()
-    """The calls that an earlier run was allowed to make, and that nobody has been shown since."""
 
 
 class _Record(TypedDict):
@@ -93,8 +83,8 @@ class Approval:
 
     def __init__(self, frame: Frame, call: Call, *, is_block: bool) -> None:
         self._call, self._frame, self._is_block = call, frame, is_block
-        self._journal: Asked = frame.run.shared(Asked, Asked)
-        self._listed = self._journal.names.get(call["id"]) == call["name"]
+        self._receipts = frame.run.receipts or Receipts()
+        self._listed = self._receipts.asked.get(call["id"]) == call["name"]
         task = TaskInterrupts.current()
         self._records = task.once(_Records) if task else None
         self._record, self._displaced = self._records.claim(call) if self._records else (None, False)
@@ -122,14 +112,14 @@ class Approval:
             self._record = self._records.adopt_unlabelled(question) or self._records.adopt_early(question)
         if self._record is None:
             problems = [_CHANGED] if self._displaced else []
-            self._pause(question, problems, may_have_run=self._call["id"] in self._journal.unsettled)
+            self._pause(question, problems, may_have_run=self._call["id"] in self._receipts.unsettled)
 
     def rejection(self, definition: ToolDefinition | None) -> str | None:
         """Why the call is not to run, or None if it is approved. Pauses until the answer can be obeyed."""
         assert self._record is not None and self._records is not None
         record, question = self._record, self._record["approval"]
         is_latest = record is self._records.latest
-        cut_off = record.get("started", False) or (is_latest and question["call"] in self._journal.unsettled)
+        cut_off = record.get("started", False) or (is_latest and question["call"] in self._receipts.unsettled)
         may_have_run = cut_off or MAY_HAVE_RUN in question.get("problem", "")
         decision = Decision(**record["answer"]) if record["answer"] else None
         if decision and not decision.approve:
@@ -168,10 +158,10 @@ class Approval:
         if self._records and self._listed and self._record is None:
             self._record = self._records.adopt_unlabelled(self._question(self._call["args"]))
 
-    def keep(self, text: str, error: str | None) -> None:
+    def keep(self, result: ToolResult) -> None:
         """A hand-written node makes its calls again after each pause. An agent's call has its own task."""
         if self._record and "wire_id" not in self._call and not self._record.get("pauses"):
-            self._record.update({"result": text, "failed": bool(error)})
+            self._record.update({"result": result.text, "failed": bool(result.error)})
 
     def _obstacle(self, definition: ToolDefinition | None) -> str | None:
         if definition is None:

@@ -21,8 +21,7 @@ from graphtroupe.nodes.context import enclosing_scope
 from graphtroupe.nodes.hooks import HookChain, report_failure
 from graphtroupe.nodes.prompt import ask_through_hooks, event_messages, greeting, stored_among
 from graphtroupe.nodes.tool_call import run_tool_call
-from graphtroupe.runtime.entry import frame_for
-from graphtroupe.runtime.frame import Frame, current_frame
+from graphtroupe.runtime.frame import Frame, current_frame, frame_for
 from graphtroupe.runtime.run import Run
 
 
@@ -45,7 +44,7 @@ def ask_model(
     settings = generation or Generation()
     request = ModelRequest(
         [SystemMessage(f"{greeting(agent)}\n{instruction}".rstrip()), *given],
-        [_definition(tool).spec for tool in tools],
+        [offered(definition_of(tool)).spec for tool in tools],
         temperature=settings.temperature,
         max_output_tokens=settings.max_output_tokens,
         stop=stop,
@@ -67,19 +66,19 @@ def ask_model(
 def call_tool(agent: str, tool: Any, args: Mapping[str, Any]) -> str:
     """What an agent's model would be told of this call. A failure is `{"error": ...}`. It blocks."""
     frame, _ = _frame(agent)
-    definition = _definition(tool)
+    definition = offered(definition_of(tool))
     call = Call(id=f"{frame.task}-t{next(frame.counter)}", name=definition.name, args=dict(args))
-    return run_tool_call(frame, call, definition, _hooks(frame, call["id"]))[0]
+    return run_tool_call(frame, call, definition, _hooks(frame, call["id"])).text
 
 
-def _definition(tool: Any) -> ToolDefinition:
+def definition_of(tool: Any) -> ToolDefinition:
     try:
         definition = define_tool(tool)
     except TypeError as error:
         raise UsageError(f"{tool!r} cannot be used as a tool: {error}.") from None
     if definition.call is None:
         raise UsageError(f'The block "{definition.name}" can be a tool only of an Agent.')
-    return offered(definition)
+    return definition
 
 
 def _frame(agent: str) -> tuple[Frame, bool]:

@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar, cast, overload
 
-from graphtroupe.format import LOG as LOG
-from graphtroupe.format import TURN_START as TURN_START
 from graphtroupe.format import AnswerEntry, Entry, ExitEntry, RoundEntry, Spoken, SummaryEntry
 
 E = TypeVar("E", bound=Entry)

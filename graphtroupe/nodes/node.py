@@ -17,10 +17,8 @@ from graphtroupe.nodes import log
 from graphtroupe.nodes.context import NodeContext, Outcome, Scope, enclosing_scope
 from graphtroupe.nodes.keys import key_updates, stored_keys
 from graphtroupe.nodes.publish import publish
-from graphtroupe.runtime.entry import frame_for
-from graphtroupe.runtime.frame import current_frame, entered
-from graphtroupe.runtime.stopping import Signal
-from graphtroupe.runtime.workers import submit
+from graphtroupe.runtime.frame import current_frame, entered, frame_for
+from graphtroupe.runtime.threads import Signal, submit
 from graphtroupe.wiring import Site, Wiring
 
 State = Mapping[str, Any]

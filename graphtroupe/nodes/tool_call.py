@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from langgraph.errors import GraphDrained
 from pydantic_core import to_json
@@ -20,11 +20,12 @@ from graphtroupe.events import Notice, ToolFinished, ToolStarted
 from graphtroupe.format import Call
 from graphtroupe.nodes.approval import Approval, needs_approval
 from graphtroupe.nodes.hooks import HookChain, describe, is_run_error
+from graphtroupe.runtime.effects import current_effects
 from graphtroupe.runtime.frame import Frame, entered
 from graphtroupe.runtime.loops import submit_user_code
-from graphtroupe.runtime.outside import outside
+from graphtroupe.runtime.receipts import ToolReceipt, ToolResult
 from graphtroupe.runtime.secrets import masked
-from graphtroupe.runtime.workers import submit
+from graphtroupe.runtime.threads import submit
 
 MAX_RESULT_CHARS = 200_000
 
@@ -34,34 +35,22 @@ _MAX_SOURCES = 50
 Execute = Callable[[dict[str, Any]], Any]
 
 
-class Finished(NamedTuple):
-    """A call whose result was stored before the turn was resumed, though its node may not have been."""
-
-    name: str
-    args: dict[str, Any]
-    text: str
-    error: str | None
-    interrupted: bool
-    """Whether the tool may have called `interrupt` itself."""
-
-
 def run_tool_call(
     frame: Frame,
     call: Call,
     definition: ToolDefinition | None,
     hooks: HookChain,
     execute: Execute | None = None,
-) -> tuple[str, str | None]:
-    """The text for the model, and the error in it, if any. `execute` stands in for a plain call."""
+) -> ToolResult:
+    """The call's result, from its receipt if it has one. `execute` stands in for a plain call."""
     approval = Approval(frame, call, is_block=execute is not None)
-    if finished := _finished_before(frame, call):
+    if receipt := _receipt_for(frame, call):
         approval.skip()
-        approval.keep(finished.text, finished.error)
-        return finished.text, finished.error
+        approval.keep(receipt.result)
+        return receipt.result
     about = {"call": call["id"], "name": call["name"]}
     frame.emit(ToolStarted, **about, args=call["args"])
-    result = _attempt(frame, call, definition, hooks, execute, approval)
-    data = result_data(result)
+    data = result_data(_attempt(frame, call, definition, hooks, execute, approval))
     text = frame.run.redact(as_text(data)).encode(errors="replace").decode() or "(no output)"
     if len(text) > MAX_RESULT_CHARS:
         cut = f"cut from {len(text):,} to {MAX_RESULT_CHARS:,} characters"
@@ -71,8 +60,9 @@ def run_tool_call(
     error = frame.run.redact(as_text(failure))[:2000] if failure else None
     sources = {source["url"]: source for source in _sources(data, frame)}
     frame.emit(ToolFinished, **about, result=text, error=error, sources=list(sources.values())[:_MAX_SOURCES])
-    approval.keep(text, error)
-    return text, error
+    result = ToolResult(text, error)
+    approval.keep(result)
+    return result
 
 
 def execute_function(
@@ -113,14 +103,14 @@ def execute_function(
             coroutine.cancel()
 
 
-def _finished_before(frame: Frame, call: Call) -> Finished | None:
-    finished: Finished | None = frame.run.shared(Finished, dict).get(call["id"])
-    if finished is None or "wire_id" in call:  # An agent's call has a task of its own.
-        return finished
+def _receipt_for(frame: Frame, call: Call) -> ToolReceipt | None:
+    receipt = frame.run.receipts.tools.get(call["id"]) if frame.run.receipts else None
+    if receipt is None or "wire_id" in call:  # An agent's call has a task of its own.
+        return receipt
     # LangGraph gives a node its answers by position, so skipping a question would shift the rest.
-    if finished.interrupted or finished[:2] != (call["name"], result_data(call["args"])):
+    if receipt.interrupted or (receipt.name, receipt.args) != (call["name"], result_data(call["args"])):
         return None
-    return finished
+    return receipt
 
 
 def _attempt(
@@ -201,7 +191,7 @@ def _execute(
         result = execute(valid)
     else:
         run = partial(execute_function, frame, definition, valid, hooks, approved=approved)
-        result = outside().result(frame, definition, args, run, typed=hooks.has("after_tool"))
+        result = current_effects().result(frame, definition, args, run, typed=hooks.has("after_tool"))
     return hooks.after("after_tool", definition.name, args, result=result)
 
 

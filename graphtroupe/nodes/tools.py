@@ -17,8 +17,8 @@ from graphtroupe.nodes.prompt import global_instruction
 from graphtroupe.nodes.tool_call import Execute, run_tool_call
 from graphtroupe.nodes.transfer import transfer_spec
 from graphtroupe.nodes.workflows import result_of
-from graphtroupe.runtime.notices import notify
-from graphtroupe.runtime.outside import outside
+from graphtroupe.runtime.effects import current_effects
+from graphtroupe.runtime.frame import notify
 from graphtroupe.wiring import Site
 
 _EXIT_SPEC = {
@@ -34,7 +34,7 @@ def tools_of(node: NodeContext) -> dict[str, ToolDefinition]:
     tools = {definition.name: definition for definition in map(offered, site.tools.values())}
     for rules in site.toolsets:
         with attribute_errors(frame, f'The toolset {type(rules.tool).__name__} of "{site.name}"'):
-            for definition in outside().toolset(frame, rules, partial(_listed, node, rules)):
+            for definition in current_effects().toolset(frame, rules, partial(_listed, node, rules)):
                 if definition.call is None:
                     raise TypeError(
                         f'it offers the block "{definition.name}"; list that in tools=[...] instead'
@@ -96,9 +96,11 @@ def _answer_call(node: NodeContext, execute: Execute | None, spent: list[Entry])
         declared = node.site.tool_called(call["name"])
         known = {call["name"]: offered(declared)} if declared else tools_of(node)
         definition = None if "problem" in call else known.get(call["name"])
-        text, error = run_tool_call(node.frame, call, definition, hooks_of(node, call["id"]), execute)
-    result = ResultEntry(kind="result", agent=node.site.name, call=call["id"], text=text, error=error)
-    return Outcome([*spent, result])
+        result = run_tool_call(node.frame, call, definition, hooks_of(node, call["id"]), execute)
+    entry = ResultEntry(
+        kind="result", agent=node.site.name, call=call["id"], text=result.text, error=result.error
+    )
+    return Outcome([*spent, entry])
 
 
 def _listed(node: NodeContext, rules: Tool) -> list[ToolDefinition]:

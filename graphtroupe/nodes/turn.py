@@ -19,8 +19,8 @@ from graphtroupe.nodes.history import is_answer
 from graphtroupe.nodes.keys import key_updates, recall, stored_keys
 from graphtroupe.nodes.nested import forgotten, kept_entry, last_note, note_name
 from graphtroupe.nodes.transfer import active_after
-from graphtroupe.runtime.entry import frame_for, task_id
-from graphtroupe.runtime.outside import outside
+from graphtroupe.runtime.effects import current_effects
+from graphtroupe.runtime.frame import frame_for, task_id
 from graphtroupe.wiring import Wiring
 
 MAX_MESSAGE_CHARS = 1_000_000
@@ -82,7 +82,7 @@ def start_turn(
 
 
 def today() -> str:
-    return outside().today()
+    return current_effects().today()
 
 
 def check_message(messages: Sequence[BaseMessage], *, optional: bool) -> None:

@@ -16,7 +16,7 @@ from langgraph.types import Command
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.resuming.check import check_resume
 from graphtroupe.runtime.frame import current_frame
-from graphtroupe.runtime.workers import submit
+from graphtroupe.runtime.threads import submit
 from graphtroupe.settings import load_settings
 from graphtroupe.tracing.spans import Trace, start_trace
 

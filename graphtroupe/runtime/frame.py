@@ -3,21 +3,24 @@
 import asyncio
 import inspect
 import itertools
+import logging
+import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from langgraph.errors import GraphDrained
+from langgraph.runtime import Runtime
 
-from graphtroupe.events import Event
+from graphtroupe.events import Event, Notice
 from graphtroupe.runtime.loops import submit_user_code
-from graphtroupe.runtime.run import Run
-from graphtroupe.runtime.stopping import Signal, Waiter
-from graphtroupe.runtime.workers import submit_awaitable
+from graphtroupe.runtime.run import Run, RunOptions
+from graphtroupe.runtime.threads import Signal, Waiter, submit_awaitable
 from graphtroupe.tracing.spans import annotate
 
 T = TypeVar("T")
@@ -51,6 +54,11 @@ class Frame:
     def next_id(self) -> str:
         """A stable id for the task's next model call."""
         return f"{self.task}-m{next(self.counter)}"
+
+    def skip_past(self, call: str) -> None:
+        """After a model call that is not made again, the later ones must get the ids that they had."""
+        while next(self.counter) < int(call.rpartition("-m")[2]):
+            pass
 
     def emit(self, kind: type[Event], **fields: Any) -> None:
         event = kind(**{"path": self.path, "span": self.span, **fields})
@@ -117,3 +125,58 @@ def entered(frame: Frame) -> Iterator[Frame]:
         yield frame
     finally:
         _current.reset(token)
+
+
+# LangGraph makes a stream writer for each invocation, so a run is released together with it.
+_runs: WeakKeyDictionary[Any, dict[str, Run]] = WeakKeyDictionary()
+_lock = threading.Lock()
+
+
+def task_id(runtime: Runtime[Any]) -> str:
+    """A short id that is the same when the task is run again."""
+    assert runtime.execution_info is not None
+    return runtime.execution_info.task_id.replace("-", "")[:14]
+
+
+def frame_for(
+    runtime: Runtime[Any],
+    path: tuple[str, ...],
+    *,
+    turn: str = "",
+    loop: asyncio.AbstractEventLoop | None = None,
+    cancelled: Signal | None = None,
+) -> Frame:
+    """The frame of a task. Inside a `Session`, a subgraph or a step, it shares the run around it."""
+    task = task_id(runtime)
+    outer = current_frame()
+    if outer is None:
+        return Frame(_run_for(runtime, turn), path, task, task, runtime.stream_writer, loop, cancelled)
+    loop, cancelled = loop or outer.loop, cancelled or outer.cancelled
+    return Frame(outer.run, path, task, task, outer.writer, loop, cancelled, place=outer.place)
+
+
+def _run_for(runtime: Runtime[Any], turn: str) -> Run:
+    with _lock:
+        runs = _runs.setdefault(runtime.stream_writer, {})
+        if turn not in runs:
+            # The task that starts a turn names it, so any other that finds no run is resuming.
+            resumed = bool(turn) and turn != task_id(runtime)
+            runs[turn] = Run(_options(runtime), counted=set() if resumed else None)
+        return runs[turn]
+
+
+def _options(runtime: Runtime[Any]) -> RunOptions:
+    context = runtime.context
+    if isinstance(context, Mapping):
+        context = RunOptions(**{name: context[name] for name in RunOptions.model_fields if name in context})
+    options = context if isinstance(context, RunOptions) else RunOptions()
+    signed_in = runtime.server_info and runtime.server_info.user
+    return options.model_copy(update={"user": signed_in.identity}) if signed_in else options
+
+
+def notify(text: str) -> None:
+    """A `Notice`, once in a run. Outside any run it is logged."""
+    if (frame := current_frame()) is None:
+        logging.getLogger("graphtroupe").warning(text)
+    elif frame.run.first_time(text):
+        frame.emit(Notice, text=frame.run.redact(text))

@@ -17,7 +17,7 @@ from typing import Any, TypeVar, cast
 from weakref import WeakSet
 
 from graphtroupe.runtime.forking import after_fork
-from graphtroupe.runtime.workers import start_loop, submit_awaitable
+from graphtroupe.runtime.threads import start_loop, submit_awaitable
 
 T = TypeVar("T")
 Loop = asyncio.AbstractEventLoop

@@ -10,8 +10,9 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError,
 from graphtroupe.errors import LimitError, UsageError
 from graphtroupe.events import Event
 from graphtroupe.money import dollars, total
+from graphtroupe.runtime.receipts import Receipts
 from graphtroupe.runtime.secrets import redact
-from graphtroupe.runtime.stopping import Signal
+from graphtroupe.runtime.threads import Signal
 from graphtroupe.settings import Dollars, Settings, load_settings
 
 
@@ -53,6 +54,8 @@ class Run:
     """A key for the run's model, given in place of the one in the settings."""
     listener: Callable[[Event], None] | None = None
     """Takes the events. Without one they go to LangGraph's `custom` stream."""
+    receipts: Receipts | None = None
+    """None if the run has no journal."""
     spent: int = 0
     """Model calls made so far in the turn."""
     counted: set[str] | None = None

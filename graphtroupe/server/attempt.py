@@ -22,7 +22,7 @@ from graphtroupe.errors import GraphtroupeError, RunError, StorageError
 from graphtroupe.events import Event, ModelStarted, Progress, Text, TurnEnded, TurnStarted
 from graphtroupe.runtime.run import Run
 from graphtroupe.runtime.secrets import hiding, redacted
-from graphtroupe.runtime.workers import submit
+from graphtroupe.runtime.threads import submit
 from graphtroupe.server import policy
 from graphtroupe.server.records import Hold, Records, lost_database
 from graphtroupe.sessions.engine import Engine, Takeover

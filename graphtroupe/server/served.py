@@ -16,7 +16,7 @@ from graphtroupe.declare.graphs import Graph
 from graphtroupe.errors import GraphtroupeError
 from graphtroupe.resuming.guard import GUARDED
 from graphtroupe.runtime.loops import reserve
-from graphtroupe.runtime.workers import submit_awaitable
+from graphtroupe.runtime.threads import submit_awaitable
 from graphtroupe.server import policy
 from graphtroupe.server.attempt import Attempt, off_loop
 from graphtroupe.server.records import busy

@@ -10,7 +10,7 @@ from graphtroupe.events import Notice
 from graphtroupe.models.choice import choose
 from graphtroupe.resuming.check import check_resume
 from graphtroupe.resuming.progress import nodes_due, nodes_run
-from graphtroupe.runtime.outside import outside
+from graphtroupe.runtime.effects import current_effects
 from graphtroupe.runtime.run import Run
 from graphtroupe.sessions.stored import Stored
 from graphtroupe.storage.store import Conversation
@@ -31,7 +31,7 @@ def admit(stored: Stored, run: Run, model: Any, *, resuming: bool) -> Conversati
     check_graph(stored, row)
     if resuming:
         model = row.model if model is None else model
-    if outside().needs_model and not (resuming and row.status == "done"):
+    if current_effects().needs_model and not (resuming and row.status == "done"):
         _check_models(stored, run, model)
     run.options = run.options.model_copy(update={"model": model, "user": row.user or None})
     return replace(row, model=model if isinstance(model, str) else None)

@@ -17,20 +17,18 @@ from langgraph.types import Interrupt
 from graphtroupe.attachments import attachments_of
 from graphtroupe.errors import GraphtroupeError, RunError, StorageError
 from graphtroupe.events import Event, ModelFinished, ModelStarted, Notice, TurnStarted
+from graphtroupe.format import APPROVED
 from graphtroupe.models.cost_cap import check_prices
-from graphtroupe.nodes.approval import Asked
 from graphtroupe.nodes.calls import error_text
-from graphtroupe.nodes.tool_call import Finished
-from graphtroupe.nodes.user_code import describe
+from graphtroupe.nodes.hooks import describe
 from graphtroupe.runtime.frame import Frame, entered
-from graphtroupe.runtime.outside import Outside, facing, outside
+from graphtroupe.runtime.receipts import Receipts
 from graphtroupe.runtime.run import Run
 from graphtroupe.runtime.secrets import redacted
 from graphtroupe.sessions import pauses, repeats
 from graphtroupe.sessions.admission import check_turn
 from graphtroupe.sessions.journal import Journal, Record, Sink, parsed
 from graphtroupe.sessions.plan import Plan, Request, make_plan
-from graphtroupe.sessions.receipts import Receipts, finished_tools
 from graphtroupe.sessions.repeats import Repeat
 from graphtroupe.sessions.result import Result, keys_in, reply_in
 from graphtroupe.sessions.stored import Stored
@@ -94,7 +92,7 @@ class Engine:
             given = {**given, "messages": [*_missing_results(stored.messages()), *given["messages"]]}
         self._input = plan.command(attempted) if plan.answers else given
         self._turn, self._checkpoint_id = plan.turn, request.checkpoint_id
-        self._approved_before = {call for record in earlier for call in record.get(pauses.APPROVED, ())}
+        self._approved_before = {call for record in earlier for call in record.get(APPROVED, ())}
 
         if not takeover:
             self._host.keep(plan, request, started)
@@ -104,19 +102,13 @@ class Engine:
         else:
             repeats.index(stored, plan.turn, [started])
             opening = [started, Notice(text=GIVEN_UP)] if plan.gives_up and not plan.input_lost else [started]
-        self._restore(earlier, attempted if asks_again else earlier)
-        journal = Journal(self._host, plan.turn, events, self._receipts.latest)
-        journal.start([*opening, *notices], {} if attempted else {pauses.APPROVED: plan.approved})
+        self.run.receipts = Receipts(earlier, reusable=attempted if asks_again else earlier)
+        journal = Journal(self._host, plan.turn, events, self.run.receipts)
+        journal.start([*opening, *notices], {} if attempted else {APPROVED: plan.approved})
         self.journal = journal
         self.run.listener, self.run.spent = journal.record, journal.usage["model_calls"]
         self.run.cost, self._resumed = journal.cost, started.resumed
         return None
-
-    def _restore(self, earlier: Sequence[Record], kept: Sequence[Record]) -> None:
-        """Tell the run what the turn has asked a person, and which `kept` calls it need not make again."""
-        self._receipts = Receipts(kept)
-        self.run.shared(Finished, lambda: finished_tools(kept))
-        self.run.shared(Asked, lambda: pauses.asked_in(earlier))
 
     @contextmanager
     def running(self, config: RunnableConfig) -> Iterator[dict[str, Any]]:
@@ -126,12 +118,10 @@ class Engine:
             del address["checkpoint_id"]
         metadata = {**config.get("metadata", {}), "turn": self._turn}  # It is kept in checkpoints.
         config = {**config, "configurable": address, "metadata": metadata}
-        # A recording or a replay must see every call.
-        world = self._receipts if type(outside()) in (Outside, Receipts) else outside()
         traced = run_span(
             self.stored.graph.name, self.run.settings, self.stored.thread, resumed=self._resumed
         )
-        with entered(self._frame), facing(world), traced:
+        with entered(self._frame), traced:
             yield {"input": self._input, "config": config, "durability": "sync"}
 
     def outcome(self, output: Any = None) -> Result:

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from graphtroupe import events
 from graphtroupe.events import Event
 from graphtroupe.money import total
+from graphtroupe.runtime.receipts import Receipts
 from graphtroupe.runtime.secrets import redacted
 from graphtroupe.sessions.result import Result, Usage, no_usage
 from graphtroupe.sessions.timeline import cost_of
@@ -49,11 +50,8 @@ class Sink(Protocol):
 
 
 class Journal:
-    def __init__(
-        self, sink: Sink, turn: int, earlier: Sequence[Event], receipt: Callable[[], Record]
-    ) -> None:
-        """`receipt` gives what to store beside a usable reply, so that a rerun need not ask for it again."""
-        self._sink, self._turn, self._receipt = sink, turn, receipt
+    def __init__(self, sink: Sink, turn: int, earlier: Sequence[Event], receipts: Receipts) -> None:
+        self._sink, self._turn, self._receipts = sink, turn, receipts
         self._unsaved: list[Record] = []
         self._lock = threading.RLock()
         self._closed = self._holds_reply = False
@@ -85,7 +83,7 @@ class Journal:
 
     def _store(self, event: Event) -> None:
         usable = isinstance(event, events.ModelFinished) and not event.error
-        record = event.to_json() | (self._receipt() if usable else {})
+        record = event.to_json() | self._receipts.beside(event)
         if not self._sink.batches:
             self._sink.store(self._turn, [record])
             return

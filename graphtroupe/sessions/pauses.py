@@ -10,11 +10,8 @@ from pydantic_core import to_jsonable_python
 from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
 from graphtroupe.events import ApprovalNeeded, Event
-from graphtroupe.nodes.approval import ANSWER, MAY_HAVE_RUN, Asked, is_approval
+from graphtroupe.nodes.approval import ANSWER, MAY_HAVE_RUN, is_approval
 from graphtroupe.runtime.secrets import redacted
-
-APPROVED = "approved"
-"""Stored beside a `TurnStarted`: the calls that a person has just let run."""
 
 
 @dataclass(frozen=True)
@@ -81,18 +78,6 @@ def approved_by(interrupts: Iterable[Interrupt], values: Mapping[str, Any]) -> l
     answered = (each for each in interrupts if each.id in values and _is_approval(each))
     decisions = {as_event(each).call: ANSWER.validate_python(values[each.id]) for each in answered}
     return [call for call, decision in decisions.items() if getattr(decision, "approve", decision)]
-
-
-def asked_in(journal: Iterable[Mapping[str, Any]]) -> Asked:
-    """What the earlier runs of a turn asked, for the run that is about to start."""
-    names: dict[str, str] = {}
-    unsettled: set[str] = set()
-    for record in journal:
-        unsettled.update(record.get(APPROVED, ()))
-        if record["event"] == "ApprovalNeeded":
-            names[record["call"]] = record["name"]
-            unsettled.discard(record["call"])
-    return Asked(names, frozenset(unsettled))
 
 
 def to_show(waiting: ApprovalNeeded, approved_before: Collection[str]) -> ApprovalNeeded:

@@ -8,8 +8,12 @@ from pydantic_core import to_jsonable_python
 
 from graphtroupe.declare.exact import visible
 from graphtroupe.events import ApprovalNeeded, Status
+from graphtroupe.money import dollars
 from graphtroupe.sessions.timeline import Usage as Usage
 from graphtroupe.sessions.timeline import no_usage as no_usage
+
+_QUIET = "opacity:.7;font-size:.9em"
+_CELL = "text-align:left;vertical-align:top"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,9 +35,7 @@ class Result:
     """What failed the turn, with its traceback."""
 
     def _repr_html_(self) -> str:
-        from graphtroupe.display.notebook import result_html
-
-        return result_html(self)
+        return _as_html(self)
 
     def to_json(self) -> dict[str, Any]:
         data = {
@@ -59,3 +61,30 @@ def keys_in(values: Mapping[str, Any]) -> dict[str, Any]:
 def reply_in(values: Mapping[str, Any]) -> str | None:
     last = (values.get("messages") or [None])[-1]
     return str(last.text) if last is not None and getattr(last, "type", None) == "ai" else None
+
+
+def _as_html(result: Result) -> str:
+    """For a notebook."""
+    from graphtroupe.display.markup import data, prose, tag  # Its Markdown library is slow to import.
+
+    usage = ", ".join(f"{name.replace('_', ' ')}: {number:,}" for name, number in result.usage.items())
+    usage += f", cost: {dollars(result.cost)}"
+    waiting = [
+        (tag("p", f"{call.agent or 'The graph'} waits for an answer to {call.name}:"), data(call.args))
+        for call in result.approvals
+    ]
+    rows = [
+        tag("tr", tag("th", name, style=_CELL), tag("td", data(value), style=_CELL))
+        for name, value in result.state.items()
+    ]
+    return str(
+        tag(
+            "div.tex2jax_ignore.mathjax_ignore",  # Or "$120 to $135" would be set as a formula.
+            result.reply and prose(result.reply),
+            result.error and tag("p", result.error, style="color:#e5484d"),
+            waiting,
+            rows and tag("details", tag("summary", f"Keys: {', '.join(result.state)}"), tag("table", rows)),
+            tag("p", tag("b", result.status), f" · {usage} · thread {result.thread}", style=_QUIET),
+            style="border-left:3px solid #7c6cf0;padding-left:12px",
+        )
+    )

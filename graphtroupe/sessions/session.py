@@ -17,7 +17,7 @@ from graphtroupe.events import Event
 from graphtroupe.runtime.forking import reset_after_fork
 from graphtroupe.runtime.run import Run, RunOptions, limits_in
 from graphtroupe.runtime.secrets import hiding, redacted
-from graphtroupe.runtime.workers import submit
+from graphtroupe.runtime.threads import submit
 from graphtroupe.sessions import archive, forks, journal, requests, waiting
 from graphtroupe.sessions.admission import check_graph
 from graphtroupe.sessions.local import LocalHost

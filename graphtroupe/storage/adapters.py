@@ -18,7 +18,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.store.base import BaseStore, Item, ListNamespacesOp, MatchCondition, Op, Result
 
 from graphtroupe.runtime.secrets import masked, redacted
-from graphtroupe.runtime.workers import submit
+from graphtroupe.runtime.threads import submit
 from graphtroupe.storage.histories import Histories
 from graphtroupe.storage.integers import marked, unmarked
 from graphtroupe.storage.sql import unreadable

@@ -21,9 +21,8 @@ from graphtroupe.declare.tool_results import result_data
 from graphtroupe.declare.tools import ToolDefinition
 from graphtroupe.errors import RunError
 from graphtroupe.models.base import Model
-from graphtroupe.models.request import ModelRequest
+from graphtroupe.runtime.effects import REAL, Ask, Effects, ModelCall, using_effects
 from graphtroupe.runtime.frame import Frame
-from graphtroupe.runtime.outside import REAL, Ask, Outside, facing
 from graphtroupe.runtime.run import Run
 from graphtroupe.runtime.secrets import hiding, redacted
 from graphtroupe.testing import tape
@@ -43,7 +42,7 @@ def recording(path: str | os.PathLike[str]) -> Iterator[None]:
     tape.check_writable(file)
     recorder, ended = _Recorder(), False
     try:
-        with facing(recorder):
+        with using_effects(recorder):
             yield
         ended = True
     finally:
@@ -76,14 +75,13 @@ class ToolsetUses:
         return name, self._uses[agent, name]
 
 
-class _Recorder(Outside):
+class _Recorder(Effects):
     def __init__(self) -> None:
         self.tape = Tape(format=tape.FORMAT, version=tape.VERSION, today=REAL.today())
         self._runs: set[Run] = set()
         self._models: set[Model] = set()
         self._uses = ToolsetUses()
         self._lock = threading.Lock()
-        self._thread = threading.local()
 
     def today(self) -> str:
         return self.tape.today
@@ -96,16 +94,11 @@ class _Recorder(Outside):
             self.tape.models.setdefault(frame.agent, facts)
         return model
 
-    def reply(self, frame: Frame, model: Model, request: ModelRequest, ask: Ask) -> AIMessage:
-        self._thread.replies = []
-        with self._exchange(frame, "model", tape.request_data(request)) as exchange:
-            try:
-                return ask(model)
-            finally:
-                exchange.replies = self._thread.replies
-
-    def heard(self, reply: AIMessage) -> None:
-        self._thread.replies.append(Reply.of(reply))
+    def reply(self, frame: Frame, call: ModelCall, ask: Ask) -> AIMessage:
+        with self._exchange(frame, "model", tape.request_data(call.request)) as exchange:
+            if call.receipt:  # Kept all the same, since a replay under plain `invoke` has no receipts.
+                exchange.replies, exchange.from_receipt = [Reply.of(call.receipt.reply)], True
+            return ask(replace(call, on_reply=lambda reply: exchange.replies.append(Reply.of(reply))))
 
     def result(
         self,
@@ -118,7 +111,7 @@ class _Recorder(Outside):
     ) -> Any:
         request = tape.as_data({"tool": definition.name, "args": args})
         # A replay does not enter the tool, so the calls that it makes itself are left out.
-        with self._exchange(frame, "tool", request) as exchange, facing(REAL):
+        with self._exchange(frame, "tool", request) as exchange, using_effects(REAL):
             result = run()
             data = result if isinstance(result, str) else result_data(result)
             exchange.result, exchange.typed = tape.as_data(data), not _is_same(result, data)

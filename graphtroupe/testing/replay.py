@@ -7,6 +7,7 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
@@ -22,8 +23,8 @@ from graphtroupe.errors import LimitError, ModelError, OutputError, RunError
 from graphtroupe.models.base import Model, OnText
 from graphtroupe.models.faults import ContextOverflow, NoVision
 from graphtroupe.models.request import ModelRequest
+from graphtroupe.runtime.effects import Ask, Effects, ModelCall, using_effects
 from graphtroupe.runtime.frame import Frame
-from graphtroupe.runtime.outside import Ask, Outside, facing
 from graphtroupe.runtime.run import BudgetError
 from graphtroupe.runtime.secrets import MASK
 from graphtroupe.testing import tape, version_1
@@ -50,7 +51,7 @@ def replaying(path: str | os.PathLike[str]) -> Iterator[None]:
     """
     player = _Player(Path(path).expanduser())
     try:
-        with facing(player), using(player.forms):
+        with using_effects(player), using(player.forms):
             yield
     except Exception:
         # What a test asserts after a changed request is only a symptom, and LangGraph's frames
@@ -77,7 +78,7 @@ class _Playback(Model):
         return reply.message()
 
 
-class _Player(Outside):
+class _Player(Effects):
     needs_model = False
 
     def __init__(self, path: Path) -> None:
@@ -97,13 +98,15 @@ class _Player(Outside):
         facts = self._tape.models.get(frame.agent)
         return self._models[facts.name] if facts else Model(None, "the recording")
 
-    def reply(self, frame: Frame, model: Model, request: ModelRequest, ask: Ask) -> AIMessage:
-        exchange = self._take(frame, "model", tape.request_data(request))
+    def reply(self, frame: Frame, call: ModelCall, ask: Ask) -> AIMessage:
+        exchange = self._take(frame, "model", tape.request_data(call.request))
+        # A model that was asked again may have answered otherwise, and later requests rest on that.
+        receipt = call.receipt if exchange.from_receipt else None
         try:
-            return ask(_Playback(model, exchange))
+            return ask(replace(call, model=_Playback(call.model, exchange), receipt=receipt))
         except ModelError as error:
             if isinstance(error, NoVision):
-                model.vision = False
+                call.model.vision = False
             if exchange.failure:  # In its own words, with the agent named once.
                 raise _error(exchange.failure) from None
             raise

@@ -89,6 +89,8 @@ class Exchange(_Part):
     place: str = ""
     request: dict[str, Any]
     replies: list[Reply] = []
+    from_receipt: bool = False
+    """True if no model was asked, because an earlier run of the turn had the reply."""
     result: Any = None
     typed: bool = False
     """True if the tool returned an object, and not plain data."""

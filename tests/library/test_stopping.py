@@ -6,10 +6,10 @@ from concurrent.futures import Future
 import pytest
 from langgraph.errors import GraphDrained
 
-from graphtroupe.runtime import stopping
+from graphtroupe.runtime import threads
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.runtime.run import Run
-from graphtroupe.runtime.workers import submit
+from graphtroupe.runtime.threads import submit
 
 
 @pytest.mark.parametrize("cause", ["done", "stopped", "cancelled"])
@@ -21,13 +21,13 @@ def test_a_sleeper_is_woken(monkeypatch, cause):
             asleep.set()
             return super().wait()  # No time-out can end this wait.
 
-    class WatchedWaiter(stopping.Waiter):
+    class WatchedWaiter(threads.Waiter):
         def wait(self, *seconds):
             self._woken.__class__ = Watched
             super().wait(*seconds)
 
     monkeypatch.setattr("graphtroupe.runtime.frame.Waiter", WatchedWaiter)
-    frame, work = Frame(Run(), cancelled=stopping.Signal()), Future()
+    frame, work = Frame(Run(), cancelled=threads.Signal()), Future()
     waiting = submit(frame.finishes, work, None)
     assert asleep.wait(30)
     if cause == "done":

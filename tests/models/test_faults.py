@@ -10,7 +10,7 @@ from langgraph.errors import GraphDrained
 from graphtroupe.errors import LimitError, ModelError
 from graphtroupe.events import ModelFinished, ModelStarted, Notice, Text
 from graphtroupe.runtime.frame import Frame
-from graphtroupe.runtime.workers import submit
+from graphtroupe.runtime.threads import submit
 from tests.support.calls import PRICE, Caller, results
 from tests.support.providers import (
     BLOCKED_PROMPT,

@@ -9,7 +9,7 @@ from langgraph.errors import GraphDrained
 from graphtroupe.events import ModelStarted
 from graphtroupe.models import limits
 from graphtroupe.runtime.frame import Frame
-from graphtroupe.runtime.workers import submit
+from graphtroupe.runtime.threads import submit
 from tests.support.calls import Caller
 from tests.support.providers import HANG, server_error
 

@@ -8,14 +8,27 @@ import threading
 import pytest
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
-from langgraph.types import interrupt
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command, interrupt
 from PIL import Image
 from pydantic import BaseModel
 
-from graphtroupe import Agent, ForEach, Hooks, Parallel, Sequential, Session, Step, Tool, ask_model, build
+from graphtroupe import (
+    Agent,
+    ForEach,
+    Hooks,
+    Parallel,
+    Sequential,
+    Session,
+    Step,
+    Tool,
+    ask_model,
+    build,
+    call_tool,
+)
 from graphtroupe.errors import UsageError
 from graphtroupe.models import call as calling
-from graphtroupe.runtime import outside
+from graphtroupe.runtime import effects
 from graphtroupe.testing import ReplayError, ScriptedModel, call, recording, replaying
 
 KEY = "sk-test-0123456789abcdefghij"
@@ -90,7 +103,7 @@ def test_a_later_date_changes_nothing(tape, monkeypatch):
         tape,
         build(Agent("a", "Today is {today}")),
         {"a": [lambda request: request.system[-10:]]},
-        before_replay=lambda: monkeypatch.setattr(outside.Outside, "today", lambda _: "2099-01-01"),
+        before_replay=lambda: monkeypatch.setattr(effects.Effects, "today", lambda _: "2099-01-01"),
     )
     assert result.reply == today
 
@@ -382,3 +395,44 @@ def test_the_diff_is_not_buried_under_langgraphs_frames(tape):
     with pytest.raises(ReplayError, match=r"\+Stop") as raised, replaying(tape):
         build(Agent("a", "Stop.")).invoke({"messages": "Hello"})
     assert [entry.name for entry in raised.traceback if "langgraph" in entry.path.parts] == []
+
+
+def _asks_then_pays():
+    def pay(amount: int) -> str:
+        return "paid"
+
+    def work():
+        plan = ask_model("clerk", "Plan.", "Go.").text
+        return f"{plan} {call_tool('clerk', Tool(pay, approval=True), {'amount': 1})}"
+
+    return Step("work", work)
+
+
+def test_a_reply_from_before_a_pause_is_not_paid_for_again_while_recording(tape):
+    def talk(session):
+        return [session.send("Hello"), session.resume(approve=True)]
+
+    _, resumed = round_trip(tape, build(_asks_then_pays()), {"clerk": ["Plan."]}, talk)
+    assert (resumed.reply, resumed.usage["model_calls"]) == ("Plan. paid", 1)
+
+    graph, config = (
+        build(_asks_then_pays(), checkpointer=InMemorySaver()),
+        {"configurable": {"thread_id": "t"}},
+    )
+    with replaying(tape):  # Plain `invoke` has no receipts, so it asks twice.
+        graph.invoke({"messages": ["Hello"]}, config)
+        assert graph.invoke(Command(resume=True), config)["messages"][-1].text == "Plan. paid"
+
+
+def test_a_replay_gives_the_second_reply_where_the_recorded_run_asked_again(tape):
+    graph, config = (
+        build(_asks_then_pays(), checkpointer=InMemorySaver()),
+        {"configurable": {"thread_id": "t"}},
+    )
+    with recording(tape), ScriptedModel({"clerk": ["First.", "Second."]}) as model:
+        graph.invoke({"messages": ["Hello"]}, config, context={"model": model})
+        graph.invoke(Command(resume=True), config, context={"model": model})
+    with replaying(tape):
+        session = Session(build(_asks_then_pays()), model=NO_KEY)
+        session.send("Hello")
+        assert session.resume(approve=True).reply == "Second. paid"

@@ -10,7 +10,7 @@ from graphtroupe.errors import UsageError
 from graphtroupe.models.base import Model
 from graphtroupe.models.local.progress import Status, follow
 from graphtroupe.runtime.frame import Frame
-from graphtroupe.runtime.workers import submit
+from graphtroupe.runtime.threads import submit
 
 __all__ = ["load"]
 

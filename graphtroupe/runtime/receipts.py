@@ -1,0 +1,115 @@
+"""Calls that the journal shows as finished are not made again.
+
+A node's checkpoint comes only at its end, and LangGraph runs an unfinished node from its start. So
+the journal keeps each usable reply and each tool's result, and the rerun is handed those.
+"""
+
+import hashlib
+from collections import defaultdict, deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage
+from pydantic_core import to_jsonable_python
+
+from graphtroupe.events import Event, ModelFinished
+from graphtroupe.format import APPROVED, message_data, stored_reply
+
+_Journal = Sequence[Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    """All that a tool call gives. Its receipt must hold every field, or a resume would lose it."""
+
+    text: str
+    """What the model is given."""
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class ToolReceipt:
+    name: str
+    args: dict[str, Any]
+    result: ToolResult
+    interrupted: bool
+    """Whether the tool may have called `interrupt` itself."""
+
+
+@dataclass(frozen=True)
+class ReplyReceipt:
+    call: str
+    """The id of the model call that gave it."""
+    reply: AIMessage
+
+
+class Receipts:
+    """What a turn's journal knows of its calls. Plain `invoke` has no journal, and so no receipts."""
+
+    def __init__(self, journal: _Journal = (), reusable: _Journal = ()) -> None:
+        """`reusable` is the part of the `journal` whose calls are not to be made again."""
+        self.tools = _finished_tools(reusable)
+        """By call id."""
+        self.asked: dict[str, str] = {}
+        """The tool of each call that a person was asked about."""
+        self.unsettled: set[str] = set()
+        """The calls that an earlier run was allowed to make, and that nobody has been shown since."""
+        for record in journal:
+            self.unsettled.update(record.get(APPROVED, ()))
+            if record["event"] == "ApprovalNeeded":
+                self.asked[record["call"]] = record["name"]
+                self.unsettled.discard(record["call"])
+        self._replies: defaultdict[str, deque[Mapping[str, Any]]] = defaultdict(deque)
+        for record in reusable[_since_failure(reusable) :]:  # The replies may be what failed the turn.
+            if record["event"] == "ModelFinished" and "receipt" in record:
+                self._replies[record["receipt"]["request"]].append(record)
+        self._unstored: dict[str, dict[str, Any]] = {}
+
+    def take_reply(self, digest: str) -> ReplyReceipt | None:
+        if not (kept := self._replies.get(digest)):
+            return None
+        record = kept.popleft()
+        return ReplyReceipt(record["call"], AIMessage(**record["receipt"]["reply"]))
+
+    def keep_reply(self, call: str, digest: str, reply: AIMessage) -> None:
+        """Call it before the `ModelFinished` of `call` is emitted."""
+        data = to_jsonable_python(stored_reply(reply), fallback=str, bytes_mode="base64")
+        self._unstored[call] = {"request": digest, "reply": data}
+
+    def beside(self, event: Event) -> dict[str, Any]:
+        """What the journal stores in the same record as the event."""
+        receipt = self._unstored.pop(event.call, None) if isinstance(event, ModelFinished) else None
+        return {"receipt": receipt} if receipt else {}
+
+
+def request_digest(
+    task: str, path: tuple[str, ...], messages: Sequence[BaseMessage], tools: list[str]
+) -> str:
+    """Tells a task's requests apart. Their middle is the history, which a rerun finds as it was."""
+    ends = [message_data(message) for message in (messages[0], *messages[-2:])]
+    return hashlib.sha256(ascii((task, path, len(messages), ends, tools)).encode()).hexdigest()[:16]
+
+
+def _finished_tools(journal: _Journal) -> dict[str, ToolReceipt]:
+    """A call that went wrong before the turn failed gets another try."""
+    fresh = _since_failure(journal)
+    started: dict[str, Mapping[str, Any]] = {}
+    interrupted: set[str] = set()
+    finished = {}
+    for index, record in enumerate(journal):
+        call = record.get("call", "")
+        if record["event"] == "ToolStarted":
+            started.setdefault(call, record)
+        elif record["event"] == "ApprovalNeeded" and record["name"] == "interrupt":
+            interrupted.update(started)  # It may have come from any call that was under way.
+        elif record["event"] == "ToolFinished" and call in started:
+            args, result = started.pop(call)["args"], ToolResult(record["result"], record["error"])
+            if index >= fresh or not result.error:
+                finished[call] = ToolReceipt(record["name"], args, result, call in interrupted)
+    return finished
+
+
+def _since_failure(journal: _Journal) -> int:
+    failed = (index + 1 for index, record in enumerate(journal) if record.get("status") == "failed")
+    return max(failed, default=0)
