@@ -157,6 +157,11 @@ class Wiring:
         """The keys in the graph's state."""
         return {name: key for name, key in self.root.space.keys.items() if key.private_to is None}
 
+    @cached_property
+    def models(self) -> list[Any]:
+        """Each agent's own model, or None where it uses the run's."""
+        return [site.block.model for site in self.sites.values() if isinstance(site.block, Agent)]
+
     def outlasts_turn(self, key: str) -> bool:
         return key in self.keep or key.startswith(USER_PREFIX)
 

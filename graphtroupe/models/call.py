@@ -19,7 +19,7 @@ from graphtroupe.models.cost_cap import within_cap
 from graphtroupe.models.details import details
 from graphtroupe.models.faults import TIMED_OUT, ContextOverflow, Fault, NoVision, check_reply, diagnose
 from graphtroupe.models.limits import admitted
-from graphtroupe.models.pricing import cost_of
+from graphtroupe.models.pricing import bare_name, cost_of
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.models.resolve import resolve
 from graphtroupe.runtime.effects import ModelCall, current_effects
@@ -100,7 +100,7 @@ def _with_retries(frame: Frame, model: Model, call: ModelCall) -> AIMessage | Fa
         _tell_once(frame, f"{model.name} cannot see images, so they were left out of its requests.")
         request = dataclasses.replace(request, messages=[_without_images(m) for m in request.messages])
     request = dataclasses.replace(request, thinking=model.thinking(request, frame.run.settings.thinking))
-    with model_span(frame, model, request):
+    with model_span(frame, model, bare_name(model), request):
         outcome = _keep_trying(frame, dataclasses.replace(call, model=model, request=request))
         if isinstance(outcome, Fault):
             mark_failed(outcome.error.__name__, _sentence(frame, model, outcome))

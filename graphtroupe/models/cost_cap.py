@@ -1,9 +1,9 @@
 """The cap in dollars on a turn. A call's cost is known only afterwards, so the last call may pass it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
-from graphtroupe.declare.blocks import Agent
 from graphtroupe.errors import UsageError
 from graphtroupe.models.base import Model
 from graphtroupe.models.choice import spec_of
@@ -13,20 +13,17 @@ from graphtroupe.models.resolve import resolve
 from graphtroupe.runtime.effects import current_effects
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.runtime.run import BudgetError
-from graphtroupe.wiring import Wiring
 
 _POLL_SECONDS = 0.02
 _LONG_REPLY = 4096  # Tokens.
 _CHARACTERS_PER_TOKEN = 3
 
 
-def check_prices(frame: Frame, wiring: Wiring | None) -> None:
-    """Refuse a capped turn before its first call, if any model that it may use has no price."""
+def check_prices(frame: Frame, models: Iterable[Any]) -> None:
+    """Refuse a capped turn before its first call, if one of its agents' `models` has no price."""
     run = frame.run
     if run.max_cost is None or not current_effects().needs_model:
         return
-    blocks = [site.block for site in wiring.sites.values()] if wiring else []
-    models = [block.model for block in blocks if isinstance(block, Agent)]
     for model in (*models, *filter(None, [run.settings.fallback_model])):
         model = run.options.model if model is None else model
         if isinstance(model, str | None) and spec_of(model, run.settings, run.api_key).startswith("local"):

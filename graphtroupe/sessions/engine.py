@@ -73,7 +73,8 @@ class Engine:
         if not takeover and (repeat := repeats.find(stored, request.message_id, locked=True)):
             return repeat
         request = self._host.admit(request, self.run)
-        check_prices(self._frame, wiring_of(stored.graph))
+        wiring = wiring_of(stored.graph)
+        check_prices(self._frame, wiring.models if wiring else ())
         asks_again = request.checkpoint_id is not None
         if takeover and takeover.checkpointed:  # Its start must not be taken twice.
             request = replace(request, input=None, checkpoint_id=None)

@@ -205,14 +205,14 @@ def refused_call(frame: "Frame", call: Mapping[str, Any], problem: str) -> None:
         mark_failed("invalid_call", problem)
 
 
-def model_span(frame: "Frame", model: "Model", request: "ModelRequest") -> AbstractContextManager[None]:
-    """Around a call and its retries, as the conventions ask."""
+def model_span(
+    frame: "Frame", model: "Model", name: str, request: "ModelRequest"
+) -> AbstractContextManager[None]:
+    """Around a call and its retries, as the conventions ask. `name` is the provider's name for the model."""
     if (outer := _current.get()) is None:
         return _UNTRACED
-    from graphtroupe.models.pricing import bare_name
-
     sellers = (model.provider, model.name.partition(":")[0].partition("(")[0])
-    named = attributes.chat(bare_name(model) or model.name, sellers, request)
+    named = attributes.chat(name or model.name, sellers, request)
     span = outer.trace.start("chat", named, outer, frame.path)
     span.add_content(lambda: attributes.request_content(request))
     return _entered(span)
