@@ -17,14 +17,14 @@ from graphtroupe.errors import BusyError, GraphtroupeError, UsageError
 from graphtroupe.events import Event
 from graphtroupe.runtime.forking import reset_after_fork
 from graphtroupe.runtime.threads import submit
-from graphtroupe.sessions import archive, pauses, waiting
+from graphtroupe.sessions import archive, handles, pauses
+from graphtroupe.sessions.handles import OnEvent, RunHandle
 from graphtroupe.sessions.journal import last_events, parsed
 from graphtroupe.sessions.message import read_message
-from graphtroupe.sessions.repeats import MessageId
+from graphtroupe.sessions.message_ids import MessageId
 from graphtroupe.sessions.result import Result
 from graphtroupe.sessions.steps import ForkPoint
-from graphtroupe.sessions.stored import MAX_NAME_CHARS
-from graphtroupe.sessions.waiting import Launched, OnEvent
+from graphtroupe.sessions.thread import MAX_NAME_CHARS
 
 _STOPPED_IN_QUEUE = "The run was stopped while it waited in the server's queue. Nothing was stored."
 
@@ -184,7 +184,7 @@ class RemoteSession:
                 follower.tell(event)
             return result
 
-        return waiting.result_of(Launched(submit(work), follower.stop))
+        return handles.result_of(RunHandle(submit(work), follower.stop))
 
     def _row(self) -> dict[str, Any]:
         if row := self._call("find"):

@@ -27,11 +27,11 @@ from graphtroupe.server import policy
 from graphtroupe.server.records import Hold, Records, lost_database
 from graphtroupe.sessions.engine import Engine, Takeover
 from graphtroupe.sessions.journal import Record, last_events
+from graphtroupe.sessions.message_ids import Repeat
 from graphtroupe.sessions.pauses import Answers
 from graphtroupe.sessions.plan import Plan, Request
-from graphtroupe.sessions.repeats import Repeat
 from graphtroupe.sessions.result import Result
-from graphtroupe.sessions.stored import Stored
+from graphtroupe.sessions.thread import StoredThread
 from graphtroupe.storage.text import escape
 
 T = TypeVar("T")
@@ -45,7 +45,7 @@ async def off_loop(function: Callable[..., T], *args: Any) -> T:
 
 @dataclass
 class Attempt:
-    stored: Stored
+    stored: StoredThread
     records: Records
     graph_id: str
     config: dict[str, Any]

@@ -20,9 +20,9 @@ from graphtroupe.nodes.nested import NOTES
 from graphtroupe.nodes.turn import check_message, clean_inputs
 from graphtroupe.runtime.run import RunOptions
 from graphtroupe.runtime.strings import map_strings
-from graphtroupe.sessions import edits
+from graphtroupe.sessions import state_updates
 from graphtroupe.sessions.message import read_attachments
-from graphtroupe.sessions.repeats import MessageId, content_digest
+from graphtroupe.sessions.message_ids import MessageId, content_digest
 from graphtroupe.settings import Settings
 from graphtroupe.storage.text import well_formed
 from graphtroupe.wiring import Site, wiring_of
@@ -129,11 +129,11 @@ def clean_update(
         raise UsageError("On this server `as_node` can only name the node that had just finished.")
     keys = {name: value for name, value in (values or {}).items() if name != "messages"}
     check_edits(graph, keys, finished)
-    update = edits.cleaned(graph, keys, now.values)
+    update = state_updates.cleaned(graph, keys, now.values)
     if keys and wiring_of(graph):
         if LOG not in now.values:
             raise UsageError("No turn has begun at that checkpoint, so there is no key to edit yet.")
-        update = edits.with_answers(now.values, update)
+        update = state_updates.with_answers(now.values, update)
     if "messages" in (values or {}):
         update["messages"] = [*update.get("messages", ()), *clean_messages(graph, values["messages"])]
     return update

@@ -17,9 +17,9 @@ from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
 from graphtroupe.server.policy import check_edits, clean_messages
 from graphtroupe.server.user_store import UserStore
-from graphtroupe.sessions import archive, forks, journal, repeats, requests
+from graphtroupe.sessions import archive, forks, journal, message_ids, requests
 from graphtroupe.sessions.steps import steps_of
-from graphtroupe.sessions.stored import Stored
+from graphtroupe.sessions.thread import StoredThread
 from graphtroupe.storage.store import Conversation
 
 
@@ -62,7 +62,7 @@ class Routes:
         row = self.find(thread)
         if not (row and row.target == graph):  # A run would be refused, and say why.
             return None
-        if not (found := repeats.find(self._open(thread), repeats.MessageId(id, content))):
+        if not (found := message_ids.find(self._open(thread), message_ids.MessageId(id, content))):
             return None
         events = [event.to_json() for event in found.events]
         return {"turn": found.turn, "result": result_to_json(found.result), "events": events}
@@ -87,7 +87,7 @@ class Routes:
         clean_messages(source.graph, edits.get("messages", []))
         forks.fork(source, row, self._store.stored(source.graph, into), edits, point.id)
 
-    def _open(self, thread: str) -> Stored:
+    def _open(self, thread: str) -> StoredThread:
         row = self._store.find(thread)
         if row is None:
             raise UsageError(f'There is no conversation "{thread}" of yours on the server.')

@@ -9,7 +9,7 @@ from typing import Any, cast
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.errors import UsageError
 from graphtroupe.server.records import Records, busy
-from graphtroupe.sessions.stored import Stored
+from graphtroupe.sessions.thread import StoredThread
 from graphtroupe.storage.store import Conversation, DamageError, Store
 
 _ROWS = """
@@ -27,8 +27,8 @@ class UserStore:
     graphs: Mapping[str, Graph]
     user: str
 
-    def stored(self, graph: Graph, thread: str) -> Stored:
-        return Stored(graph, cast(Store, self), thread, self.user)
+    def stored(self, graph: Graph, thread: str) -> StoredThread:
+        return StoredThread(graph, cast(Store, self), thread, self.user)
 
     def conversations(self) -> list[Conversation]:
         return [self._row(*row) for row in self.records.rows(f"{_ROWS} ORDER BY updated_at DESC", self.user)]

@@ -12,14 +12,14 @@ from graphtroupe.resuming.check import check_resume
 from graphtroupe.resuming.progress import nodes_due, nodes_run
 from graphtroupe.runtime.effects import current_effects
 from graphtroupe.runtime.run import Run
-from graphtroupe.sessions.stored import Stored
+from graphtroupe.sessions.thread import StoredThread
 from graphtroupe.storage.store import Conversation
 from graphtroupe.wiring import wiring_of
 
 _UNNAMED = "LangGraph"
 
 
-def admit(stored: Stored, run: Run, model: Any, *, resuming: bool) -> Conversation:
+def admit(stored: StoredThread, run: Run, model: Any, *, resuming: bool) -> Conversation:
     """The conversation's row. Settles the run's model and user."""
     row = stored.row()
     if row is None and resuming:
@@ -45,7 +45,7 @@ def another_graph(row: Conversation, name: str | None) -> UsageError:
     )
 
 
-def check_graph(stored: Stored, row: Conversation) -> None:
+def check_graph(stored: StoredThread, row: Conversation) -> None:
     if row.graph != stored.graph.name:
         raise another_graph(row, stored.graph.name)
     # Graphs that were compiled without a name all have the same one, so their nodes must tell.
@@ -58,7 +58,7 @@ def check_graph(stored: Stored, row: Conversation) -> None:
             )
 
 
-def check_turn(stored: Stored, checkpoint_id: str | None = None) -> list[Notice]:
+def check_turn(stored: StoredThread, checkpoint_id: str | None = None) -> list[Notice]:
     """Before a resume: raises `UsageError` if the graph has been edited so that the turn cannot go on."""
     config = stored.config(checkpoint_id=checkpoint_id) if checkpoint_id else stored.config()
     saved, last = stored.saver.get_tuple(config), stored.turn_number(None)
@@ -69,7 +69,7 @@ def check_turn(stored: Stored, checkpoint_id: str | None = None) -> list[Notice]
     return [Notice(text=text) for text in notices]
 
 
-def _check_models(stored: Stored, run: Run, model: Any) -> None:
+def _check_models(stored: StoredThread, run: Run, model: Any) -> None:
     wiring = wiring_of(stored.graph)
     blocks = [site.block for site in wiring.root.walk(tools=True)] if wiring else []
     wanted = [block.model or model for block in blocks if isinstance(block, Agent)]

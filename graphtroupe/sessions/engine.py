@@ -25,13 +25,13 @@ from graphtroupe.runtime.frame import Frame, entered
 from graphtroupe.runtime.receipts import Receipts
 from graphtroupe.runtime.run import Run
 from graphtroupe.runtime.secrets import redacted
-from graphtroupe.sessions import pauses, repeats
+from graphtroupe.sessions import message_ids, pauses
 from graphtroupe.sessions.admission import check_turn
 from graphtroupe.sessions.journal import Journal, Record, Sink, parsed
+from graphtroupe.sessions.message_ids import Repeat
 from graphtroupe.sessions.plan import Plan, Request, make_plan
-from graphtroupe.sessions.repeats import Repeat
 from graphtroupe.sessions.result import Result, keys_in, reply_in
-from graphtroupe.sessions.stored import Stored
+from graphtroupe.sessions.thread import StoredThread
 from graphtroupe.tracing.spans import run_span
 from graphtroupe.wiring import wiring_of
 
@@ -61,7 +61,9 @@ class Takeover:
 
 
 class Engine:
-    def __init__(self, stored: Stored, host: Host, run: Run, loop: asyncio.AbstractEventLoop | None) -> None:
+    def __init__(
+        self, stored: StoredThread, host: Host, run: Run, loop: asyncio.AbstractEventLoop | None
+    ) -> None:
         self.stored, self._host, self.run = stored, host, run
         self._frame = Frame(run, loop=loop)
         self.journal: Journal | None = None
@@ -70,7 +72,7 @@ class Engine:
     def begin(self, request: Request, takeover: Takeover | None = None) -> Repeat | None:
         """Announce the run, or refuse it. A message that the thread has had before gives its turn instead."""
         stored = self.stored
-        if not takeover and (repeat := repeats.find(stored, request.message_id, locked=True)):
+        if not takeover and (repeat := message_ids.find(stored, request.message_id, locked=True)):
             return repeat
         request = self._host.admit(request, self.run)
         wiring = wiring_of(stored.graph)
@@ -85,7 +87,7 @@ class Engine:
         is_new = request.input is not None and not takeover
         earlier = [] if is_new else stored.store.events(stored.thread, plan.turn)
         events = parsed(earlier)
-        started = repeats.with_id(_started(request.input, events), request.message_id)
+        started = message_ids.with_id(_started(request.input, events), request.message_id)
         given = request.input
         if plan.input_lost and not (takeover and takeover.checkpointed):
             given = self._host.kept_input(plan.turn, _first_start(events))
@@ -101,7 +103,7 @@ class Engine:
             text = "The turn was cut off, and goes on from its last finished step."
             opening: list[Event] = [*cut_off(parsed(attempted)), Notice(text=text)]
         else:
-            repeats.index(stored, plan.turn, [started])
+            message_ids.index(stored, plan.turn, [started])
             opening = [started, Notice(text=GIVEN_UP)] if plan.gives_up and not plan.input_lost else [started]
         self.run.receipts = Receipts(earlier, reusable=attempted if asks_again else earlier)
         journal = Journal(self._host, plan.turn, events, self.run.receipts)

@@ -13,18 +13,18 @@ from langgraph.types import StateUpdate
 
 from graphtroupe.errors import StorageError, UsageError
 from graphtroupe.events import Event, Notice, TurnEnded
-from graphtroupe.sessions import edits as editing
-from graphtroupe.sessions import journal, repeats
-from graphtroupe.sessions.checkpoints import copy_up_to
+from graphtroupe.sessions import journal, message_ids, state_updates
 from graphtroupe.sessions.steps import Step, steps_back
-from graphtroupe.sessions.stored import Stored
+from graphtroupe.sessions.thread import StoredThread
 from graphtroupe.storage.store import Conversation
 from graphtroupe.wiring import Site, Wiring, wiring_of
 
 
-def fork(source: Stored, row: Conversation, target: Stored, edits: Mapping[str, Any], at: str | None) -> None:
+def fork(
+    source: StoredThread, row: Conversation, target: StoredThread, edits: Mapping[str, Any], at: str | None
+) -> None:
     step = find_step(source, row.turns, edits, at)
-    values = editing.cleaned(source.graph, edits, step.after.values)
+    values = state_updates.cleaned(source.graph, edits, step.after.values)
     with target.store.lock(target.thread):
         if target.store.find(target.thread) or target.saver.get_tuple(target.config()):
             raise UsageError(f'The thread "{target.thread}" exists already. Give the fork another id.')
@@ -37,11 +37,13 @@ def fork(source: Stored, row: Conversation, target: Stored, edits: Mapping[str, 
             raise
 
 
-def _write(source: Stored, row: Conversation, target: Stored, values: dict[str, Any], step: Step) -> None:
+def _write(
+    source: StoredThread, row: Conversation, target: StoredThread, values: dict[str, Any], step: Step
+) -> None:
     point = step.point
-    copy_up_to(source, point.id, target)
+    _copy_up_to(source, point.id, target)
     wiring = wiring_of(source.graph)
-    update = editing.with_answers(step.after.values, values) if wiring else values
+    update = state_updates.with_answers(step.after.values, values) if wiring else values
     # Acting as the step's own nodes makes LangGraph take their edges again.
     first, *others = step.nodes
     config: RunnableConfig = {**target.config(), "metadata": {"turn": point.turn}}
@@ -50,24 +52,24 @@ def _write(source: Stored, row: Conversation, target: Stored, values: dict[str, 
 
     for turn in range(1, point.turn):
         records = source.store.events(source.thread, turn)
-        repeats.index(target, turn, journal.parsed(records))
+        message_ids.index(target, turn, journal.parsed(records))
         target.store.append(target.thread, turn, records)
     moment = datetime.fromisoformat(step.after.created_at or "").timestamp()
     so_far = list(itertools.takewhile(lambda event: event.time <= moment, source.events(point.turn)))
     edited = f", with {', '.join(values)} edited" if values else ""
     events: list[Event] = [
-        *editing.in_events(so_far or source.events(point.turn)[:1], values),
+        *state_updates.in_events(so_far or source.events(point.turn)[:1], values),
         Notice(text=f'Forked from "{source.thread}" after "{point.name}"{edited}.'),
         TurnEnded(status="stopped"),
     ]
     copy = replace(row, thread=target.thread, status="stopped", turns=point.turn, updated=time.time())
-    repeats.index(target, point.turn, events)
+    message_ids.index(target, point.turn, events)
     target.store.save(copy, [event.to_json() for event in events])
 
 
-def find_step(source: Stored, turns: int, edits: Mapping[str, Any], at: str | None) -> Step:
+def find_step(source: StoredThread, turns: int, edits: Mapping[str, Any], at: str | None) -> Step:
     wiring = wiring_of(source.graph)
-    editing.check_names(source.graph, edits)
+    state_updates.check_names(source.graph, edits)
     if at is None and not edits:
         raise UsageError("Say where to fork: name a step, or edit a key.")
     if at is not None and wiring:
@@ -102,3 +104,21 @@ def _outermost_subgraph(site: Site) -> Site | None:
             found = site.parent
         site = site.parent
     return found
+
+
+def _copy_up_to(source: StoredThread, checkpoint_id: str, target: StoredThread) -> None:
+    """Copy a root checkpoint and its ancestors, but nothing that was written after it."""
+    saved = {found.checkpoint["id"]: found for found in source.saver.list(source.config(checkpoint_ns=""))}
+    chain = [saved[checkpoint_id]._replace(pending_writes=[])]
+    while parent := chain[-1].parent_config:
+        chain.append(saved[parent["configurable"]["checkpoint_id"]])
+    config: RunnableConfig = target.config(checkpoint_ns="")
+    known: dict[str, object] = {}
+    for found in reversed(chain):
+        versions = found.checkpoint["channel_versions"]
+        new = {name: version for name, version in versions.items() if known.get(name) != version}
+        config, known = target.saver.put(config, found.checkpoint, found.metadata, new), dict(versions)
+        tasks = itertools.groupby(found.pending_writes or (), key=lambda write: write[0])
+        for place, (task, writes) in enumerate(tasks):
+            # Writes are replayed in the order of their tasks' paths, which a saver does not give back.
+            target.saver.put_writes(config, [write[1:] for write in writes], task, f"{place:010d}")

@@ -19,15 +19,15 @@ from graphtroupe.langgraph_internals import needs_event_loop
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.runtime.run import Run
 from graphtroupe.runtime.secrets import hiding
-from graphtroupe.sessions import pauses, repeats
+from graphtroupe.sessions import message_ids, pauses
 from graphtroupe.sessions.admission import admit, check_graph
 from graphtroupe.sessions.engine import Engine
 from graphtroupe.sessions.journal import Listener, OnEvent, Record, last_events
 from graphtroupe.sessions.message import checked_input
+from graphtroupe.sessions.message_ids import Repeat
 from graphtroupe.sessions.plan import Plan, Request
-from graphtroupe.sessions.repeats import Repeat
 from graphtroupe.sessions.result import Result
-from graphtroupe.sessions.stored import Stored
+from graphtroupe.sessions.thread import StoredThread
 
 logger = logging.getLogger("graphtroupe")
 
@@ -39,7 +39,7 @@ class LocalHost:
 
     def __init__(
         self,
-        stored: Stored,
+        stored: StoredThread,
         run: Run,
         *,
         model: Any,
@@ -66,7 +66,7 @@ class LocalHost:
             try:
                 request = read_request()
                 # First without the lock, so that a repeat neither waits for another turn nor holds one up.
-                result, events = _retold(repeats.find(self._stored, request.message_id)) or self._turn(
+                result, events = _retold(message_ids.find(self._stored, request.message_id)) or self._turn(
                     request
                 )
             finally:

@@ -12,7 +12,7 @@ from graphtroupe.declare.graphs import Graph, input_names
 from graphtroupe.errors import UsageError
 from graphtroupe.nodes.turn import check_message, clean_inputs
 from graphtroupe.runtime.secrets import redacted
-from graphtroupe.sessions import repeats
+from graphtroupe.sessions import message_ids
 from graphtroupe.storage.text import well_formed
 from graphtroupe.wiring import wiring_of
 
@@ -26,7 +26,7 @@ class Message:
     text: str
     images: Sequence[Attachment]
     inputs: Mapping[str, Any]
-    id: repeats.MessageId | None = None
+    id: message_ids.MessageId | None = None
 
     @property
     def content(self) -> Any:
@@ -48,8 +48,8 @@ def read_message(text: Any, attachments: Any, inputs: Any, id: Any = None) -> Me
     message = Message(text, read_attachments(sources), dict(inputs or {}))
     if id is None:
         return message
-    content = repeats.content_digest([HumanMessage(message.content)], message.inputs)
-    return replace(message, id=repeats.MessageId(id, content))
+    content = message_ids.content_digest([HumanMessage(message.content)], message.inputs)
+    return replace(message, id=message_ids.MessageId(id, content))
 
 
 def read_attachments(sources: Sequence[Any]) -> list[Attachment]:

@@ -9,9 +9,9 @@ from langgraph.types import Command
 from graphtroupe.errors import UsageError
 from graphtroupe.events import TurnEnded
 from graphtroupe.sessions import journal, pauses
+from graphtroupe.sessions.message_ids import MessageId
 from graphtroupe.sessions.pauses import Answers
-from graphtroupe.sessions.repeats import MessageId
-from graphtroupe.sessions.stored import Stored
+from graphtroupe.sessions.thread import StoredThread
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Plan:
         return Command(resume=left) if left else None
 
 
-def make_plan(stored: Stored, request: Request) -> Plan:
+def make_plan(stored: StoredThread, request: Request) -> Plan:
     """For a run that holds the thread. Raises `UsageError`."""
     row, at_latest = stored.row(), request.checkpoint_id is None
     last = row.turns if row else 0
@@ -69,7 +69,7 @@ def make_plan(stored: Stored, request: Request) -> Plan:
     return Plan(turn, answers=answers, calls=calls, approved=pauses.approved_by(snapshot.interrupts, answers))
 
 
-def _is_done(stored: Stored, turn: int) -> bool:
+def _is_done(stored: StoredThread, turn: int) -> bool:
     if not turn:
         return True
     events = journal.read_to_show(stored.store, stored.thread, turn)  # Damage must not keep a new turn out.

@@ -10,10 +10,10 @@ from graphtroupe.errors import UsageError
 from graphtroupe.events import Event, ModelStarted, ToolFinished
 from graphtroupe.format import message_data
 from graphtroupe.nodes.history import earlier_turns
-from graphtroupe.sessions.stored import Stored
+from graphtroupe.sessions.thread import StoredThread
 
 
-def rebuild(stored: Stored, call: str, turn: int | None) -> list[dict[str, Any]]:
+def rebuild(stored: StoredThread, call: str, turn: int | None) -> list[dict[str, Any]]:
     last = stored.turn_number(turn)
     for number in [last] if turn else range(last, 0, -1):
         events = stored.events(number)
@@ -24,7 +24,7 @@ def rebuild(stored: Stored, call: str, turn: int | None) -> list[dict[str, Any]]
 
 
 def _expanded(
-    stored: Stored, turn: int, started: ModelStarted, events: Sequence[Event]
+    stored: StoredThread, turn: int, started: ModelStarted, events: Sequence[Event]
 ) -> Iterator[dict[str, Any]]:
     results = {event.call: event.result for event in events if isinstance(event, ToolFinished)}
     for part in started.messages:
@@ -42,7 +42,7 @@ def _expanded(
             yield part
 
 
-def _run_of(stored: Stored, turn: int, moment: float, first: str, count: int) -> list[BaseMessage]:
+def _run_of(stored: StoredThread, turn: int, moment: float, first: str, count: int) -> list[BaseMessage]:
     """`count` messages from the one with the id `first`, as a hand-written node had them."""
     for messages in _message_lists(stored, turn, moment):
         ids = [getattr(message, "id", None) for message in messages]
@@ -51,7 +51,7 @@ def _run_of(stored: Stored, turn: int, moment: float, first: str, count: int) ->
     return []
 
 
-def _message_lists(stored: Stored, turn: int, moment: float) -> Iterator[list[Any]]:
+def _message_lists(stored: StoredThread, turn: int, moment: float) -> Iterator[list[Any]]:
     """Newest first. The node may have been in a subgraph, and a later one may have changed its messages."""
     for saved in stored.saver.list(stored.config(), filter={"turn": turn}):
         if datetime.fromisoformat(saved.checkpoint["ts"]).timestamp() <= moment:

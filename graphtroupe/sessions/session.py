@@ -18,16 +18,16 @@ from graphtroupe.runtime.forking import reset_after_fork
 from graphtroupe.runtime.run import Run, RunOptions, limits_in
 from graphtroupe.runtime.secrets import hiding, redacted
 from graphtroupe.runtime.threads import submit
-from graphtroupe.sessions import archive, forks, journal, requests, waiting
+from graphtroupe.sessions import archive, forks, handles, journal, requests
 from graphtroupe.sessions.admission import check_graph
+from graphtroupe.sessions.handles import OnEvent, RunHandle
 from graphtroupe.sessions.local import LocalHost
 from graphtroupe.sessions.message import read_message
 from graphtroupe.sessions.pauses import Answers
 from graphtroupe.sessions.plan import Request
 from graphtroupe.sessions.result import Result
 from graphtroupe.sessions.steps import ForkPoint, steps_of
-from graphtroupe.sessions.stored import Stored
-from graphtroupe.sessions.waiting import Launched, OnEvent
+from graphtroupe.sessions.thread import StoredThread
 from graphtroupe.settings import load_settings
 from graphtroupe.storage.opening import open_store
 from graphtroupe.storage.store import Conversation
@@ -77,7 +77,7 @@ class Session:
         store = open_store(load_settings())
         own = compiled.checkpointer if isinstance(compiled.checkpointer, BaseCheckpointSaver) else None
         storage = {"checkpointer": own or store.checkpointer, "store": compiled.store or store.memory}
-        self._stored = Stored(compiled.copy(storage), store, self.thread, user)
+        self._stored = StoredThread(compiled.copy(storage), store, self.thread, user)
         self._running: set[LocalHost] = set()
         reset_after_fork(self, lambda session: session._running.clear())
 
@@ -101,7 +101,7 @@ class Session:
             id: Makes it safe to send again. A message whose id the thread has had starts nothing, and
                 gets its turn as it stands, or `BusyError` while that runs.
         """
-        return waiting.result_of(self._sending(message, attachments, inputs, id)(on_event))
+        return handles.result_of(self._sending(message, attachments, inputs, id)(on_event))
 
     async def asend(
         self,
@@ -113,7 +113,7 @@ class Session:
         on_event: OnEvent | None = None,
     ) -> Result:
         launch = self._sending(message, attachments, inputs, id)
-        return await waiting.aresult_of(launch(on_event, asyncio.get_running_loop()))
+        return await handles.aresult_of(launch(on_event, asyncio.get_running_loop()))
 
     def stream(
         self,
@@ -124,7 +124,7 @@ class Session:
         id: str | None = None,
     ) -> Iterator[Event]:
         """Like `send`, but yields the events. Leaving the loop early stops the turn."""
-        return waiting.events_of(self._sending(message, attachments, inputs, id))
+        return handles.events_of(self._sending(message, attachments, inputs, id))
 
     def astream(
         self,
@@ -135,7 +135,7 @@ class Session:
         id: str | None = None,
     ) -> AsyncIterator[Event]:
         launch = self._sending(message, attachments, inputs, id)
-        return waiting.aevents_of(lambda on_event: launch(on_event, asyncio.get_running_loop()))
+        return handles.aevents_of(lambda on_event: launch(on_event, asyncio.get_running_loop()))
 
     def resume(
         self,
@@ -155,7 +155,7 @@ class Session:
             answers: By call id: True, False, or `{"approve": ..., "args": ..., "reason": ...}`.
         """
         request = Request(answers=Answers(approve, args, reason, answers))
-        return waiting.result_of(self._launch(lambda: request, on_event))
+        return handles.result_of(self._launch(lambda: request, on_event))
 
     async def aresume(
         self,
@@ -167,7 +167,7 @@ class Session:
         on_event: OnEvent | None = None,
     ) -> Result:
         request = Request(answers=Answers(approve, args, reason, answers))
-        return await waiting.aresult_of(self._launch(lambda: request, on_event, asyncio.get_running_loop()))
+        return await handles.aresult_of(self._launch(lambda: request, on_event, asyncio.get_running_loop()))
 
     def stop(self) -> bool:
         """Ask this session's run to stop, from any thread. False if it has none. `resume` goes on later."""
@@ -245,7 +245,7 @@ class Session:
             self._stored.saver.delete_thread(self.thread)  # The graph may have a checkpointer of its own.
             self._stored.store.delete(self.thread)
 
-    def _sending(self, *given: Any) -> Callable[..., Launched]:
+    def _sending(self, *given: Any) -> Callable[..., RunHandle]:
         def read_request() -> Request:  # On the worker, since it reads files.
             message = read_message(*given)
             return Request(message.input, message.id)
@@ -257,7 +257,7 @@ class Session:
         read_request: Callable[[], Request],
         on_event: OnEvent | None,
         loop: asyncio.AbstractEventLoop | None = None,
-    ) -> Launched:
+    ) -> RunHandle:
         run = Run(self._limits.model_copy(update={"stream": on_event is not None}), api_key=self._api_key)
         options = {
             "model": self._model,
@@ -269,4 +269,4 @@ class Session:
         self._running.add(host)
         future = submit(host.execute, read_request)
         future.add_done_callback(lambda _: self._running.discard(host))
-        return Launched(future, host.stop)
+        return RunHandle(future, host.stop)

@@ -11,7 +11,7 @@ from langgraph.types import PregelTask, StateSnapshot
 from graphtroupe.declare.blocks import Parallel
 from graphtroupe.format import BRANCHES, LOG, TURN_START, ItemEntry, ResultEntry, RouteEntry, join_name
 from graphtroupe.nodes import log
-from graphtroupe.sessions.stored import Stored
+from graphtroupe.sessions.thread import StoredThread
 from graphtroupe.wiring import Wiring, wiring_of
 
 
@@ -33,7 +33,7 @@ class Step(NamedTuple):
     after: StateSnapshot
 
 
-def steps_of(stored: Stored, turn: int) -> list[Step]:
+def steps_of(stored: StoredThread, turn: int) -> list[Step]:
     wiring = wiring_of(stored.graph)
     history = stored.graph.get_state_history(stored.config(), filter={"turn": turn})
     steps: list[Step] = []
@@ -58,7 +58,7 @@ def steps_of(stored: Stored, turn: int) -> list[Step]:
     return steps
 
 
-def steps_back(stored: Stored, last_turn: int) -> Iterator[Step]:
+def steps_back(stored: StoredThread, last_turn: int) -> Iterator[Step]:
     for turn in range(last_turn, 0, -1):
         yield from reversed(steps_of(stored, turn))
 

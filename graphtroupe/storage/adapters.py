@@ -19,7 +19,7 @@ from langgraph.store.base import BaseStore, Item, ListNamespacesOp, MatchConditi
 
 from graphtroupe.runtime.secrets import masked, redacted
 from graphtroupe.runtime.threads import submit
-from graphtroupe.storage.histories import Histories
+from graphtroupe.storage.history_cache import HistoryCache
 from graphtroupe.storage.integers import marked, unmarked
 from graphtroupe.storage.sql import unreadable
 from graphtroupe.storage.text import escape, key, unescape
@@ -57,7 +57,7 @@ class Checkpointer(BaseCheckpointSaver[Any]):
     def __init__(self, saver: BaseCheckpointSaver[Any]) -> None:
         super().__init__(serde=saver.serde)
         self._saver = saver
-        self._histories = Histories()
+        self._histories = HistoryCache()
         self._allowed: frozenset[Any] = frozenset()
 
     def with_allowlist(self, extra_allowlist: Any) -> BaseCheckpointSaver[Any]:

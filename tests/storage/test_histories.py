@@ -6,7 +6,7 @@ import pytest
 from langchain_core.messages import HumanMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
-from graphtroupe.storage import histories
+from graphtroupe.storage import history_cache
 from graphtroupe.storage.adapters import Serializer
 from tests.storage.pipeline import ask, current_store, on, pipeline, texts, transcript
 
@@ -15,9 +15,9 @@ from tests.storage.pipeline import ask, current_store, on, pipeline, texts, tran
     ("snapshot_frequency", "walk", "room"), [(1000, 40, 2**20), (7, 3, 2**20), (7, 40, 9000)]
 )
 def test_history_matches_langgraphs_own_saver(store_backend, monkeypatch, snapshot_frequency, walk, room):
-    monkeypatch.setattr(histories, "_LONGEST_WALK", walk)
-    monkeypatch.setattr(histories, "_REMEMBERED_BYTES", room)
-    monkeypatch.setattr(histories, "_MOST_PARTS", 3)
+    monkeypatch.setattr(history_cache, "_LONGEST_WALK", walk)
+    monkeypatch.setattr(history_cache, "_REMEMBERED_BYTES", room)
+    monkeypatch.setattr(history_cache, "_MOST_PARTS", 3)
     ours = pipeline(current_store(), snapshot_frequency=snapshot_frequency)
     theirs = ours.copy({"checkpointer": InMemorySaver()})
     chance = random.Random(walk + room)

@@ -12,9 +12,9 @@ import streamlit as st
 from graphtroupe.errors import GraphtroupeError, UsageError
 from graphtroupe.events import Event
 from graphtroupe.sessions.admission import another_graph
+from graphtroupe.sessions.handles import OnEvent
 from graphtroupe.sessions.protocol import SessionProtocol
 from graphtroupe.sessions.timeline import ModelCall, Timeline, fold
-from graphtroupe.sessions.waiting import OnEvent
 from graphtroupe.storage.store import Conversation
 from ui.backend import Backend
 from ui.console import runs

@@ -41,12 +41,12 @@ class _Remembered(NamedTuple):
         return history
 
 
-class Histories:
+class HistoryCache:
     """The histories last used, up to a total size."""
 
     def __init__(self) -> None:
         self._reset()
-        reset_after_fork(self, Histories._reset)
+        reset_after_fork(self, HistoryCache._reset)
 
     def _reset(self) -> None:
         self._lock = threading.Lock()

@@ -12,12 +12,12 @@ from graphtroupe.sessions.result import Result
 OnEvent = Callable[[Event], Any]
 
 
-class Launched(NamedTuple):
+class RunHandle(NamedTuple):
     future: Future[Result]
     stop: Callable[[], None]
 
 
-def result_of(run: Launched) -> Result:
+def result_of(run: RunHandle) -> Result:
     try:
         while not wait([run.future], 0.5).done:  # On Windows, an endless wait would not see Ctrl-C.
             pass
@@ -28,7 +28,7 @@ def result_of(run: Launched) -> Result:
     return run.future.result()
 
 
-async def aresult_of(run: Launched) -> Result:
+async def aresult_of(run: RunHandle) -> Result:
     ended = asyncio.wrap_future(run.future)
     try:
         return await asyncio.shield(ended)
@@ -38,7 +38,7 @@ async def aresult_of(run: Launched) -> Result:
         raise
 
 
-def events_of(launch: Callable[[OnEvent], Launched]) -> Iterator[Event]:
+def events_of(launch: Callable[[OnEvent], RunHandle]) -> Iterator[Event]:
     waiting: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
     run = launch(waiting.put)
     run.future.add_done_callback(lambda _: waiting.put(None))
@@ -50,7 +50,7 @@ def events_of(launch: Callable[[OnEvent], Launched]) -> Iterator[Event]:
     run.future.result()
 
 
-async def aevents_of(launch: Callable[[OnEvent], Launched]) -> AsyncIterator[Event]:
+async def aevents_of(launch: Callable[[OnEvent], RunHandle]) -> AsyncIterator[Event]:
     loop = asyncio.get_running_loop()
     waiting: asyncio.Queue[Event | None] = asyncio.Queue()
     run = launch(lambda event: loop.call_soon_threadsafe(waiting.put_nowait, event))

@@ -21,7 +21,7 @@ from graphtroupe.events import Event, Notice, TurnEnded, TurnStarted
 from graphtroupe.sessions import journal
 from graphtroupe.sessions.admission import check_graph
 from graphtroupe.sessions.result import Result
-from graphtroupe.sessions.stored import MAX_NAME_CHARS, Stored
+from graphtroupe.sessions.thread import MAX_NAME_CHARS, StoredThread
 from graphtroupe.storage.sql import busy
 
 _POINTERS = 2**30  # From its negative down: below any turn's input, and within Postgres's INTEGER.
@@ -69,13 +69,13 @@ def with_id(began: TurnStarted, message_id: MessageId | None) -> TurnStarted:
     return replace(began, id=message_id.id, digest=message_id.digest) if message_id else began
 
 
-def index(stored: Stored, turn: int, events: Iterable[Event]) -> None:
+def index(stored: StoredThread, turn: int, events: Iterable[Event]) -> None:
     """Make the ids in these events findable. Call it before they are stored."""
     for digest in _digests(events):
         stored.store.append(stored.thread, _pointers_at(digest), [{"turn": turn}])
 
 
-def find(stored: Stored, message_id: MessageId | None, *, locked: bool = False) -> Repeat | None:
+def find(stored: StoredThread, message_id: MessageId | None, *, locked: bool = False) -> Repeat | None:
     """None for a new message, which is certain only if the caller has `locked` the thread.
 
     Raises `BusyError` while the message's turn runs, and `UsageError` if the id came with other content.
@@ -97,7 +97,7 @@ def find(stored: Stored, message_id: MessageId | None, *, locked: bool = False) 
     return None
 
 
-def _as_it_stands(stored: Stored, turn: int, events: list[Event], locked: bool) -> Repeat:
+def _as_it_stands(stored: StoredThread, turn: int, events: list[Event], locked: bool) -> Repeat:
     is_last = turn == stored.turn_number(None)
     if not locked and not isinstance(events[-1], TurnEnded):
         if is_last and stored.store.is_locked(stored.thread):

@@ -21,7 +21,7 @@ MAX_NAME_CHARS = 200
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredThread:
     graph: Graph
     """With its checkpointer and store."""
     store: Store
