@@ -14,9 +14,8 @@ from graphtroupe.declare.blocks import Step
 from graphtroupe.declare.graphs import Graph, input_names
 from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
-from graphtroupe.format import LOG, TURN_START
+from graphtroupe.format import LOG, NOTES, TURN_START
 from graphtroupe.money import dollars
-from graphtroupe.nodes.nested import NOTES
 from graphtroupe.nodes.turn import check_message, clean_inputs
 from graphtroupe.runtime.run import RunOptions
 from graphtroupe.runtime.strings import map_strings
