@@ -64,7 +64,8 @@ class Follower:
                 return sdk.runs.create(self._thread, graph, **options)["run_id"]
         except Unavailable:
             # With Redis down, Aegra answers with an error, and yet runs what it has stored.
-            with suppress(Unavailable), self._connection.sdk() as sdk:
+            # The server then closes that connection, so ask on another.
+            with suppress(Unavailable), closing(self._connection.twin()) as fresh, fresh.sdk() as sdk:
                 runs: list[Any] = sdk.runs.list(self._thread, limit=5)
                 for run in (run for run in runs if mark in run["config"].get("tags", ())):
                     return str(run["run_id"])
