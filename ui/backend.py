@@ -1,5 +1,7 @@
 """Where the front ends get their conversations from."""
 
+from typing import Any
+
 from langgraph.checkpoint.memory import InMemorySaver
 
 from graphtroupe import Session
@@ -58,7 +60,7 @@ class Backend:
         archive.delete(thread)
 
 
-def _session(target: Target, thread: str | None, **options: str | None) -> Session:
+def _session(target: Target, thread: str | None, **options: Any) -> Session:
     graph = target.graph
     if isinstance(graph.checkpointer, InMemorySaver):  # It would forget the conversation at exit.
         graph = graph.copy({"checkpointer": None})

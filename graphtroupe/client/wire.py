@@ -31,4 +31,5 @@ def result_to_json(result: Result) -> dict[str, Any]:
 
 
 def result_from_json(data: dict[str, Any]) -> Result:
-    return Result(**{"cost": None, **data, "approvals": parsed(data["approvals"])})
+    data = {"cost": None, **data, "approvals": parsed(data["approvals"])}
+    return Result(**data)

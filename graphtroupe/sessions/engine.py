@@ -122,7 +122,7 @@ class Engine:
         metadata = {**config.get("metadata", {}), "turn": self._turn}  # It is kept in checkpoints.
         config = {**config, "configurable": address, "metadata": metadata}
         traced = run_span(
-            self.stored.graph.name, self.run.settings, self.stored.thread, resumed=self._resumed
+            self.stored.graph.get_name(), self.run.settings, self.stored.thread, resumed=self._resumed
         )
         with entered(self._frame), traced:
             yield {"input": self._input, "config": config, "durability": "sync"}
