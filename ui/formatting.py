@@ -4,7 +4,7 @@ import json
 import time
 from typing import Any
 
-from graphtroupe.events import ModelFinished
+from graphtroupe.sessions.timeline import Spending
 
 
 def counted(number: int, noun: str) -> str:
@@ -31,7 +31,12 @@ def brief(value: Any, limit: int = 160) -> str:
     return text if len(text) <= limit else f"{text[:limit]}…"
 
 
-def token_counts(reply: ModelFinished) -> str:
-    cached = f" ({reply.cached_tokens:,} cached)" if reply.cached_tokens else ""
-    reasoning = f" ({reply.reasoning_tokens:,} reasoning)" if reply.reasoning_tokens else ""
-    return f"{reply.input_tokens:,} in{cached} · {reply.output_tokens:,} out{reasoning}"
+def token_counts(spent: Spending) -> str:
+    """With the cost of those tokens."""
+    cached = f" ({spent.cached_tokens:,} cached)" if spent.cached_tokens else ""
+    reasoning = f" ({spent.reasoning_tokens:,} reasoning)" if spent.reasoning_tokens else ""
+    return f"{spent.input_tokens:,} in{cached} · {spent.output_tokens:,} out{reasoning} · {spent.cost_text}"
+
+
+def spending_line(spent: Spending) -> str:
+    return f"{counted(spent.model_calls, 'model call')}, {spent.tokens_text}, {spent.cost_text}"

@@ -18,6 +18,7 @@ from graphtroupe.evals.cases import Case, Turn
 from graphtroupe.evals.scoring import Check, check_average, check_turn
 from graphtroupe.evals.trajectory import Trajectory, trajectory_of
 from graphtroupe.events import Event
+from graphtroupe.money import total
 from graphtroupe.runtime.workers import submit
 from graphtroupe.sessions.result import Result
 from graphtroupe.sessions.session import Session
@@ -38,6 +39,8 @@ class Trial:
     turns: list[Trajectory] = field(default_factory=list)
     usage: Usage = field(default_factory=no_usage)
     judge_usage: Usage = field(default_factory=no_usage)
+    cost: float | None = 0.0
+    judge_cost: float | None = 0.0
     seconds: float = 0
     finished: bool = False
     model_failed: bool = False
@@ -62,6 +65,8 @@ class Trial:
             "turns": [actual.to_json() for actual in self.turns],
             "usage": self.usage,
             "judge_usage": self.judge_usage,
+            "cost": self.cost,
+            "judge_cost": self.judge_cost,
             "seconds": self.seconds,
         }
 
@@ -121,6 +126,7 @@ class Runner:
             trial.seconds += time.monotonic() - began
             trial.turns.append(actual)
             _add(trial.usage, actual.result)
+            trial.cost = total([trial.cost, actual.result.cost])
             checks = [*check_turn(turn, actual, self._parallels), *self._judged(trial, turn, sessions)]
             trial.checks += [Check(kind, problem, number) for kind, problem in checks]
             if actual.result.status != turn.status:
@@ -171,6 +177,7 @@ class Runner:
             )
             self._check_stop()
             _add(trial.judge_usage, result)
+            trial.judge_cost = total([trial.judge_cost, result.cost])
             trial.model_failed |= _unanswered(result, timeline)
             yield "judge", judge.problem_in(result, criterion)
 

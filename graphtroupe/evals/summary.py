@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphtroupe.evals.running import Trial
+from graphtroupe.money import total
 from graphtroupe.sessions.timeline import no_usage
 
 Run = dict[str, Any]
@@ -37,6 +38,8 @@ def _figures(runs: Sequence[Run]) -> dict[str, Any]:
         "pass_rate": passed / len(runs),
         "usage": _sum([run["usage"] for run in runs]),
         "judge_usage": _sum([run["judge_usage"] for run in runs]),
+        "cost": total(run.get("cost") for run in runs),
+        "judge_cost": total(run.get("judge_cost") for run in runs),
         "seconds": round(sum(run["seconds"] for run in runs), 3),
     }
 

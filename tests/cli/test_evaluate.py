@@ -25,7 +25,7 @@ def test_two_models_side_by_side(cli, teacher):
     done = cli("eval", "science_teacher", "cases.yaml", "--model", "openai:strong", "--model", "openai:weak")
     rows = {line.split()[0]: line.split() for line in done.out.splitlines() if line.strip()}
     assert done.code == 1
-    assert [(rows[name][1], rows[name][5]) for name in ("[red]sky", "Grass", "Total")] == [
+    assert [(rows[name][1], rows[name][6]) for name in ("[red]sky", "Grass", "Total")] == [
         ("1/1", "1/1"),
         ("1/1", "0/1"),
         ("2/2", "1/2"),

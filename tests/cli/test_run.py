@@ -13,7 +13,7 @@ from ui.cli.commands import COMMANDS
 from ui.cli.printer import EventPrinter
 
 POEMS = {"poet-agent": "The sea is wide.", "translator-agent": "La mer est large."}
-FIELDS = {"status", "reply", "state", "thread", "usage", "error"}
+FIELDS = {"status", "reply", "state", "thread", "usage", "cost", "costs", "error"}
 
 TYPED = """
 from graphtroupe import Agent, build

@@ -122,7 +122,7 @@ def _report(error: BaseException, thread: str | None, *, as_json: bool, debug: b
     if as_json:
         # Written out, since importing `Result` would make a slip of the keyboard wait for LangGraph.
         usage = {"model_calls": 0, "input_tokens": 0, "output_tokens": 0}
-        nothing = {"reply": None, "state": {}, "thread": thread, "usage": usage}
+        nothing = {"reply": None, "state": {}, "thread": thread, "usage": usage, "cost": None, "costs": None}
         print_json({"status": "stopped" if stopped else "failed", **nothing, "error": message})
     return 2 if isinstance(error, UsageError | WiringError) else 1
 

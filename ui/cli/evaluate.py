@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graphtroupe.errors import UsageError
+from graphtroupe.money import dollars
 from ui.cli.output import one_line, print_json, tell
 
 if TYPE_CHECKING:
@@ -154,7 +155,10 @@ def _print_report(results: list[dict[str, Any]]) -> None:
     _print_table(results)
     for result in results:
         checks = ", ".join(f"{kind} {n['passed']}/{n['total']}" for kind, n in result["checks"].items())
-        judged = f" The judge used {tokens:,} tokens." if (tokens := _tokens(result["judge_usage"])) else ""
+        tokens = _tokens(result["judge_usage"])
+        judged = (
+            f" The judge used {tokens:,} tokens. Its cost: {dollars(result['judge_cost'])}." if tokens else ""
+        )
         print(f"{result['model']}: {result['pass_rate']:.0%} passed. Checks: {checks or 'none'}.{judged}")
 
 
@@ -178,13 +182,14 @@ def _print_table(results: list[dict[str, Any]]) -> None:
         colour = "green" if figures["passed"] == figures["total"] else "red"
         unscored = any(run["outcome"] == "unscored" for run in figures.get("runs", ()))
         passed = Text("unscored" if unscored else f"{figures['passed']}/{figures['total']}", colour)
-        return [passed, Text(f"{_tokens(figures['usage']):,}"), Text(f"{figures['seconds']:.1f} s")]
+        texts = (f"{_tokens(figures['usage']):,}", dollars(figures["cost"]), f"{figures['seconds']:.1f} s")
+        return [passed, *map(Text, texts)]
 
     table = Table(box=box.SIMPLE_HEAD)
     table.add_column("Case", overflow="fold")
     for result in results:
         model = f"{one_line(result['model'])}\n" * (len(results) > 1)
-        for title in (f"{model}Passed", "Tokens", "Time"):
+        for title in (f"{model}Passed", "Tokens", "Cost", "Time"):
             table.add_column(Text(title), justify="right", overflow="fold")
     for row in zip(*(result["cases"] for result in results), strict=True):
         table.add_row(Text(one_line(row[0]["name"], 50)), *(cell for case in row for cell in cells(case)))

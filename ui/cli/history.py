@@ -97,6 +97,7 @@ def _show(turns: list[list[events.Event]], verbose: bool) -> None:
     from graphtroupe.sessions.timeline import fold
     from ui.cli.approvals import describe
     from ui.cli.printer import EventPrinter
+    from ui.formatting import spending_line
 
     told: set[str] = set()
     for number, stored in enumerate(turns, 1):
@@ -109,6 +110,8 @@ def _show(turns: list[list[events.Event]], verbose: bool) -> None:
             if verbose or not isinstance(event, events.ModelStarted | events.ModelFinished):  # No drafts.
                 printer.show(event)
         printer.finish(turn.reply)
+        if verbose and turn.spending.model_calls:
+            print(f"\nTurn {number}: {spending_line(turn.spending)}.")
         if turn.status != "done":
             outcome = [
                 f"\nThis turn is not finished: {turn.status}.",

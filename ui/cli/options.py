@@ -23,7 +23,7 @@ def add_turn_options(parser: ArgumentParser) -> None:
 
 
 def add_verbose_option(parser: ArgumentParser) -> None:
-    about = "also show each model call's tokens, thoughts, sources and the provider's own tools"
+    about = "also show each model call's tokens, cost, thoughts, sources and the provider's own tools"
     parser.add_argument("--verbose", action="store_true", help=about)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from graphtroupe import events
 from graphtroupe.events import Event
 from graphtroupe.models.choice import choose
-from graphtroupe.sessions.timeline import Timeline
+from graphtroupe.sessions.timeline import Spending, Timeline
 from graphtroupe.settings import load_settings
 from ui.cli.output import DIM, RED, YELLOW, is_terminal, one_line
 from ui.cli.screen import Screen
@@ -174,7 +174,7 @@ class EventPrinter:
             self._line(event, f"rests on {counted(len(event.sources), 'source')}")
             self._show_sources(event, event.sources)
         if event.answered:
-            self._line(event, f"tokens: {token_counts(event)}")
+            self._line(event, f"tokens: {token_counts(Spending().add(event))}")
         if event.error:
             self._line(event, f"discarded: {one_line(event.error)}", YELLOW)
 

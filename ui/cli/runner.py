@@ -10,14 +10,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from graphtroupe.errors import UsageError
-from graphtroupe.events import Event
+from graphtroupe.errors import GraphtroupeError, UsageError
+from graphtroupe.events import Event, ModelFinished, ModelStarted
 from graphtroupe.sessions.protocol import SessionProtocol
 from graphtroupe.sessions.result import Result
+from graphtroupe.sessions.timeline import Spending, Timeline
 from ui.cli import approvals
 from ui.cli.output import DIM, RED, print_json, tell
 from ui.cli.printer import EventPrinter
-from ui.formatting import counted
+from ui.formatting import spending_line
 
 Start = Callable[..., Result]
 """A session's `send` or `resume`, lacking only `on_event`."""
@@ -30,6 +31,7 @@ class TurnRunner:
         self.session, self._args = session, args
         self._told: set[str] = set()
         self._signals = 0
+        self._replies: list[Event] = []
 
     def take(self, start: Start) -> Result:
         """Run until the turn ends, or until it waits for an answer that nobody gives now."""
@@ -45,21 +47,33 @@ class TurnRunner:
 
     def report(self, result: Result) -> int:
         """Say how the turn ended and what can be done next, and return the exit code."""
+        turn = self._calls_of(result)
         if self._args.json:
-            print_json(result.to_json())
+            print_json({**result.to_json(), "costs": turn and turn.costs()})
+        if not self._args.json and (result.status == "done" or result.usage["model_calls"]):
+            spent = turn.spending if turn else Spending(**result.usage, cost=result.cost)
+            lines = [f"\nThread {self.session.thread}: {spending_line(spent)}."]
+            if turn and len(turn.spending_by_agent) > 1:
+                lines += [f"  {name}: {spending_line(own)}" for name, own in turn.spending_by_agent.items()]
+            tell("\n".join(lines), DIM)
         if result.status == "failed":
             if self._args.debug and result.exception:
                 traceback.print_exception(result.exception)
             tell(f"Error: {result.error}", RED)
         if result.status != "done":
             tell(self._next_step(result))
-        elif not self._args.json:
-            usage = result.usage
-            tokens = f"{counted(usage['input_tokens'], 'token')} in, {usage['output_tokens']:,} out"
-            calls = counted(usage["model_calls"], "model call")
-            tell(f"\nThread {self.session.thread}: {calls}, {tokens}.", DIM)
         # A hand-written graph meets a wrong setting only when it first calls the model.
         return 2 if isinstance(result.exception, UsageError) else _EXIT_CODES[result.status]
+
+    def _calls_of(self, result: Result) -> Timeline | None:
+        """The turn's model calls. Those from before a resume have to be read."""
+        if result.cost is None and not result.usage["model_calls"]:
+            return None
+        turn = Timeline(self._replies)
+        if turn.usage != result.usage:
+            with suppress(GraphtroupeError):
+                turn = Timeline(self.session.events())
+        return turn if turn.usage == result.usage else None
 
     def _next_step(self, result: Result) -> str:
         resume = f"graphtroupe resume --thread {shlex.quote(self.session.thread)}"
@@ -82,10 +96,12 @@ class TurnRunner:
 
     def _watch(self, start: Start) -> Result:
         printer = EventPrinter(self._told, quiet=self._args.json, verbose=self._args.verbose)
-        self._signals = 0
+        self._signals, self._replies = 0, []
         unwritable: list[OSError] = []
 
         def on_event(event: Event) -> None:
+            if isinstance(event, ModelStarted | ModelFinished):
+                self._replies.append(event)
             try:
                 printer.show(event)
             except OSError as error:  # Nobody reads any more, so nothing more should be paid for.
@@ -111,7 +127,7 @@ class TurnRunner:
                 os.write(2, b"\nStopping. Press Ctrl-C again to leave at once.\n")
         elif count == 2:
             try:
-                self.report(Result(status="stopped", thread=self.session.thread))
+                self.report(Result(status="stopped", thread=self.session.thread, cost=None))
             finally:
                 # A step that never returns would hold up a normal exit. The store is safe against a kill.
                 os._exit(_EXIT_CODES["stopped"])

@@ -64,7 +64,7 @@ def _graph(chat: Chat, turn: Timeline) -> Markup:
     picture = tag("div.gt-live-diagram", diagram(graph, Outline(graph, turn).marks()))
     if not turn.number:
         return join([picture, tag("p.gt-footnote", "Send a message, and each agent lights up as it works.")])
-    return join([picture, panels.totals(turn), panels.timeline(turn)])
+    return join([picture, panels.totals(turn), panels.timeline(turn), panels.costs(turn)])
 
 
 def _calls(chat: Chat, turn: Timeline) -> Markup:

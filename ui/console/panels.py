@@ -8,6 +8,7 @@ from markupsafe import Markup
 
 from graphtroupe.display.markup import code, data, join, prose, tag
 from graphtroupe.events import ModelFinished
+from graphtroupe.money import dollars
 from graphtroupe.sessions.timeline import Activation, Interval, ModelCall, Timeline, ToolCall
 from graphtroupe.wiring import Site, Wiring
 from ui.console.components import action, callout, dot, empty, heading, source_links
@@ -19,9 +20,19 @@ def totals(turn: Timeline) -> Markup:
         "Model calls": f"{turn.usage['model_calls']:,}",
         "Tokens in": f"{turn.usage['input_tokens']:,}",
         "Tokens out": f"{turn.usage['output_tokens']:,}",
+        "Cost": dollars(turn.spending.cost),
         "Time": duration(turn.clock()),
     }
     return tag("dl.gt-totals", (tag("div", tag("dt", name), tag("dd", n)) for name, n in figures.items()))
+
+
+def costs(turn: Timeline) -> Markup:
+    """What each agent's own model calls used."""
+    rows = [
+        tag("div", tag("span.name", name, title=name), tag("span.meta", token_counts(spent)))
+        for name, spent in turn.spending_by_agent.items()
+    ]
+    return join([heading("Tokens and cost"), tag("div.gt-costs", rows)] if rows else [])
 
 
 def timeline(turn: Timeline) -> Markup:
@@ -74,7 +85,7 @@ def calls(turn: Timeline, chosen: ModelCall | None, request: Sequence[Mapping[st
             tag("b", f"{next(numbers)}. {name}" if counts else f"{name} · {outcome}"),
             tag(
                 "span.meta",
-                call.finished and counts and f"{token_counts(call.finished)} · ",
+                call.finished and counts and f"{token_counts(call.spending)} · ",
                 duration(turn.seconds(call)),
             ),
             aria_expanded=str(call is chosen).lower(),

@@ -25,6 +25,8 @@ def trace(outline: Outline, *, unfolded: bool) -> Markup:
     totals = [counted(turn.usage["model_calls"], "model call"), duration(turn.clock())]
     if tokens := turn.usage["input_tokens"] + turn.usage["output_tokens"]:
         totals.insert(1, counted(tokens, "token"))
+    if turn.spending.model_calls:
+        totals.insert(-1, turn.spending.cost_text)
     names = list(dict.fromkeys(activation.name for activation in turn.activations.values()))
     title = (
         "Working"
