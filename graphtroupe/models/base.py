@@ -35,6 +35,7 @@ THINKING_TIME = 5
 # What the integrations call their cap on output.
 _LENGTH_FIELDS = ("max_output_tokens", "max_tokens", "num_predict", "max_new_tokens")
 _MOST_REFUSED_REPLIES = 10_000
+_LEAST_WINDOW = 1000  # Tokens. A smaller count is no window's edge.
 _MISTRAL = re.compile(r"(mi[sx]|magis|minis|codes|devs|pix)tral", re.IGNORECASE)
 
 
@@ -74,8 +75,10 @@ class Model:
         self.name = name
         self.provider = type(chat).__name__
         """Whose limit on requests this model counts against."""
-        self.signer = self.provider
+        self.signer = f"{self.provider} {name}"  # One integration may serve several vendors.
         """Models with the same signer can read each other's signatures."""
+        self.may_truncate = "ollama" in name.lower()
+        """True if the service may cut a request to its window without a word."""
         self.profile: dict[str, Any] = getattr(chat, "profile", None) or {}
         self.vision: bool = self.profile.get("image_inputs", True)
         self.context_tokens: int | None = self.profile.get("max_input_tokens")
@@ -161,7 +164,7 @@ class Model:
             for m in request.messages
         ]
         if "long ids" in without:
-            messages = [history.with_short_ids(message) for message in messages]
+            messages = history.with_short_ids(messages)
         return history.acknowledged(messages) if "user after tool" in without else messages
 
     def send(self, call: Call, on_text: OnText | None) -> AIMessage:
@@ -191,6 +194,13 @@ class Model:
         if asked.thinking != sent.thinking:
             used = f'"{sent.thinking}"' if sent.thinking else "its own default"
             yield f'cannot take thinking="{asked.thinking}" here, so {used} was used.'
+        read = reply.usage_metadata["input_tokens"] if reply.usage_metadata else 0
+        # No model reads fewer tokens than there are words.
+        if self.may_truncate and _LEAST_WINDOW < read < sum(len(m.text.split()) for m in sent.messages):
+            yield (
+                "read only part of a request, so its context window is too small. Raise it (for Ollama, with "
+                "OLLAMA_CONTEXT_LENGTH), and set GRAPHTROUPE_CONTEXT_TOKENS to the same size."
+            )
 
     def takes_thinking(self) -> bool:
         return "reasoning_effort" in getattr(type(self.chat), "model_fields", {})

@@ -73,20 +73,22 @@ def acknowledged(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
     return result
 
 
-def with_short_ids(message: BaseMessage) -> BaseMessage:
-    """Call ids of nine letters and digits, the one form that every service takes."""
-    if isinstance(message, ToolMessage):
-        return message.model_copy(update={"tool_call_id": _short(message.tool_call_id)})
-    if not isinstance(message, AIMessage):
-        return message
-    kinds = ("tool_calls", "invalid_tool_calls")
-    return message.model_copy(
-        update={kind: [{**c, "id": _short(c["id"])} for c in getattr(message, kind)] for kind in kinds}
-    )
-
-
-def _short(id: str) -> str:
-    return id if len(id) == 9 and id.isalnum() else hashlib.sha256(id.encode()).hexdigest()[:9]
+def with_short_ids(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """Other providers' calls get ids of nine letters and digits, the one form that every service takes."""
+    result, short = [], dict[str, str]()
+    for message in messages:
+        if isinstance(message, AIMessage) and SIGNED_BY not in message.response_metadata:
+            calls = {kind: getattr(message, kind) for kind in ("tool_calls", "invalid_tool_calls")}
+            ids = [call["id"] for made in calls.values() for call in made]
+            short = {id: hashlib.sha256(id.encode()).hexdigest()[:9] for id in ids}
+            changed = {kind: [call | {"id": short[call["id"]]} for call in calls[kind]] for kind in calls}
+            message = unsigned(message).model_copy(update=changed)
+        elif isinstance(message, AIMessage):
+            short = {}
+        elif isinstance(message, ToolMessage) and message.tool_call_id in short:
+            message = message.model_copy(update={"tool_call_id": short[message.tool_call_id]})
+        result.append(message)
+    return result
 
 
 def _signed_extras(message: AIMessage) -> list[dict[str, Any]]:

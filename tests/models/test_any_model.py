@@ -49,6 +49,20 @@ def test_settings_and_tools_reach_any_model_and_do_not_stick(stream):
     assert [event.text for event in caller.saw(Text)] == (["One", "Two"] if stream else [])
 
 
+def test_a_refused_setting_is_dropped_on_any_model():
+    chat, caller = scripted(ValueError("`stop` is not supported."), AIMessage("One. Two.")), Caller()
+    assert caller.ask(model=chat, stop=[" Two"], thinking="high").text == "One."
+    assert [stop for _, stop, *_ in chat.seen] == [[" Two"], None]
+    assert ["stop" in caller.notices[0], "thinking" in caller.notices[1]] == [True, True]
+
+
+def test_any_model_gets_none_of_geminis_signatures(serve):
+    serve("gemini", "Hello.")
+    chat = scripted(AIMessage("Welcome."))
+    Caller().ask("Hi", Caller().ask(), "Thanks", model=chat)
+    assert chat.seen[0][0][2] == AIMessage("Hello.")
+
+
 def test_a_model_without_tools_says_so():
     caller = Caller()
     with pytest.raises(ModelError, match=r'"poet".*FakeListChatModel cannot call tools'):

@@ -175,6 +175,17 @@ def test_mistral_gets_short_ids_and_no_user_straight_after_a_tool(serve):
     assert len(server.requests[1].messages[1].calls[0].id) == 9
 
 
+def test_only_another_providers_ids_are_shortened(serve):
+    refusal = bad_request("Invalid 'input[2].call_id': string too long.")
+    server = serve("responses", refusal, call("price", symbol="A"), "Fine.", thinking=True)
+    history = ["Hi", ASKS, *results(ASKS, "3")]
+    reply = stored(Caller().ask(*history))
+    Caller().ask(*history, reply, *results(reply, "4"))
+    server.assert_done()
+    foreign, own = (made.id for message in server.requests[-1].messages for made in message.calls)
+    assert (len(foreign), own) == (9, reply.tool_calls[0]["id"])
+
+
 def test_a_call_that_groq_finds_malformed_is_asked_for_again(serve):
     error = {"error": {"code": "tool_use_failed", "message": "Failed to call a function."}}
     serve("openai", HttpError(400, "", body=error), Reply(calls=(Call("price", {}),)))

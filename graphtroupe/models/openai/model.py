@@ -1,6 +1,5 @@
 """OpenAI by its Responses API, and compatible services by chat completions, through langchain-openai."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
@@ -17,7 +16,6 @@ from graphtroupe.settings import Settings
 _ENCRYPTED = "reasoning.encrypted_content"
 _CHAT_ONLY = {"seed", "n", "stop", "frequency_penalty", "presence_penalty", "logit_bias", "logprobs"}
 _CHAT_ONLY |= {"audio", "modalities", "prediction", "web_search_options"}
-_LEAST_WINDOW = 1000  # Tokens. A smaller count is no window's edge.
 
 
 class OpenAI(Model):
@@ -44,6 +42,7 @@ class OpenAI(Model):
         chat.root_client, chat.client = client, client.chat.completions
         host = client.base_url.host
         self._official = _is_official(host)
+        self.may_truncate = not self._official
         self.provider = client.base_url.netloc.decode()
         # A gateway serves several vendors' models, whose signatures differ.
         self.signer = "openai api" if self._official else f"openai {host} {chat.model_name}"
@@ -113,16 +112,6 @@ class OpenAI(Model):
 
     def is_complete(self, reply: AIMessage) -> bool:
         return bool(reply.response_metadata.get("finish_reason") or reply.response_metadata.get("counted"))
-
-    def notes(self, asked: ModelRequest, sent: ModelRequest, reply: AIMessage) -> Iterator[str]:
-        yield from super().notes(asked, sent, reply)
-        read = reply.usage_metadata["input_tokens"] if reply.usage_metadata else 0
-        # Ollama cuts a request to its window without a word. No model reads fewer tokens than words.
-        if not self._official and _LEAST_WINDOW < read < sum(len(m.text.split()) for m in sent.messages):
-            yield (
-                "read only part of a request, so its context window is too small. Raise it (for Ollama, with "
-                "OLLAMA_CONTEXT_LENGTH), and set GRAPHTROUPE_CONTEXT_TOKENS to the same size."
-            )
 
     def _for_responses(self, options: dict[str, Any], request: ModelRequest, without: set[str]) -> None:
         if not self._keeps_state:
