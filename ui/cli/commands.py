@@ -27,5 +27,6 @@ COMMANDS = {
     "check": Command("check a graph's wiring, with no model call", "ui.cli.check"),
     "draw": Command("draw a graph", "ui.cli.draw"),
     "eval": Command("run a graph's evaluation cases", "ui.cli.evaluate"),
+    "doctor": Command("show the settings in force, and try the model and the services", "ui.cli.doctor"),
     "serve": Command("serve graphs over HTTP", "ui.cli.serve"),
 }
