@@ -209,6 +209,8 @@ class SpentEntry(TypedDict):
     kind: Literal["spent"]
     task: str
     calls: int
+    cost: NotRequired[float | None]
+    """In US dollars, if it is known."""
 
 
 class RouteEntry(TypedDict):

@@ -86,7 +86,8 @@ def _loop(node: NodeContext, arguments: Mapping[str, Any]) -> Outcome:
             corrections += [AIMessage(**calls.message), *results]
 
     frame.run.recount(frame.task, 0)
-    outcome.entries.insert(0, SpentEntry(kind="spent", task=frame.task, calls=attempts))
+    cost = frame.run.task_costs.get(frame.task, 0.0)
+    outcome.entries.insert(0, SpentEntry(kind="spent", task=frame.task, calls=attempts, cost=cost))
     return outcome
 
 

@@ -15,6 +15,7 @@ from graphtroupe.nodes import log
 from graphtroupe.nodes.context import NodeContext, Outcome
 from graphtroupe.nodes.transfer import ARGUMENT
 from graphtroupe.runtime.frame import Frame
+from graphtroupe.tracing.spans import refused_call
 from graphtroupe.wiring import Site
 
 
@@ -101,6 +102,7 @@ def report_refused(frame: Frame, calls: Iterable[Call], results: Mapping[str, st
         about = {"call": call["id"], "name": call["name"]}
         frame.emit(ToolStarted, **about, args=call["args"])
         frame.emit(ToolFinished, **about, result=results[call["id"]], error=call["problem"])
+        refused_call(frame, call, call["problem"])
 
 
 def error_text(problem: str) -> str:

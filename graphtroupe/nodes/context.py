@@ -10,7 +10,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
-from graphtroupe.declare.blocks import Loop
+from graphtroupe.declare.blocks import Agent, Loop, Step
 from graphtroupe.declare.context import Context
 from graphtroupe.declare.exact import visible
 from graphtroupe.declare.graphs import Graph
@@ -21,6 +21,7 @@ from graphtroupe.format import DONE, Entry, ResultEntry
 from graphtroupe.langgraph_internals import needs_event_loop
 from graphtroupe.nodes import log
 from graphtroupe.runtime.frame import Frame
+from graphtroupe.tracing.spans import Workflow
 from graphtroupe.wiring import Site, Wiring
 
 
@@ -112,12 +113,21 @@ class NodeContext:
             _vision=lambda: resolve(getattr(self.site.block, "model", None), self.frame).vision,
         )
 
+    def workflows(self) -> Iterator[Workflow]:
+        """The workflow blocks that this node is part of, outermost first, without the root."""
+        for site in reversed([self.site, *self.site.enclosing()]):
+            if site.parent and not isinstance(site.block, Agent | Step):
+                yield Workflow(self.scope.prefix + site.path, self._rounds(site), dict(self.scope.items))
+
+    def _rounds(self, site: Site) -> dict[str, int]:
+        loops = [outer.name for outer in site.enclosing() if isinstance(outer.block, Loop)]
+        return {name: log.current_round(self.scope.log, name) for name in reversed(loops)}
+
     def announce(self) -> None:
-        loops = [outer.name for outer in self.site.enclosing() if isinstance(outer.block, Loop)]
         self.frame.emit(
             AgentStarted,
             parent_call=self.scope.parent_call,
-            rounds={name: log.current_round(self.scope.log, name) for name in reversed(loops)},
+            rounds=self._rounds(self.site),
             items=dict(self.scope.items),
         )
 

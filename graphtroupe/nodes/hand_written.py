@@ -23,6 +23,7 @@ from graphtroupe.nodes.prompt import ask_through_hooks, event_messages, greeting
 from graphtroupe.nodes.tool_call import run_tool_call
 from graphtroupe.runtime.frame import Frame, current_frame, frame_for
 from graphtroupe.runtime.run import Run
+from graphtroupe.tracing.spans import own_trace
 
 
 def ask_model(
@@ -56,7 +57,7 @@ def ask_model(
 
     if is_new:
         frame.emit(AgentStarted)
-    with report_failure(frame):
+    with own_trace(frame), report_failure(frame):
         reply, _ = ask_through_hooks(frame, _hooks(frame), model, request, show)
     if is_new:
         frame.emit(AgentFinished)
@@ -68,7 +69,8 @@ def call_tool(agent: str, tool: Any, args: Mapping[str, Any]) -> str:
     frame, _ = _frame(agent)
     definition = offered(definition_of(tool))
     call = Call(id=f"{frame.task}-t{next(frame.counter)}", name=definition.name, args=dict(args))
-    return run_tool_call(frame, call, definition, _hooks(frame, call["id"])).text
+    with own_trace(frame):
+        return run_tool_call(frame, call, definition, _hooks(frame, call["id"])).text
 
 
 def definition_of(tool: Any) -> ToolDefinition:

@@ -15,6 +15,7 @@ from graphtroupe.errors import GraphtroupeError, HookError, RunError, StepError,
 from graphtroupe.events import AgentFailed
 from graphtroupe.nodes.context import NodeContext
 from graphtroupe.runtime.frame import Frame
+from graphtroupe.tracing.spans import agent_span
 
 
 def is_run_error(error: BaseException) -> bool:
@@ -42,9 +43,10 @@ def attribute_errors(frame: Frame, what: str, kind: type[RunError] = StepError) 
 
 @contextmanager
 def report_failure(frame: Frame) -> Iterator[None]:
-    """Emits `AgentFailed` if the work fails. An interrupt or a stop is no failure."""
+    """Traces the work, and emits `AgentFailed` if it fails. An interrupt or a stop is no failure."""
     try:
-        yield
+        with agent_span(frame):
+            yield
     except Exception as error:
         if isinstance(error, RunError) or not (isinstance(error, GraphBubbleUp) or is_invalid_resume(error)):
             frame.emit(AgentFailed, error=describe(frame, error))

@@ -19,6 +19,7 @@ from graphtroupe.nodes.keys import key_updates, stored_keys
 from graphtroupe.nodes.publish import publish
 from graphtroupe.runtime.frame import current_frame, entered, frame_for
 from graphtroupe.runtime.threads import Signal, submit
+from graphtroupe.tracing.spans import workflow_spans
 from graphtroupe.wiring import Site, Wiring
 
 State = Mapping[str, Any]
@@ -86,7 +87,7 @@ class Node:
         frame.check_stop()
         if frame.run.counted is not None:
             for entry in log.only(scope.log, SpentEntry):
-                frame.run.recount(entry["task"], entry["calls"])
+                frame.run.recount(entry["task"], entry["calls"], entry.get("cost"))
         context = NodeContext(
             site=self.site,
             frame=frame,
@@ -99,7 +100,7 @@ class Node:
             asynchronous=loop is not None,
         )
         try:
-            with entered(frame):
+            with entered(frame), workflow_spans(context.workflows):
                 outcome = self.work(context)
         except RunError as error:
             if self.started_by == "edge" or isinstance(error, GraphBubbleUp):

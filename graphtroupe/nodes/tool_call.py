@@ -8,6 +8,7 @@ from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any
 
+from langchain_core.runnables import Runnable
 from langgraph.errors import GraphDrained
 from pydantic_core import to_json
 
@@ -26,6 +27,8 @@ from graphtroupe.runtime.loops import submit_user_code
 from graphtroupe.runtime.receipts import ToolReceipt, ToolResult
 from graphtroupe.runtime.secrets import masked
 from graphtroupe.runtime.threads import submit
+from graphtroupe.tracing.callbacks import with_callbacks
+from graphtroupe.tracing.spans import tool_span
 
 MAX_RESULT_CHARS = 200_000
 
@@ -49,20 +52,25 @@ def run_tool_call(
         approval.keep(receipt.result)
         return receipt.result
     about = {"call": call["id"], "name": call["name"]}
-    frame.emit(ToolStarted, **about, args=call["args"])
-    data = result_data(_attempt(frame, call, definition, hooks, execute, approval))
-    text = frame.run.redact(as_text(data)).encode(errors="replace").decode() or "(no output)"
-    if len(text) > MAX_RESULT_CHARS:
-        cut = f"cut from {len(text):,} to {MAX_RESULT_CHARS:,} characters"
-        frame.emit(Notice, text=f'The result of "{call["name"]}" was {cut}.')
-        text = f"{text[:MAX_RESULT_CHARS]}\n[The result was {cut}.]"
-    failure = data.get("error") if isinstance(data, dict) else None
-    error = frame.run.redact(as_text(failure))[:2000] if failure else None
-    sources = {source["url"]: source for source in _sources(data, frame)}
-    frame.emit(ToolFinished, **about, result=text, error=error, sources=list(sources.values())[:_MAX_SOURCES])
+    with tool_span(frame, call):
+        frame.emit(ToolStarted, **about, args=call["args"])
+        data = result_data(_attempt(frame, call, definition, hooks, execute, approval))
+        text, error = _as_result(frame, call["name"], data)
+        sources = list({source["url"]: source for source in _sources(data, frame)}.values())
+        frame.emit(ToolFinished, **about, result=text, error=error, sources=sources[:_MAX_SOURCES])
     result = ToolResult(text, error)
     approval.keep(result)
     return result
+
+
+def _as_result(frame: Frame, name: str, data: Any) -> tuple[str, str | None]:
+    text = frame.run.redact(as_text(data)).encode(errors="replace").decode() or "(no output)"
+    if len(text) > MAX_RESULT_CHARS:
+        cut = f"cut from {len(text):,} to {MAX_RESULT_CHARS:,} characters"
+        frame.emit(Notice, text=f'The result of "{name}" was {cut}.')
+        text = f"{text[:MAX_RESULT_CHARS]}\n[The result was {cut}.]"
+    failure = data.get("error") if isinstance(data, dict) else None
+    return text, frame.run.redact(as_text(failure))[:2000] if failure else None
 
 
 def execute_function(
@@ -82,7 +90,10 @@ def execute_function(
             awaited.append(submit_user_code(result, frame.loop))
         return awaited[0].result()
 
-    future = submit(work)
+    if isinstance(definition.source, Runnable):  # It fires the callbacks itself.
+        future = submit(work)
+    else:
+        future = submit(with_callbacks, definition.spec, lambda: hooks.context().call_id, args, work)
     try:
         try:
             finished = frame.finishes(future, timeout)

@@ -14,6 +14,7 @@ from graphtroupe.errors import UsageError
 from graphtroupe.events import Notice
 from graphtroupe.format import ACTIVE, LOG, PARTS, TURN, WITHDRAWN, Entry
 from graphtroupe.langgraph_internals import runtime_of
+from graphtroupe.models.cost_cap import check_prices
 from graphtroupe.nodes.answers import answer_entry
 from graphtroupe.nodes.history import is_answer
 from graphtroupe.nodes.keys import key_updates, recall, stored_keys
@@ -33,6 +34,7 @@ def start_turn(
     runtime = runtime_of(config)
     turn = task_id(runtime)
     frame = frame_for(runtime, (), turn=turn)
+    check_prices(frame, wiring.models)
     inputs = {name: state.get(name) for name in given}
     state = {**state, **stored_keys(state, wiring.keys)}
     messages = state.get("messages", [])

@@ -42,13 +42,14 @@ def _is_list(value: Any, kind: type) -> bool:
 
 
 def with_callbacks(
-    spec: Mapping[str, Any], call: str | None, args: dict[str, Any], run: Callable[[], Any]
+    spec: Mapping[str, Any], call_id: Callable[[], str | None], args: dict[str, Any], run: Callable[[], Any]
 ) -> Any:
     """`run` as a tool's run, as a LangChain tool would report it. What it calls becomes its child."""
     config = var_child_runnable_config.get() or {}
     callbacks = config.get("callbacks")
     if not getattr(callbacks, "handlers", callbacks):
         return run()
+    call = call_id()
     about = {"name": spec["name"], "description": spec.get("description", "")}
     manager = get_callback_manager_for_config(config).on_tool_start(
         about, str(args), name=spec["name"], inputs=args, tool_call_id=call

@@ -6,7 +6,7 @@ several LangGraph tasks, so its span is kept by a key, and ends at the time that
 
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -120,6 +120,14 @@ class Trace:
                 self._kept[key].key = key
             return self._kept[key]
 
+    @contextmanager
+    def whole(self) -> Iterator[None]:
+        try:
+            with _entered(self.root):
+                yield
+        finally:
+            self.end()
+
     def around(self, parts: Any) -> Iterator[Any]:
         """A run's stream. Its span is current only while it works, and not in the loop that reads it."""
         try:
@@ -160,26 +168,29 @@ def start_trace(name: str, settings: Settings, thread: object, *, resumed: bool 
     return Trace(tracer, settings, (title, {**about, attributes.RESUMED: resumed}), thread)
 
 
-@contextmanager
-def run_span(name: str, settings: Settings, thread: object, *, resumed: bool = False) -> Iterator[None]:
+def run_span(
+    name: str, settings: Settings, thread: object, *, resumed: bool = False
+) -> AbstractContextManager[None]:
     trace = start_trace(name, settings, thread, resumed=resumed)
-    if trace is None:
-        yield
-        return
-    try:
-        with _entered(trace.root):
-            yield
-    finally:
-        trace.end()
+    return trace.whole() if trace else _UNTRACED
 
 
-def is_tracing() -> bool:
-    return _current.get() is not None
+def own_trace(frame: "Frame") -> AbstractContextManager[None]:
+    """For a hand-written node's call, if no run of ours is around it. Its agent's span is the root."""
+    if _current.get() or not (tracer := find_tracer(frame.run.settings)):
+        return _UNTRACED
+    trace = Trace(tracer, frame.run.settings, attributes.agent(frame.agent), None)
+    trace.root.key = frame.span
+    return trace.whole()
+
+
+def workflow_spans(workflows: Callable[[], Iterable[Workflow]]) -> AbstractContextManager[None]:
+    """Around a task, for the blocks that it is in. A subgraph is in some of them already."""
+    return _UNTRACED if _current.get() is None else _workflow_spans(workflows())
 
 
 @contextmanager
-def workflow_spans(workflows: Sequence[Workflow]) -> Iterator[None]:
-    """Around a task, for the blocks that it is in, outermost first. A subgraph is in some of them already."""
+def _workflow_spans(workflows: Iterable[Workflow]) -> Iterator[None]:
     with ExitStack() as stack:
         for path, rounds, items in workflows:
             if (outer := _current.get()) and len(path) > len(outer.path):
