@@ -1,46 +1,112 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run, and its links lead somewhere.
 
+Every Python block of a page runs, in order and in one namespace, in an empty folder. A block whose first
+line is `# NAME.py` is saved and run as that file instead, and so are its `test_` functions. The model is a
+loopback provider that answers "Some text.". A page prepares for the blocks below it in a comment, which
+readers do not see:
+
+    <!-- test
+    replies(clerk=[call("refund", order="7"), "Refunded."], judge={"ok": True})
+    -->
+
+The comment is Python. It has the methods of `Page`, and shares no names with the examples.
+"""
+
+import importlib
 import re
+import shlex
+import sys
+import textwrap
 from pathlib import Path
+from types import ModuleType
 
+import httpx
 import pytest
 
 from tests.support.providers import FakeProvider, call, transfer
+from ui.cli.entry import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SCRIPT = {
-    "judge": {"ok": True, "reason": "It rhymes."},
-    "planner": '["Pack", "Go"]',
-    "clerk": [call("researcher", request="Policy?") + call("refund", order="7", amount=20), "Refunded."],
-    "desk": transfer("orders"),
-    "reviewer": call("exit_loop"),
-    "*": "Some text.",
-}
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+BLOCK = re.compile(
+    r"^ *(?:<!-- test\n(?P<setup>.*?)-->"
+    r"|(?P<fence>`{3,}|~{3,})(?P<language>[^\n]*)\n(?P<code>.*?)^ *(?P=fence)$)",
+    re.DOTALL | re.MULTILINE,
+)
+ANY_REPLY = {"*": "Some text."}
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/agents.md"])
-def test_the_examples_run(page, monkeypatch, caplog):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
-    with FakeProvider(SCRIPT) as server:
-        server.use(monkeypatch, "gemini")
-        names = {"__name__": "example"}
-        for example in examples:
-            exec(example, names)
-    assert server.requests
-    assert not server.refusals
+def read(page):
+    return page.read_text(encoding="utf-8")
+
+
+class Page:
+    call, transfer, Path = staticmethod(call), staticmethod(transfer), Path
+
+    def __init__(self, provider, monkeypatch):
+        self.provider, self.monkeypatch = provider, monkeypatch
+        self.example = ModuleType("example")
+        monkeypatch.setitem(sys.modules, "example", self.example)
+
+    def replies(self, **script):
+        """Script the provider anew. The lists of replies before this must have been used up."""
+        self.provider.assert_done()
+        self.provider.script(ANY_REPLY | script)
+
+    def shell(self, command, code=0):
+        program, *arguments = shlex.split(command)
+        assert (program, main(arguments)) == ("graphtroupe", code)
+
+    def new_project(self, name):
+        self.shell(f"graphtroupe new {name}")
+        self.monkeypatch.chdir(name)
+        self.monkeypatch.syspath_prepend(Path.cwd())
+
+    def agent_server(self, routes):
+        """Answer the LangGraph SDK's requests by path. The real server is tested in tests/cluster."""
+        transport = httpx.MockTransport(lambda request: httpx.Response(200, json=routes[request.url.path]))
+        self.monkeypatch.setattr(httpx, "HTTPTransport", lambda **_: transport)
+
+    def run(self, page):
+        setup = {name: getattr(self, name) for name in dir(self) if not name.startswith("_")}
+        text = read(page)
+        for block in BLOCK.finditer(text):
+            code = textwrap.dedent(block["setup"] or block["code"])
+            if file := re.match(r"# (\w+\.(?:py|yaml))\n", code):
+                self._save(Path(file[1]), code)
+            elif block["setup"] or block["language"] == "python":
+                padding = "\n" * (text.count("\n", 0, block.start()) + 1)  # Tracebacks show the page's lines.
+                exec(compile(padding + code, page, "exec"), setup if block["setup"] else vars(self.example))
+
+    def _save(self, file, code):
+        file.write_text(code, encoding="utf-8")
+        if file.suffix == ".py":
+            sys.modules.pop(file.stem, None)
+            importlib.invalidate_caches()
+            for name, value in vars(importlib.import_module(file.stem)).items():
+                if name.startswith("test_"):
+                    value()
+
+
+@pytest.mark.parametrize("page", [it for it in PAGES if "```python" in read(it)], ids=lambda page: page.name)
+def test_the_examples_run(page, monkeypatch, caplog, tmp_path):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # A page may save one file twice in a second.
+    try:
+        with FakeProvider(ANY_REPLY) as provider:
+            Page(provider.use(monkeypatch, "gemini"), monkeypatch).run(page)
+    finally:
+        for file in tmp_path.rglob("*.py"):
+            sys.modules.pop(file.stem, None)
+    provider.assert_done()
     assert "The turn failed" not in caplog.text
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(
-        r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text(encoding="utf-8")
-    ):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", BLOCK.sub("", read(page))):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
-            assert anchor in [
-                re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
-            ]
+            headings = re.findall(r"^#+ (.*)", BLOCK.sub("", read(target)), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings], path

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.providers import FakeProvider, call
 
-GUIDE = Path(__file__).parents[2] / "docs" / "your-own-agents.md"
+GUIDE = Path(__file__).parents[2] / "docs" / "testing.md"
 
 
 def clerk(request):
