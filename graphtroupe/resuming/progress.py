@@ -1,6 +1,6 @@
 """How far a turn has come in one graph or subgraph, read from its last checkpoint.
 
-No record of the tree is stored. LangGraph's channel versions count the steps of a thread, so they say
+Of the tree, only names are kept. LangGraph's channel versions count the steps of a thread, so they say
 which nodes the turn has run, and when. pyproject.toml bounds its version.
 """
 

@@ -1,5 +1,9 @@
 """resume, history and fork."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 from graphtroupe import Session
@@ -54,6 +58,18 @@ def test_an_approved_call_runs_once_from_any_folder(cli, pause, write, monkeypat
     assert cli("resume", "--thread", "t", "--approve", "--json").json["reply"] == "Settled."
     assert cli("resume", "--thread", "t", "--approve").code == 2
     assert made.read_text() == "A 30\n"
+
+
+@pytest.mark.parametrize("by_id", [False, True])
+def test_an_approval_that_is_repeated_after_a_kill_only_brings_up_the_warning(cli, pause, refunds, by_id):
+    [call_id] = pause(ONE)
+    shop = Path("shop.py").read_text()
+    Path("dying.py").write_text(shop.replace('return "Refunded."', "import os; os.kill(os.getpid(), 9)"))
+    words = ["resume", "--thread", "t", "--approve", *[call_id] * by_id, "--json", "--target"]
+    assert subprocess.run([sys.executable, "-m", "graphtroupe_command", *words, "dying.py"]).returncode == -9
+    again = cli(*words, "shop.py")
+    assert (again.code, refunds()) == (3, ["A 30"])
+    assert "may have taken effect" in again.json["approvals"][0]["problem"]
 
 
 def test_a_rejection_gives_its_reason_to_the_model(cli, server, pause, refunds):

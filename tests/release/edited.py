@@ -1,7 +1,7 @@
 """The graphs of the stored samples, after edits that their paused turns cannot survive."""
 
 from graphtroupe import ForEach, Sequential, Step, build
-from tests.release.teams import agent, amounts, payer, taker
+from tests.release.teams import Order, agent, amounts, payer, taker
 
 in_items = build(
     Sequential(
@@ -14,7 +14,9 @@ in_items = build(
     )
 )
 
-team = Sequential("cashier", [agent("filer", "File."), payer("clerk", "Pay 1")], description="Pays.")
+team = Sequential(
+    "cashier", [agent("filer", "File."), payer("clerk", "Pay 1")], description="Pays.", input_schema=Order
+)
 in_tool = build(agent("manager", "Delegate.", tools=[team]))
 
 EDITS = {"in_items": (in_items, 'stopped before "clerk"'), "in_tool": (in_tool, 'tools of "cashier"')}
