@@ -86,6 +86,21 @@ def test_after_a_kill_an_answer_neither_pays_twice_nor_approves_the_next_call(cl
     assert (following.args, following.problem) == ({"amount": 2}, None)
 
 
+def test_a_remote_session_that_repeats_its_approval_after_a_cancel_is_only_warned(cluster):
+    cluster.model.script({"cashier": [call("pay", amount=STUCK), "Done."]})
+    sdk, session = cluster.a.sdk(), remote(cluster.a, "teams:cashier")
+    stuck = cluster.a.folder / f"{session.thread}.stuck"
+    stuck.touch()
+    session.send(session.thread)
+    run = sdk.runs.create(session.thread, "teams:cashier", command={"resume": True})
+    wait_until(lambda: cluster.payments(session.thread), "the payment is under way")
+    sdk.runs.cancel(session.thread, run["run_id"], wait=True)
+    wait_until(lambda: not session.busy, "the run has ended")
+    stuck.unlink()
+    [again] = session.resume(approve=True).approvals
+    assert ("may have" in again.problem, cluster.payments(session.thread)) == (True, [STUCK])
+
+
 def test_a_server_that_wakes_after_losing_its_run_writes_nothing(cluster):
     sdk = cluster.a.sdk()
     thread = new_thread(sdk)
