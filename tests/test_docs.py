@@ -1,9 +1,9 @@
 """The manual's examples run, and its links lead somewhere.
 
 Every Python block of a page runs, in order and in one namespace, in an empty folder. A block whose first
-line is `# NAME.py` is saved and run as that file instead, and so are its `test_` functions. The model is a
-loopback provider that answers "Some text.". A page prepares for the blocks below it in a comment, which
-readers do not see:
+line is `# NAME.py` is saved and run as that file instead, with its `test_` functions; `# NAME.py, continued`
+adds to the file. The model is a loopback provider that answers "Some text.". A page prepares for the blocks
+below it in a comment, which readers do not see:
 
     <!-- test
     replies(clerk=[call("refund", order="7"), "Refunded."], judge={"ok": True})
@@ -13,6 +13,7 @@ The comment is Python. It has the methods of `Page`, and shares no names with th
 """
 
 import importlib
+import inspect
 import re
 import shlex
 import sys
@@ -25,6 +26,7 @@ import pytest
 
 from tests.support.providers import FakeProvider, call, transfer
 from ui.cli.entry import main
+from ui.user_modules import modules_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -33,6 +35,8 @@ BLOCK = re.compile(
     r"|(?P<fence>`{3,}|~{3,})(?P<language>[^\n]*)\n(?P<code>.*?)^ *(?P=fence)$)",
     re.DOTALL | re.MULTILINE,
 )
+# Every block names its language, so that no example escapes the test as "py" or with no label.
+LANGUAGES = {"python", "sh", "text", "json", "yaml", "toml", "diff", "sql", "mermaid"}
 ANY_REPLY = {"*": "Some text."}
 
 
@@ -43,8 +47,9 @@ def read(page):
 class Page:
     call, transfer, Path = staticmethod(call), staticmethod(transfer), Path
 
-    def __init__(self, provider, monkeypatch):
-        self.provider, self.monkeypatch = provider, monkeypatch
+    def __init__(self, provider, monkeypatch, tmp_path):
+        self.provider, self.monkeypatch, self.tmp_path = provider, monkeypatch, tmp_path
+        self._runs_commands = False
         self.example = ModuleType("example")
         monkeypatch.setitem(sys.modules, "example", self.example)
 
@@ -53,9 +58,16 @@ class Page:
         self.provider.assert_done()
         self.provider.script(ANY_REPLY | script)
 
-    def shell(self, command, code=0):
-        program, *arguments = shlex.split(command)
-        assert (program, main(arguments)) == ("graphtroupe", code)
+    def shell(self, command):
+        """Run a `graphtroupe` command. It must succeed, unless it ends in `# Exits with N`."""
+        program, *arguments = shlex.split(command, comments=True)
+        code = re.search(r"# Exits with (\d)", command)
+        modules_of(Path.cwd()).forget()  # As a new process would, read the files again.
+        assert (program, main(arguments)) == ("graphtroupe", int(code[1]) if code else 0), command
+
+    def run_commands(self):
+        """From here on, also run the `graphtroupe` commands in the page's `sh` blocks."""
+        self._runs_commands = True
 
     def new_project(self, name):
         self.shell(f"graphtroupe new {name}")
@@ -72,8 +84,11 @@ class Page:
         text = read(page)
         for block in BLOCK.finditer(text):
             code = textwrap.dedent(block["setup"] or block["code"])
-            if file := re.match(r"# (\w+\.(?:py|yaml))\n", code):
-                self._save(Path(file[1]), code)
+            if file := re.match(r"# (\w+\.(?:py|yaml))(, continued)?\n", code):
+                self._save(Path(file[1]), read(Path(file[1])) + code if file[2] else code)
+            elif block["language"] == "sh" and self._runs_commands:
+                for command in re.findall(r"^graphtroupe .*", code, re.MULTILINE):
+                    self.shell(command)
             elif block["setup"] or block["language"] == "python":
                 padding = "\n" * (text.count("\n", 0, block.start()) + 1)  # Tracebacks show the page's lines.
                 exec(compile(padding + code, page, "exec"), setup if block["setup"] else vars(self.example))
@@ -85,7 +100,9 @@ class Page:
             importlib.invalidate_caches()
             for name, value in vars(importlib.import_module(file.stem)).items():
                 if name.startswith("test_"):
-                    value()
+                    value(
+                        **{fixture: getattr(self, fixture) for fixture in inspect.signature(value).parameters}
+                    )
 
 
 @pytest.mark.parametrize("page", [it for it in PAGES if "```python" in read(it)], ids=lambda page: page.name)
@@ -94,12 +111,19 @@ def test_the_examples_run(page, monkeypatch, caplog, tmp_path):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)  # A page may save one file twice in a second.
     try:
         with FakeProvider(ANY_REPLY) as provider:
-            Page(provider.use(monkeypatch, "gemini"), monkeypatch).run(page)
+            Page(provider.use(monkeypatch, "gemini"), monkeypatch, tmp_path).run(page)
     finally:
         for file in tmp_path.rglob("*.py"):
             sys.modules.pop(file.stem, None)
     provider.assert_done()
     assert "The turn failed" not in caplog.text
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_example_escapes(page):
+    labels = {block["language"] for block in BLOCK.finditer(read(page)) if block["fence"]}
+    assert labels <= LANGUAGES, f"Label each code block as one of {sorted(LANGUAGES)}."
+    assert not re.search(r"```|~~~|<!-- *test", BLOCK.sub("", read(page))), "A block is malformed."
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
