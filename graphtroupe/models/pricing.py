@@ -31,10 +31,11 @@ def cost_of(model: Model, settings: Settings, used: Mapping[str, Any]) -> float 
     stated = next(filter(None, (settings.prices.get(name.lower()) for name in (model.name, *names))), None)
     if stated == Price(0, 0, 0) or (stated is None and _EMBEDDED.match(model.name)):
         return 0.0
-    given, written = used.get("input_tokens", 0), used.get("output_tokens", 0)
+    given: int = used.get("input_tokens", 0)
+    written: int = used.get("output_tokens", 0)
     if not (given or written):
         return None
-    cached = min(used.get("cached_tokens", 0), given)
+    cached: int = min(used.get("cached_tokens", 0), given)
     if stated:
         return ((given - cached) * stated.input + cached * stated.cached + written * stated.output) / 1e6
     if not names or _SELF_HOSTED.search(model.provider):

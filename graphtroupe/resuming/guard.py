@@ -58,7 +58,9 @@ def _trace(graph: Graph, given: Any, config: Any) -> Trace | None:
         return None
     thread = (config or {}).get("configurable", {}).get("thread_id")
     settings = frame.run.settings if frame else load_settings()
-    return start_trace(graph.name, settings, thread, resumed=given is None or isinstance(given, Command))
+    return start_trace(
+        graph.get_name(), settings, thread, resumed=given is None or isinstance(given, Command)
+    )
 
 
 def _resumed_at(graph: Graph, given: Any, config: Any) -> dict[str, Any] | None:
