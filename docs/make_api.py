@@ -1,6 +1,7 @@
 """Write docs/api.md from the docstrings of the public names: `python docs/make_api.py`."""
 
 import ast
+import dataclasses
 import importlib
 import inspect
 import re
@@ -18,6 +19,9 @@ INTRODUCTION = """# API reference
 
 These are the public names. Other modules may change. This page is made from the docstrings by \
 `python docs/make_api.py`, so edit those and not the page."""
+
+# Storage's own methods on a public type.
+INTERNAL = {"Conversation.damaged", "Conversation.from_json", "Conversation.readable"}
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -38,9 +42,11 @@ class Reference:
         yield inspect.getdoc(module) or ""
         own = [it for it, value in vars(module).items() if getattr(value, "__module__", None) == name]
         for public in getattr(module, "__all__", [it for it in own if not it.startswith("_")]):
-            [node] = ast.parse(inspect.getsource(getattr(module, public))).body
+            value = getattr(module, public)
+            [node] = ast.parse(inspect.getsource(value)).body
             yield f"### `{public}`"
             if isinstance(node, ast.ClassDef):
+                yield _constructor(value) if dataclasses.is_dataclass(value) else ""
                 yield from self._class(node)
             elif isinstance(node, Function):
                 yield _code(_signature(node, public))
@@ -55,7 +61,7 @@ class Reference:
             yield f"Extends {', '.join(bases)}."
         yield "\n".join(_fields(node))
         for name, method in methods.items():
-            if not name.startswith("_"):
+            if not name.startswith("_") and f"{node.name}.{name}" not in INTERNAL:
                 yield f"#### `{node.name}.{name}`"
                 yield _code(_signature(method, name))
                 yield self._docstring(method, f"{node.name}.{name}")
@@ -78,18 +84,29 @@ def _signature(node: Function, name: str) -> str:
     if any(ast.unparse(it).endswith("property") for it in node.decorator_list):
         return name + result.replace(" ->", ":", 1)
     arguments = re.sub(r"^(self|cls)\b(, )?", "", ast.unparse(node.args))
+    arguments = re.sub(r"(?<=[\w\]'])=", " = ", arguments)
     if len(name + arguments + result) > 90:
         each = re.split(r", (?![^\[(]*[\])])(?=[\w*/]+(?:[:,]|$))", arguments)
         arguments = "".join(f"\n    {it}," for it in each) + "\n"
     return f"{prefix}{name}({arguments}){result}"
 
 
+def _constructor(kind: type) -> str:
+    """Shows which of a dataclass's fields are given by position."""
+    fields = [it for it in dataclasses.fields(kind) if it.init]
+    positional = [it.name for it in fields if not it.kw_only]
+    rest = ", *, ..." if len(positional) < len(fields) else ""
+    return _code(f"{kind.__name__}({', '.join(positional)}{rest})") if positional else ""
+
+
 def _fields(node: ast.ClassDef) -> Iterator[str]:
-    """A field's docstring is the string that follows it."""
+    """A field's docstring is the string that follows it, or its Pydantic `description`."""
     for field, following in pairwise([*node.body, None]):
         if isinstance(field, ast.AnnAssign) and not ast.unparse(field.target).startswith("_"):
             described = isinstance(following, ast.Expr) and isinstance(following.value, ast.Constant)
-            about = " ".join(following.value.value.split()) if described else ""
+            options = {it.arg: it.value for it in getattr(field.value, "keywords", ())}
+            text = following.value if described else options.get("description", ast.Constant(""))
+            about = " ".join(text.value.split())
             declared = f"{ast.unparse(field.target)}: {ast.unparse(field.annotation)}{_default(field.value)}"
             yield f"- `{declared}` {about}".rstrip()
 

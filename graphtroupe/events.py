@@ -14,6 +14,8 @@ Status = Literal["done", "paused", "stopped", "failed"]
 
 @dataclass(frozen=True, kw_only=True)
 class Event:
+    """What every event has: where in the tree it happened, and when."""
+
     path: tuple[str, ...] = ()
     """Block names from the root down to the block that is working. Empty for the turn itself."""
     span: str = ""
@@ -22,14 +24,18 @@ class Event:
 
     @property
     def agent(self) -> str:
+        """The name of the block that is working, or "" for the turn itself."""
         return self.path[-1] if self.path else ""
 
     def to_json(self) -> dict[str, Any]:
+        """The fields, with the class's name under "event". `from_json` reads it back."""
         return {"event": type(self).__name__, **vars(self)}
 
 
 @dataclass(frozen=True, kw_only=True)
 class TurnStarted(Event):
+    """The first event of every run, whether it begins a turn or resumes one."""
+
     message: str
     attachments: list[str] = field(default_factory=list)
     resumed: bool = False
@@ -62,6 +68,8 @@ class AgentStarted(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class AgentFinished(Event):
+    """An agent or a `Step` ended without an error."""
+
     answer: str | None = None
     """None after a transfer, a bare `exit_loop` or a silent `Step`."""
     keys: dict[str, Any] = field(default_factory=dict)
@@ -71,6 +79,8 @@ class AgentFinished(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class AgentFailed(Event):
+    """An agent or a `Step` ended with an error."""
+
     error: str
 
 
@@ -97,6 +107,8 @@ class Text(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class ModelFinished(Event):
+    """An attempt at a model call ended, with a reply or with an `error`."""
+
     call: str
     text: str = ""
     tool_calls: list[dict[str, Any]] = field(default_factory=list)
@@ -130,6 +142,8 @@ class ModelFinished(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class ToolStarted(Event):
+    """A tool call began. Its `ToolFinished` has the same `call`."""
+
     call: str
     name: str
     args: dict[str, Any] = field(default_factory=dict)
@@ -137,6 +151,8 @@ class ToolStarted(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class ToolFinished(Event):
+    """A tool call ended, with a result or with an `error`."""
+
     call: str
     name: str
     result: str = ""
@@ -160,6 +176,8 @@ class ApprovalNeeded(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class Transferred(Event):
+    """An agent handed the conversation to the block named in `to`."""
+
     to: str
     kept: bool = False
     """True when a supervisor handed straight to its active specialist, with no model call."""
@@ -167,6 +185,8 @@ class Transferred(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class RoundEnded(Event):
+    """A `Loop` finished a round. Rounds count from 1."""
+
     round: int
     outcome: Literal["exited", "exhausted"] | None = None
     """None when another round follows."""
@@ -181,6 +201,8 @@ class ItemsListed(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class ItemFinished(Event):
+    """A `ForEach` finished an item. Items count from 0."""
+
     index: int
 
 

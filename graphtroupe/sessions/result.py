@@ -18,6 +18,8 @@ _CELL = "text-align:left;vertical-align:top"
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
+    """How a turn stands after a run: its status, reply, keys and cost."""
+
     status: Status
     reply: str | None = None
     """The turn's last answer. None unless the turn is done."""
@@ -29,6 +31,7 @@ class Result:
     cost: float | None = 0.0
     """Of the same calls, in US dollars. None if the price of any is unknown."""
     error: str | None = None
+    """Why the turn failed, and what to do about it."""
     approvals: list[ApprovalNeeded] = field(default_factory=list)
     """What a paused turn waits for."""
     exception: BaseException | None = field(default=None, repr=False, compare=False)
@@ -38,6 +41,7 @@ class Result:
         return _as_html(self)
 
     def to_json(self) -> dict[str, Any]:
+        """The fields as JSON-shaped data, without `exception`."""
         data = {
             name: getattr(self, name)
             for name in ("status", "reply", "state", "thread", "usage", "cost", "error")

@@ -98,6 +98,8 @@ class Session:
         """Run a turn. An unfinished turn before it is given up; the answers that it gave stay.
 
         Args:
+            inputs: Values for the keys that `build(inputs=...)` declares.
+            on_event: Is called with each event as it happens, on the run's threads.
             id: Makes it safe to send again. A message whose id the thread has had starts nothing, and
                 gets its turn as it stands, or `BusyError` while that runs.
         """
@@ -112,6 +114,7 @@ class Session:
         id: str | None = None,
         on_event: OnEvent | None = None,
     ) -> Result:
+        """The async form of `send`. Cancelling it stops the turn."""
         launch = self._sending(message, attachments, inputs, id)
         return await handles.aresult_of(launch(on_event, asyncio.get_running_loop()))
 
@@ -134,6 +137,7 @@ class Session:
         inputs: Mapping[str, Any] | None = None,
         id: str | None = None,
     ) -> AsyncIterator[Event]:
+        """The async form of `stream`."""
         launch = self._sending(message, attachments, inputs, id)
         return handles.aevents_of(lambda on_event: launch(on_event, asyncio.get_running_loop()))
 
@@ -166,6 +170,7 @@ class Session:
         answers: Mapping[str, Any] | None = None,
         on_event: OnEvent | None = None,
     ) -> Result:
+        """The async form of `resume`. Cancelling it stops the turn."""
         request = Request(answers=Answers(approve, args, reason, answers))
         return await handles.aresult_of(self._launch(lambda: request, on_event, asyncio.get_running_loop()))
 

@@ -19,6 +19,8 @@ Path = tuple[str, ...]
 
 
 class Usage(TypedDict):
+    """How many model calls were answered, and the tokens that they used."""
+
     model_calls: int
     input_tokens: int
     output_tokens: int

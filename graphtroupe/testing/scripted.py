@@ -112,6 +112,7 @@ class ScriptedModel(BaseChatModel):
         return "scripted"
 
     def bind_tools(self, tools: Sequence[Any], **options: Any) -> Any:
+        """As on any chat model. The tools' names appear in each request's `tools`."""
         specs = map(convert_to_openai_tool, tools)
         return self.bind(tool_names=[spec["function"]["name"] for spec in specs if "function" in spec])
 
