@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from graphtroupe.compile.build import build
     from graphtroupe.declare.blocks import Agent, Block, ForEach, Loop, Parallel, Sequential, Step
     from graphtroupe.declare.context import Context
-    from graphtroupe.declare.options import Generation, Hooks, Tool, exit_loop
+    from graphtroupe.declare.options import Generation, History, Hooks, Tool, exit_loop
     from graphtroupe.errors import WiringError
     from graphtroupe.models.request import ModelRequest
     from graphtroupe.nodes.hand_written import ask_model, call_tool
@@ -27,6 +27,7 @@ __all__ = [
     "ForEach",
     "ForkPoint",
     "Generation",
+    "History",
     "Hooks",
     "Loop",
     "ModelRequest",
@@ -50,7 +51,7 @@ _MODULES = {
     "sessions.session": ("Session",),
     "declare.blocks": ("Agent", "Block", "ForEach", "Loop", "Parallel", "Sequential", "Step"),
     "declare.context": ("Context",),
-    "declare.options": ("Generation", "Hooks", "Tool", "exit_loop"),
+    "declare.options": ("Generation", "History", "Hooks", "Tool", "exit_loop"),
     "attachments": ("Attachment",),
     "models.request": ("ModelRequest",),
     "sessions.result": ("Result",),

@@ -16,6 +16,7 @@ TURN = "_turn"
 ACTIVE = "_active"
 BRANCHES = "_branches"
 EXACT = "_exact"
+PAST = "_past"
 
 # The labels of conditional edges. A transfer's is `transfer_label`.
 DONE = "done"
@@ -135,6 +136,23 @@ class ResultEntry(TypedDict):
     """True if no `ToolFinished` event holds the text."""
 
 
+class UsedEntry(TypedDict):
+    """A reply that called tools, with their results, on its way to `_past` or in it."""
+
+    kind: Literal["used"]
+    agent: str
+    call: str
+    """Our id of its first call."""
+    message: dict[str, Any]
+    results: list[str]
+    turn: NotRequired[str]
+    after: NotRequired[str]
+    """The id of the message that it follows in the conversation."""
+    short: NotRequired[bool]
+    dropped: NotRequired[int]
+    """The number of calls, up to here, of which only this entry is left."""
+
+
 class TransferEntry(TypedDict):
     kind: Literal["transfer"]
     agent: str
@@ -229,6 +247,7 @@ Entry = (
     | WithdrawEntry
     | CallEntry
     | ResultEntry
+    | UsedEntry
     | TransferEntry
     | ActiveEntry
     | ExitEntry

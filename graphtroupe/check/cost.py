@@ -19,7 +19,7 @@ def most_calls(root: Site, settings: Settings) -> float:
     def own(site: Site) -> float:
         if site.tool_blocks and any(map(whole, site.tool_blocks)):
             return math.inf  # One reply may call a block any number of times.
-        rounds = settings.max_tool_rounds if site.tools or site.toolsets else 0
+        rounds = site.agent.max_tool_rounds or settings.max_tool_rounds if site.tools or site.toolsets else 0
         # With a function tool, a wrong call takes a round and not an attempt.
         is_text = site.schema is not None and site.schema.annotation is str
         attempts = 1 if is_text and len(site.tools) > len(site.tool_blocks) else ATTEMPTS

@@ -7,7 +7,7 @@ from typing import Any, assert_never
 from graphtroupe.check.report import Report, suggestion
 from graphtroupe.declare.blocks import Agent, AnyBlock, ForEach, Loop, Parallel, Sequential, Step
 from graphtroupe.declare.functions import KeyFunction
-from graphtroupe.declare.options import Generation, Hooks, exit_loop
+from graphtroupe.declare.options import Generation, History, Hooks, exit_loop
 from graphtroupe.declare.tools import EXIT, TRANSFER, define_tool, is_toolset, unwrapped
 from graphtroupe.wiring import Role, Site, Space
 
@@ -119,8 +119,12 @@ class ShapeChecker:
     def _agent(self, site: Site, agent: Agent) -> None:
         self._members(site, agent.sub_agents, "sub-agent")
         self.check_hooks(site, agent.hooks)
-        if not isinstance(agent.history, bool):
+        if isinstance(agent.history, History):
+            self._check_history(site, agent.history)
+        elif not isinstance(agent.history, bool):
             self._check_count(site, "history", agent.history, least=0)
+        if agent.max_tool_rounds is not None:
+            self._check_count(site, "max_tool_rounds", agent.max_tool_rounds)
         if not (agent.model is None or isinstance(agent.model, str) or hasattr(agent.model, "bind_tools")):
             self._report.add(
                 site, f"model is {_kind(agent.model)}.", 'Give a spec like "gemini:NAME", or a chat model.'
@@ -131,6 +135,13 @@ class ShapeChecker:
             self._check_generation(site, agent.generation)
         for tool in agent.tools:
             self._tool(site, tool)
+
+    def _check_history(self, site: Site, history: History) -> None:
+        if history.turns is not None:
+            self._check_count(site, "History's turns", history.turns, least=0)
+        for name, value in vars(history).items():
+            if name != "turns" and not isinstance(value, bool):
+                self._report.add(site, f"History's {name} is {value!r}.", "Give True or False.")
 
     def _check_generation(self, site: Site, generation: Any) -> None:
         if not isinstance(generation, Generation):

@@ -7,7 +7,7 @@ from langchain_core.messages import AnyMessage
 from langgraph.channels import LastValue, Topic
 from typing_extensions import TypedDict
 
-from graphtroupe.format import ACTIVE, BRANCHES, EXACT, LOG, TURN
+from graphtroupe.format import ACTIVE, BRANCHES, EXACT, LOG, PAST, TURN
 from graphtroupe.langgraph_internals import list_channel, messages_channel
 from graphtroupe.wiring import Key, Wiring
 
@@ -43,6 +43,7 @@ def root_schemas(wiring: Wiring) -> tuple[Any, Any, Any]:
     messages = {"messages": Annotated[list[AnyMessage], messages_channel()]}
     keys = _key_fields(wiring.keys.values())
     private = {**_private_fields(), TURN: dict[str, Any], ACTIVE: dict[str, str]}
+    private[PAST] = Annotated[list[dict[str, Any]], list_channel()]
     private[EXACT] = Annotated[dict[str, Any], ExactChannel]
     inputs = {
         name: keys[name] if needed else NotRequired[keys[name]] for name, needed in wiring.inputs.items()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
-from graphtroupe.declare.options import Generation, Hooks
+from graphtroupe.declare.options import Generation, History, Hooks
 
 Instruction = str | Callable[..., Any]
 """A template, or a function whose parameters name the keys that it reads."""
@@ -55,8 +55,10 @@ class Agent(Block):
     """The type of its answer: a Pydantic model, or a type such as `list[str]`."""
     fallback: Any = None
     """The answer to use when the model keeps breaking the schema, or a function of the `OutputError`."""
-    history: bool | int = True
-    """Whether it sees earlier turns, or how many."""
+    history: bool | int | History = True
+    """Whether it sees earlier turns, how many, or a `History` that says what of them."""
+    max_tool_rounds: int | None = None
+    """Its replies with tool calls before it must answer. By default, GRAPHTROUPE_MAX_TOOL_ROUNDS."""
     generation: Generation | None = None
     hooks: Hooks | None = None
 

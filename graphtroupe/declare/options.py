@@ -26,6 +26,21 @@ class Generation:
     """How much the model thinks before it writes. It is mapped to each provider's own setting."""
 
 
+@dataclass(frozen=True)
+class History:
+    """What an agent sees of earlier turns."""
+
+    turns: int | None = None
+    """How many of the latest turns. By default, all."""
+    tools: bool = True
+    """Whether it sees its own tool calls and their results. Older results are shortened."""
+
+
+def history_of(given: bool | int | History) -> History:
+    """`Agent.history` in its long form."""
+    return given if isinstance(given, History) else History(None if given is True else int(given))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Hooks:
     """Functions, sync or async, around an agent's work. Each returns None to change nothing.

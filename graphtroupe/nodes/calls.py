@@ -76,11 +76,16 @@ def parse_calls(reply: AIMessage, prefix: str, site: Site, tools: Collection[str
 
 def start_tools(node: NodeContext, calls: ParsedCalls, then: Then | None) -> Outcome:
     """Logs the reply, and sends each call that is to run to a node of its own."""
-    name, span, limit = node.site.name, node.frame.span, node.frame.run.settings.max_tool_rounds
+    name, span, own = node.site.name, node.frame.span, node.site.agent.max_tool_rounds
+    limit = own or node.frame.run.settings.max_tool_rounds
     if sum(entry["span"] == span for entry in log.only(node.own_log, CallEntry)) >= limit:
         raise LimitError(
             f'Agent "{name}" reached its limit of {limit} rounds of tool calls without answering. '
-            "Raise GRAPHTROUPE_MAX_TOOL_ROUNDS to allow more."
+            + (
+                "Raise its max_tool_rounds to allow more."
+                if own
+                else "Raise GRAPHTROUPE_MAX_TOOL_ROUNDS to allow more, or give this agent max_tool_rounds."
+            )
         )
     sent = calls.to_run or [calls.calls[0]]  # A tools node is the only way back to this one.
     unsent = [call for call in calls.calls if call not in sent]

@@ -17,7 +17,7 @@ from graphtroupe.declare.graphs import Graph
 from graphtroupe.declare.template import TODAY, as_text
 from graphtroupe.declare.tools import REQUEST
 from graphtroupe.events import AgentStarted
-from graphtroupe.format import DONE, Entry, ResultEntry
+from graphtroupe.format import DONE, Entry, ResultEntry, UsedEntry
 from graphtroupe.langgraph_internals import needs_event_loop
 from graphtroupe.nodes import log
 from graphtroupe.runtime.frame import Frame
@@ -40,6 +40,8 @@ class Scope:
     """The messages of earlier turns."""
     asked: Sequence[BaseMessage]
     """The user's message."""
+    past: Sequence[UsedEntry]
+    """What agents remember of earlier turns, beside the messages."""
     today: str
     active: Mapping[str, str]
     keys: Mapping[str, Any]

@@ -4,7 +4,7 @@ Nothing is sent twice, and nothing of other agents' tools.
 """
 
 import json
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,9 +23,14 @@ Group = list[BaseMessage]
 """Messages that are kept or left out together."""
 
 
-def earlier_turns(messages: Iterable[BaseMessage], agent: str) -> list[Group]:
-    """For each turn: the user's message, the agent's own answers, and the reply."""
-    turns: list[tuple[list[BaseMessage], list[BaseMessage]]] = []
+def earlier_turns(
+    messages: Iterable[BaseMessage], agent: str, calls: Mapping[str, Group] | None = None
+) -> list[Group]:
+    """For each turn: the user's message, the agent's own tool calls and answers, and the reply.
+
+    `calls` holds the tool calls with their results, by the id of the message that they follow.
+    """
+    turns: list[tuple[Group, list[BaseMessage | Group]]] = []
     for message in messages:
         if message.type == "human":
             if not turns or turns[-1][1]:
@@ -33,6 +38,8 @@ def earlier_turns(messages: Iterable[BaseMessage], agent: str) -> list[Group]:
             turns[-1][0].append(_from_user(message))
         elif turns and is_answer(message):
             turns[-1][1].append(message)
+        if calls and turns and message.id in calls:
+            turns[-1][1].append(calls[message.id])
     return [joined([*asked, *_answers_seen(answers, agent)]) for asked, answers in turns]
 
 
@@ -93,9 +100,13 @@ def is_answer(message: BaseMessage) -> bool:
     return isinstance(message, AIMessage) and not message.tool_calls and bool(message.text)
 
 
-def _answers_seen(answers: Sequence[BaseMessage], agent: str) -> Iterable[BaseMessage]:
+def _answers_seen(said: Sequence[BaseMessage | Group], agent: str) -> Iterable[BaseMessage]:
+    answers = [each for each in said if not isinstance(each, list)]
     inside_reply = answers[-1].response_metadata.get(PARTS, ()) if answers else ()
-    for answer in answers:
+    for answer in said:
+        if isinstance(answer, list):
+            yield from answer
+            continue
         if answer.response_metadata.get(WITHDRAWN) and answer is not answers[-1]:  # The user saw the last.
             continue
         text = answer.content if isinstance(answer.content, str) else str(answer.text)

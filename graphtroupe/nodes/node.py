@@ -11,7 +11,7 @@ from langgraph.errors import GraphBubbleUp
 
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.errors import RunError
-from graphtroupe.format import ACTIVE, BRANCHES, EXACT, LOG, TURN, RouteEntry, SpentEntry
+from graphtroupe.format import ACTIVE, BRANCHES, EXACT, LOG, PAST, TURN, RouteEntry, SpentEntry
 from graphtroupe.langgraph_internals import read_channels, runtime_of, untraced
 from graphtroupe.nodes import log
 from graphtroupe.nodes.context import NodeContext, Outcome, Scope, enclosing_scope
@@ -36,7 +36,7 @@ class Level:
 
     @property
     def channels(self) -> list[str]:
-        return [*self.keys, LOG, *(("messages", TURN, ACTIVE, EXACT) if self.is_root else ())]
+        return [*self.keys, LOG, *(("messages", TURN, ACTIVE, EXACT, PAST) if self.is_root else ())]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,6 +121,7 @@ class Node:
             prefix=around.path if around else (),
             earlier=messages[: turn["start"]],
             asked=messages[turn["start"] : turn["end"]],
+            past=state.get(PAST, ()),
             today=turn["today"],
             active=state.get(ACTIVE) or {},
             keys=keys,

@@ -8,13 +8,13 @@ from functools import partial
 from itertools import dropwhile, takewhile
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from langgraph.config import get_config
 from pydantic_core import to_json
 
 from graphtroupe.declare.exact import visible
 from graphtroupe.declare.functions import KeyFunction
-from graphtroupe.declare.options import Generation
+from graphtroupe.declare.options import Generation, history_of
 from graphtroupe.declare.template import Template, parts_of
 from graphtroupe.errors import StepError
 from graphtroupe.events import Notice
@@ -25,11 +25,12 @@ from graphtroupe.models.call import call_model
 from graphtroupe.models.faults import ContextOverflow, NoVision
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.models.resolve import resolve
-from graphtroupe.nodes import log
+from graphtroupe.nodes import log, recall
 from graphtroupe.nodes.context import NodeContext
 from graphtroupe.nodes.history import (
     GO_ON,
     Fitted,
+    Group,
     count_tokens,
     earlier_turns,
     fit,
@@ -39,7 +40,7 @@ from graphtroupe.nodes.history import (
     this_turn,
 )
 from graphtroupe.nodes.hooks import HookChain, evaluate
-from graphtroupe.runtime.frame import Frame
+from graphtroupe.runtime.frame import Frame, notify
 
 _SHRINK = 0.7  # What is tried next, of a request that the provider found too long.
 
@@ -101,14 +102,13 @@ class Prompt:
             quoted |= _quoted(scope.wiring.instruction, keys, shared)
         self._opening = opening(replace(scope, arguments=arguments) if arguments else scope, quoted)
         self._groups = this_turn(scope, site.name, quoted, system)
-        history = site.agent.history if scope.arguments is None else False
-        self._turns = earlier_turns(scope.earlier, site.name) if history else []
-        if history is not True:
-            self._turns = self._turns[-history:]
+        self._history = history_of(site.agent.history if scope.arguments is None else False)
+        self._rounds = recall.recalled(scope.past, site.name) if self._history.tools else []
+        self._gone = sorted(recall.tools_in(self._rounds) - {tool["name"] for tool in tools})
 
     def request(self, corrections: Sequence[BaseMessage]) -> tuple[ModelRequest, Show]:
         """The request, cut to fit the model, and the way to show it in an event."""
-        scope, fitted = self._node.scope, self._fit(corrections)
+        scope, (fitted, whole) = self._node.scope, self._fit(corrections)
         self._can_shrink = bool(fitted.turns or fitted.groups[:-1])
         earlier = [message for turn in fitted.turns for message in turn]
         now = joined(
@@ -117,6 +117,8 @@ class Prompt:
         if now[-1].type == "ai":
             now.append(HumanMessage(GO_ON))
         marker = {"role": "earlier", "messages": len(scope.earlier), "turns": len(fitted.turns)}
+        if self._rounds:
+            marker["calls"] = {"whole": whole, "gone": self._gone}
         known = () if scope.prefix else earlier  # A graph inside a step has messages of its own.
         request = replace(self._blank, messages=[*self._blank.messages, *earlier, *now])
         return request, partial(event_messages, known=known, marker=marker, entries=scope.log)
@@ -134,20 +136,39 @@ class Prompt:
     def _model(self) -> Model:
         return resolve(self._agent.model, self._node.frame)
 
-    def _fit(self, corrections: Sequence[BaseMessage]) -> Fitted:
-        can_shrink = self._turns or len(self._groups) > 1
+    def _turns(self, whole: int, corrections: Sequence[BaseMessage]) -> list[Group]:
+        """The earlier turns, with at most `whole` rounds of tool calls in full."""
+        if (count := self._history.turns) == 0:
+            return []
+        now = (message for group in (*self._groups, corrections) for message in group)
+        taken = [message.tool_call_id for message in now if isinstance(message, ToolMessage)]
+        calls = recall.as_messages(self._rounds, whole, self._gone, taken)
+        return earlier_turns(self._node.scope.earlier, self._agent.name, calls)[-(count or 0) :]
+
+    def _fit(self, corrections: Sequence[BaseMessage]) -> tuple[Fitted, int]:
+        """What fits the model's window, and how many earlier rounds of tool calls are whole in it."""
+        rounds = self._rounds
+        whole = len(rounds)
+        turns = self._turns(whole, corrections)
+        can_shrink = turns or len(self._groups) > 1
         if not can_shrink or (context_tokens := self._model().context_tokens) is None:
-            return Fitted(self._turns, self._groups)
+            return Fitted(turns, self._groups), whole
         tools = HumanMessage(_compact(self._blank.tools))
         fixed = count_tokens([*self._blank.messages, tools, *self._opening, *corrections])
         room = room_in(context_tokens, self._blank.max_output_tokens) - fixed
-        fitted = fit(self._turns, self._groups, room)
+        fitted = fit(turns, self._groups, room)
+        # Old results give way before any turn does: first all but the newest turn's, then those too.
+        for fewer in (sum(used["turn"] == rounds[-1]["turn"] for used in rounds), 0):
+            if fitted.turns_left_out and fewer < whole:
+                whole, fitted = fewer, fit(self._turns(fewer, corrections), self._groups, room)
+        if whole < len(rounds):
+            notify(f'"{self._agent.name}" was shown earlier tool results in short form, to fit its window.')
         counts = ((fitted.turns_left_out, "earlier turn"), (fitted.calls_left_out, "round of tool calls"))
         if left_out := " and ".join(_plural(count, what) for count, what in counts if count):
             text = f'"{self._agent.name}" was not shown the first {left_out}, to fit its context window.'
             if self._node.frame.run.first_time(text):
                 self._node.frame.emit(Notice, text=text)
-        return fitted
+        return fitted, whole
 
 
 def _instruction(
@@ -196,6 +217,7 @@ def event_messages(
     An item's `role` is "system", "user", "assistant" or "tool". Besides those:
         {"role": "earlier", "messages": n, "turns": k}   the last k of `earlier_turns(messages[:n])`
         {"role": "stored", "first": id, "count": n}      n of the conversation's messages, as they are
+    The first has `calls` if the agent was shown earlier tool calls: the arguments of `recall.as_messages`.
     A tool result that was sent unchanged has `result`, the id of its `ToolFinished`, for `text`.
     """
     results = {

@@ -19,6 +19,7 @@ from graphtroupe.nodes.answers import answer_entry
 from graphtroupe.nodes.history import is_answer
 from graphtroupe.nodes.keys import key_updates, recall, stored_keys
 from graphtroupe.nodes.nested import forgotten, kept_entry, last_note, note_name
+from graphtroupe.nodes.recall import remember_last_turn
 from graphtroupe.nodes.transfer import active_after
 from graphtroupe.runtime.effects import current_effects
 from graphtroupe.runtime.frame import frame_for, task_id
@@ -72,6 +73,7 @@ def start_turn(
             note["active"] if note and note_name(wiring, config) else active_after(wiring, messages[:start])
         )
         update |= {ACTIVE: active} if active else {}
+    update |= remember_last_turn(wiring, state, frame)
     update[TURN] = {
         "id": turn,
         "today": today(),

@@ -28,6 +28,7 @@ from graphtroupe.nodes.answers import answer_entry, value_of
 from graphtroupe.nodes.context import NodeContext, Outcome
 from graphtroupe.nodes.hooks import evaluate
 from graphtroupe.nodes.node import sparing_siblings
+from graphtroupe.nodes.recall import with_rounds
 from graphtroupe.runtime.run import BudgetError
 
 _POLL_SECONDS = 0.05
@@ -210,6 +211,6 @@ def result_of(output: Mapping[str, Any]) -> Any:
 
 def handed_up(entries: Sequence[Entry], *, with_tool_calls: bool) -> list[Entry]:
     """The entries that matter outside the subgraph."""
-    kinds = (*_HANDED_UP, "call", "result") if with_tool_calls else _HANDED_UP
-    kept = [entry for entry in entries if entry["kind"] in kinds]
+    kinds = (*_HANDED_UP, "used", *(("call", "result") if with_tool_calls else ()))
+    kept = [entry for entry in with_rounds(entries, keep_calls=with_tool_calls) if entry["kind"] in kinds]
     return [*kept, {"kind": "exit"}] if log.exit_pending(entries) else kept

@@ -8,7 +8,8 @@ from langchain_core.messages import BaseMessage
 
 from graphtroupe.errors import UsageError
 from graphtroupe.events import Event, ModelStarted, ToolFinished
-from graphtroupe.format import message_data
+from graphtroupe.format import PAST, message_data
+from graphtroupe.nodes import recall
 from graphtroupe.nodes.history import earlier_turns
 from graphtroupe.sessions.thread import StoredThread
 
@@ -29,7 +30,11 @@ def _expanded(
     results = {event.call: event.result for event in events if isinstance(event, ToolFinished)}
     for part in started.messages:
         if part["role"] == "earlier":
-            turns = earlier_turns(stored.messages()[: part["messages"]], started.agent)
+            calls = None
+            if "calls" in part:
+                past = stored.values_after(turn).get(PAST, ())
+                calls = recall.as_messages(recall.recalled(past, started.agent), **part["calls"])
+            turns = earlier_turns(stored.messages()[: part["messages"]], started.agent, calls)
             yield from (message_data(message) for group in turns[-part["turns"] :] for message in group)
         elif part["role"] == "stored":
             found = _run_of(stored, turn, started.time, part["first"], part["count"])

@@ -21,7 +21,7 @@ from graphtroupe.declare.functions import EMPTY, is_variadic, signature_of, want
 from graphtroupe.declare.schemas import without_titles
 from graphtroupe.declare.tools import ToolDefinition
 from graphtroupe.format import Note
-from graphtroupe.nodes import nested
+from graphtroupe.nodes import nested, recall
 from graphtroupe.versioning import Forms
 
 
@@ -75,7 +75,13 @@ def _notes_in(messages: object) -> dict[str, Note]:
     return {}
 
 
+def _recalled(past: object, agent: str) -> list[object]:
+    """An agent saw no tool calls of earlier turns."""
+    return []
+
+
 FORMS: Forms = {
+    recall.recalled: _recalled,
     template.parts_of: _parts_of,
     nested.notes_in: _notes_in,
     tool_results.result_data: _result_data,
