@@ -134,3 +134,11 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", BLOCK.sub("", read(target)), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings], path
+
+
+def test_the_architecture_page_names_real_files():
+    paths = re.findall(r"`(\w+/[\w/.]*|\w+\.py)`", read(ROOT / "docs" / "architecture.md"))
+    assert paths
+    assert not [
+        path for path in paths if not ((ROOT / path).exists() or (ROOT / "graphtroupe" / path).exists())
+    ]
