@@ -194,10 +194,10 @@ def test_a_call_that_was_given_up_gets_a_result_that_says_so():
     assert "given up" in results(model.requests[1])[0]
 
 
-def test_a_removed_tool_is_told_as_text(tmp_path):
+def test_a_removed_tool_is_told_as_text():
     model = ScriptedModel({"seller": [call("find", name="tea"), "Found.", "Bye."]})
     for tools in ([find], []):
-        session = Session(build(seller(tools=tools)), "t", model=model, store=tmp_path / "talk.db")
+        session = Session(build(seller(tools=tools)), "t", model=model)
         session.send("tea")
     assert results(model.requests[-1]) == []
     assert '[You called find with {"name": "tea"}, and it gave]\nsku-tea' in model.requests[-1].text
