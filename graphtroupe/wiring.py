@@ -146,6 +146,8 @@ class Wiring:
     keep: frozenset[str]
     instruction: Template | KeyFunction | None
     hooks: Hooks | None
+    deps: Any = field(default=None, repr=False)
+    """For runs that bring none."""
 
     @cached_property
     def sites(self) -> dict[str, Site]:

@@ -38,6 +38,7 @@ def build(
     keep: Sequence[str] = (),
     instruction: Instruction | None = None,
     hooks: Hooks | None = None,
+    deps: Any = None,
     checkpointer: Checkpointer = None,
     store: BaseStore | None = None,
 ) -> Graph:
@@ -50,6 +51,7 @@ def build(
         keep: Keys that keep their value from turn to turn.
         instruction: Put before every agent's own instruction.
         hooks: Run around every agent's own hooks.
+        deps: `context.deps` in runs that bring none, as in the console, the command line and a server.
         checkpointer: As for `StateGraph.compile`. A `Session` brings its own.
         store: Holds the `user:` keys. A `Session` brings its own.
     """
@@ -57,6 +59,7 @@ def build(
         problem = Problem(("build",), f"name is {name!r}.", 'Give one line of text, such as "shop".')
         raise WiringError([problem])
     wiring = check(root, inputs, keep, instruction, hooks)
+    wiring.deps = deps
     state, given, output = root_schemas(wiring)
     builder: StateGraph[Any, Any, Any, Any] = StateGraph(
         state, RunOptions, input_schema=given, output_schema=output

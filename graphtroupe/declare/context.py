@@ -20,12 +20,21 @@ class Context:
     message: str = ""
     """The user's message; inside a block used as a tool, its request."""
     user: str | None = None
+    thread: str | None = None
+    """The conversation's id. None under an `invoke` that names no thread."""
+    deps: Any = field(default=None, repr=False)
+    """The object given as `deps` to the `Session`, in the run context, or else to `build`."""
     call_id: str | None = None
     """Identifies the tool call. It is the same if the call is repeated after a crash."""
     tool_results: Sequence[Mapping[str, Any]] = ()
     """The agent's finished tool calls in this turn: each has `name`, `args`, `text` and `error`."""
     _conversation: Sequence[BaseMessage] = field(default=(), repr=False)
     _vision: Callable[[], bool] = field(default=bool, repr=False)
+    _progress: Callable[[str], object] = field(default=str, repr=False)
+
+    def progress(self, text: str) -> None:
+        """Show a line in the front ends while this code runs. It is not stored, and no model sees it."""
+        self._progress(str(text))
 
     @cached_property
     def attachments(self) -> list[Attachment]:

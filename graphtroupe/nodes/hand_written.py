@@ -93,6 +93,7 @@ def _frame(agent: str) -> tuple[Frame, bool]:
         frame = frame_for(runtime_of(get_config()), path)
     except (RuntimeError, KeyError):  # Outside any graph.
         frame = Frame(outer.run if outer else Run(), path, task=uuid.uuid4().hex[:14])
+        frame = replace(frame, thread=outer.thread, graph_deps=outer.graph_deps) if outer else frame
     frame.check_stop()
     if outer and outer.task == frame.task:
         counter = outer.counter
@@ -109,6 +110,9 @@ def _hooks(frame: Frame, call_id: str | None = None) -> HookChain:
         agent=frame.agent,
         message=scope.message if scope else "",
         user=frame.run.options.user,
+        thread=frame.thread,
+        deps=frame.deps,
         call_id=call_id,
+        _progress=frame.progress_of(call_id),
     )
     return HookChain(frame, [scope.wiring.hooks if scope else None], lambda: context)

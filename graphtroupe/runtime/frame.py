@@ -9,7 +9,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -17,9 +17,9 @@ from weakref import WeakKeyDictionary
 from langgraph.errors import GraphDrained
 from langgraph.runtime import Runtime
 
-from graphtroupe.events import Event, Notice
+from graphtroupe.events import Event, Notice, Progress
 from graphtroupe.runtime.loops import submit_user_code
-from graphtroupe.runtime.run import Run, RunOptions
+from graphtroupe.runtime.run import Run, RunOptions, deps_in
 from graphtroupe.runtime.threads import Signal, Waiter, submit_awaitable
 from graphtroupe.tracing.spans import annotate
 
@@ -42,6 +42,13 @@ class Frame:
     counter: Iterator[int] = field(default_factory=itertools.count)
     place: tuple[int, ...] = ()
     """Which item, or which call of a reply, at each level. It tells twins apart in every run alike."""
+    thread: str | None = None
+    graph_deps: Any = field(default=None, repr=False)
+    """The `deps` of the nearest graph that was built with some."""
+
+    @property
+    def deps(self) -> Any:
+        return self.graph_deps if self.run.options.deps is None else self.run.options.deps
 
     @property
     def agent(self) -> str:
@@ -67,6 +74,16 @@ class Frame:
             self.run.listener(event)
         elif self.writer and not self.stopping:
             self.writer(event.to_json())
+
+    def progress_of(self, call: str | None) -> Callable[[str], None]:
+        """For `context.progress`, which a tool may call from a thread of its own."""
+        variables = copy_context()  # LangGraph's stream writer reads its config from them.
+
+        def report(text: str) -> None:
+            label = self.run.redact(text).encode(errors="replace").decode()
+            variables.copy().run(self.emit, Progress, label=label, done=0, from_code=True, call=call)
+
+        return report
 
     def check_stop(self) -> None:
         """Leave the node, unfinished and resumable, if the run was asked to stop."""
@@ -145,14 +162,30 @@ def frame_for(
     turn: str = "",
     loop: asyncio.AbstractEventLoop | None = None,
     cancelled: Signal | None = None,
+    deps: Any = None,
 ) -> Frame:
     """The frame of a task. Inside a `Session`, a subgraph or a step, it shares the run around it."""
     task = task_id(runtime)
     outer = current_frame()
     if outer is None:
-        return Frame(_run_for(runtime, turn), path, task, task, runtime.stream_writer, loop, cancelled)
-    loop, cancelled = loop or outer.loop, cancelled or outer.cancelled
-    return Frame(outer.run, path, task, task, outer.writer, loop, cancelled, place=outer.place)
+        outer = Frame(_run_for(runtime, turn), writer=runtime.stream_writer)
+    return Frame(
+        outer.run,
+        path,
+        task,
+        task,
+        outer.writer,
+        loop or outer.loop,
+        cancelled or outer.cancelled,
+        place=outer.place,
+        thread=outer.thread or _thread(runtime),
+        graph_deps=outer.graph_deps if deps is None else deps,
+    )
+
+
+def _thread(runtime: Runtime[Any]) -> str | None:
+    thread = runtime.execution_info and runtime.execution_info.thread_id
+    return None if thread is None else str(thread)
 
 
 def _run_for(runtime: Runtime[Any], turn: str) -> Run:
@@ -170,6 +203,8 @@ def _options(runtime: Runtime[Any]) -> RunOptions:
     if isinstance(context, Mapping):
         context = RunOptions(**{name: context[name] for name in RunOptions.model_fields if name in context})
     options = context if isinstance(context, RunOptions) else RunOptions()
+    # On LangGraph's own server the context comes from a client, which must not stand in for our objects.
+    options = options.model_copy(update={"deps": None if runtime.server_info else deps_in(runtime.context)})
     signed_in = runtime.server_info and runtime.server_info.user
     return options.model_copy(update={"user": signed_in.identity}) if signed_in else options
 

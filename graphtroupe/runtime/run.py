@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, WithJsonSchema
+from pydantic.json_schema import SkipJsonSchema
 
 from graphtroupe.errors import LimitError, UsageError
 from graphtroupe.events import Event
@@ -32,6 +33,13 @@ class RunOptions(BaseModel):
     max_cost: Dollars | None = Field(default=None, description="The cap on one turn, in US dollars.")
     user: str | None = Field(default=None, description="Whose `user:` keys to use.")
     stream: bool = Field(default=False, description="Send Text events on the `custom` stream.")
+    deps: SkipJsonSchema[Any] = Field(default=None, exclude=True, repr=False)
+    """Any object, for `context.deps`. It is no part of the form."""
+
+
+def deps_in(context: Any) -> Any:
+    """The `deps` of a run context, which may be a hand-written graph's own."""
+    return context.get("deps") if isinstance(context, Mapping) else getattr(context, "deps", None)
 
 
 def limits_in(context: Any) -> RunOptions:

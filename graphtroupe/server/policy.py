@@ -64,7 +64,7 @@ def run_options(graph: Graph, context: Mapping[str, Any], user: str, settings: S
         raise UsageError(f"This server allows a turn to cost at most {dollars(settings.max_cost)}.")
     if options.user not in (None, "", user):
         raise UsageError(f'The token decides who the user is, and this one belongs to "{user}".')
-    return options.model_copy(update={"model": None, "user": user})
+    return options.model_copy(update={"model": None, "user": user, "deps": None})
 
 
 def message_id(context: Mapping[str, Any], given: Any) -> MessageId | None:
