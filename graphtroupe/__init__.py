@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from graphtroupe.attachments import Attachment
     from graphtroupe.compile.build import build
-    from graphtroupe.declare.blocks import Agent, Block, ForEach, Loop, Parallel, Sequential, Step
+    from graphtroupe.declare.blocks import Agent, Ask, Block, ForEach, Loop, Parallel, Sequential, Step
     from graphtroupe.declare.context import Context
-    from graphtroupe.declare.options import Generation, History, Hooks, Tool, exit_loop
+    from graphtroupe.declare.options import Generation, History, Hooks, Tool, ask_user, exit_loop
     from graphtroupe.errors import WiringError
     from graphtroupe.models.request import ModelRequest
     from graphtroupe.nodes.hand_written import ask_model, call_tool
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Agent",
+    "Ask",
     "Attachment",
     "Block",
     "Context",
@@ -40,6 +41,7 @@ __all__ = [
     "Usage",
     "WiringError",
     "ask_model",
+    "ask_user",
     "build",
     "call_tool",
     "exit_loop",
@@ -49,9 +51,9 @@ __all__ = [
 _MODULES = {
     "compile.build": ("build",),
     "sessions.session": ("Session",),
-    "declare.blocks": ("Agent", "Block", "ForEach", "Loop", "Parallel", "Sequential", "Step"),
+    "declare.blocks": ("Agent", "Ask", "Block", "ForEach", "Loop", "Parallel", "Sequential", "Step"),
     "declare.context": ("Context",),
-    "declare.options": ("Generation", "History", "Hooks", "Tool", "exit_loop"),
+    "declare.options": ("Generation", "History", "Hooks", "Tool", "ask_user", "exit_loop"),
     "attachments": ("Attachment",),
     "models.request": ("ModelRequest",),
     "sessions.result": ("Result",),

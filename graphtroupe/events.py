@@ -175,6 +175,27 @@ class ApprovalNeeded(Event):
 
 
 @dataclass(frozen=True, kw_only=True)
+class QuestionAsked(Event):
+    """An `Ask` or a call of `ask_user` waits for the user's next message."""
+
+    call: str
+    """Identifies this try at the question."""
+    text: str
+    """What to show. It begins with the `problem`, if there is one."""
+    problem: str | None = None
+    """Why the last answer was not taken."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuestionAnswered(Event):
+    """A message came for the question `call`. If it does not fit, another `QuestionAsked` follows."""
+
+    call: str
+    text: str
+    attachments: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Transferred(Event):
     """An agent handed the conversation to the block named in `to`."""
 

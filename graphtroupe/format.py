@@ -27,8 +27,13 @@ AGAIN = "again"
 WITHDRAWN = "withdrawn"
 PARTS = "parts"
 EXTRAS = "extras"
+QUESTION = "graphtroupe_question"
+"""On a question to the user and on its answer: the question's id."""
 NOTES = "graphtroupe_kept"
 """A `Note` for each inner graph, by its name."""
+
+CONTENT = "graphtroupe_answer"
+"""In the value that resumes a question: the content of the message that answers it."""
 
 APPROVED = "approved"
 """In the journal, beside a `TurnStarted`: the calls that a person has just let run."""
@@ -44,6 +49,11 @@ def transfer_label(name: str) -> str:
 
 def join_name(parallel: str) -> str:
     return f"{parallel}.join"
+
+
+def is_question(value: Any) -> bool:
+    """Whether an interrupt's value comes from an `Ask` or from `ask_user`."""
+    return isinstance(value, dict) and value.get("type") == "question" and {"span", "place"} <= value.keys()
 
 
 class Call(TypedDict):
@@ -98,6 +108,23 @@ class SummaryEntry(_Said):
     kind: Literal["summary"]
     parts: list[str]
     """The ids of the answers in it."""
+
+
+class QuestionEntry(TypedDict):
+    """A question to the user, with its answer. Each try at an answer has its own."""
+
+    kind: Literal["question"]
+    agent: str
+    id: str
+    text: str
+    answer: str
+    attachments: NotRequired[list[dict[str, Any]]]
+    """As content blocks."""
+    call: NotRequired[str]
+    """The call of `ask_user`."""
+    value: NotRequired[Any]
+    """The answer that an `Ask` took, in stored form."""
+    key: NotRequired[str]
 
 
 class WroteEntry(TypedDict):
@@ -243,6 +270,7 @@ class RouteEntry(TypedDict):
 Spoken = AnswerEntry | SummaryEntry
 Entry = (
     Spoken
+    | QuestionEntry
     | WroteEntry
     | WithdrawEntry
     | CallEntry

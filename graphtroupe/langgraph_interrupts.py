@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 from langgraph._internal._constants import (
     CONF,
     CONFIG_KEY_CHECKPOINT_NS,
+    CONFIG_KEY_CHECKPOINTER,
     CONFIG_KEY_RESUME_MAP,
     CONFIG_KEY_SCRATCHPAD,
     CONFIG_KEY_SEND,
@@ -57,6 +58,11 @@ class TaskInterrupts:
             if "object" not in held:
                 held["object"] = create(self)
         return cast(T, held["object"])
+
+    @property
+    def can_pause(self) -> bool:
+        """Without a checkpointer, an interrupt ends the run for good."""
+        return bool(self._config.get(CONFIG_KEY_CHECKPOINTER))
 
     @property
     def answers(self) -> list[Any]:
@@ -111,11 +117,12 @@ class TaskInterrupts:
     def save(self) -> None:
         self._config[CONFIG_KEY_SEND]([(RESUME, self.answers)])
 
-    def pause(self, value: Any, schema: TypeAdapter[Any]) -> NoReturn:
+    def pause(self, value: Any, schema: TypeAdapter[Any] | dict[str, Any]) -> NoReturn:
         """Like `interrupt`, but it takes no answer that is there already."""
         self.save()
         id = self._id_at(len(self.answers))
-        raise GraphInterrupt((Interrupt(value, id, response_schema=schema.json_schema()),))
+        shape = schema if isinstance(schema, dict) else schema.json_schema()
+        raise GraphInterrupt((Interrupt(value, id, response_schema=shape),))
 
     @property
     def _scratchpad(self) -> Any:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import assert_never
 
-from graphtroupe.declare.blocks import Agent, ForEach, Loop, Parallel, Sequential, Step
+from graphtroupe.declare.blocks import Agent, Ask, ForEach, Loop, Parallel, Sequential, Step
 from graphtroupe.models.faults import REPLY_TRIES
 from graphtroupe.settings import Settings
 from graphtroupe.wiring import ATTEMPTS, Site, wiring_of
@@ -65,7 +65,7 @@ def _workflow(site: Site, whole: Callable[[Site], float]) -> float:
             return whole(inner.root) if (inner := wiring_of(site.graph)) else math.inf
         case Loop(max_iterations=times) | ForEach(max_items=times):
             return times * sum(map(whole, site.children))
-        case Agent() | Step() | Sequential() | Parallel():
+        case Agent() | Ask() | Step() | Sequential() | Parallel():
             return sum(map(whole, site.children))
         case _:
             assert_never(site.block)

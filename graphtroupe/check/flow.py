@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, assert_never
 
 from graphtroupe.check.keys import own_arguments
 from graphtroupe.check.report import Report, suggestion
-from graphtroupe.declare.blocks import Agent, ForEach, Loop, Parallel, Sequential, Step
+from graphtroupe.declare.blocks import Agent, Ask, ForEach, Loop, Parallel, Sequential, Step
 from graphtroupe.declare.schemas import Schema, schema_of
 from graphtroupe.declare.template import TODAY, USER_PREFIX, Read
 from graphtroupe.wiring import Key, Site
@@ -40,7 +40,7 @@ class Flow:
                 return self._loop(site, site.block, must, may)
             case ForEach():
                 return self._for_each(site, site.block, must, may)
-            case Step():
+            case Step() | Ask():
                 self._check_reads(site, must, may)
                 return self._write(site, must, may)
             case Sequential():
@@ -188,7 +188,7 @@ def _unknown_fix(site: Site, read: Read) -> str:
         return "A function finds the user's message and all keys in a parameter of type Context."
     if any(inner.role == "tool" for inner in (site, *site.enclosing())):
         return f"{nearest}A block used as a tool sees only its own keys: pass the value in its input_schema."
-    literal = f" For literal braces, write {{{{{read}}}}}." if isinstance(site.block, Agent) else ""
+    literal = f" For literal braces, write {{{{{read}}}}}." if isinstance(site.block, Agent | Ask) else ""
     literal = f" For literal braces, write {{{{{read}?}}}}." if read.spaced else literal
     return f"{nearest}Give a block this output_key, or declare it in build(inputs=...).{literal}"
 

@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessage
 from typing_extensions import TypedDict
 
 from graphtroupe.check.report import Report
-from graphtroupe.declare.blocks import Agent, ForEach, Loop, Parallel, Sequential, Step
+from graphtroupe.declare.blocks import Agent, Ask, ForEach, Loop, Parallel, Sequential, Step
 from graphtroupe.declare.functions import EMPTY, KeyFunction, resolved, signature_of
 from graphtroupe.declare.graphs import as_graph, input_names, output_types
 from graphtroupe.declare.schemas import Schema, explain, schema_of, without_constraints, without_none
@@ -79,6 +79,8 @@ def find_writes(report: Report, site: Site, inside: Site | None = None) -> None:
         case Agent():
             _type_value(report, site, "output_schema", lambda: block.output_schema or str)
             _check_fallback(report, site, block)
+        case Ask():
+            _type_value(report, site, "output_schema", lambda: block.output_schema or str)
         case Step():
             site.graph = as_graph(block.run)
             _warn_of_lost_keys(report, site)
@@ -87,7 +89,7 @@ def find_writes(report: Report, site: Site, inside: Site | None = None) -> None:
             pass
         case _:
             assert_never(block)
-    if isinstance(block, Agent | Step) and block.output_key is not None:
+    if isinstance(block, Agent | Ask | Step) and block.output_key is not None:
         write(block.output_key, without_none(site.schema.annotation)[0] if site.schema else Any)
         if isinstance(block, Agent) and block.fallback is not None and site.writes:
             write(fallback_key(block.output_key), bool)
@@ -120,6 +122,8 @@ def find_reads(report: Report, site: Site) -> None:
     match block:
         case Agent():
             site.reader = instruction_reader(report, site, block.instruction, "The instruction")
+        case Ask():
+            site.reader = instruction_reader(report, site, block.question, "The question")
         case Loop(until=until) if until is not None:
             site.reader = _function(report, site, until, "until")
         case Step() if site.graph:
@@ -226,6 +230,7 @@ def _answer_type(site: Site) -> Any:
     while isinstance(last.block, Sequential) and last.children:
         last = last.children[-1]
     silent = isinstance(last.block, Step) and (last.may_be_none or not gives_answer(last.block))
+    silent = silent or isinstance(last.block, Ask)
     if last.schema is None or last.children or (silent and last is not site):
         return Any
     return last.schema.annotation

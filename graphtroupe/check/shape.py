@@ -5,7 +5,7 @@ from dataclasses import fields
 from typing import Any, assert_never
 
 from graphtroupe.check.report import Report, suggestion
-from graphtroupe.declare.blocks import Agent, AnyBlock, ForEach, Loop, Parallel, Sequential, Step
+from graphtroupe.declare.blocks import Agent, AnyBlock, Ask, ForEach, Loop, Parallel, Sequential, Step
 from graphtroupe.declare.functions import KeyFunction
 from graphtroupe.declare.options import Generation, History, Hooks, exit_loop
 from graphtroupe.declare.tools import EXIT, TRANSFER, define_tool, is_toolset, unwrapped
@@ -60,6 +60,9 @@ class ShapeChecker:
                 self._members(site, [block.body], "body")
                 self._check_count(site, "concurrency", block.concurrency)
                 self._check_count(site, "max_items", block.max_items)
+            case Ask():
+                if isinstance(block.question, str) and not block.question.strip():
+                    self._report.add(site, "The question is empty.", "Write what the user is to be asked.")
             case Step():
                 pass
             case _:

@@ -8,13 +8,14 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.types import Send
 
 from graphtroupe.compile.state import inner_schemas
-from graphtroupe.declare.blocks import Agent, ForEach, Loop, Parallel, Sequential, Step
+from graphtroupe.declare.blocks import Agent, Ask, ForEach, Loop, Parallel, Sequential, Step
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.errors import UsageError
 from graphtroupe.format import AGAIN, DONE, EXITED, LOG, RouteEntry, join_name, transfer_label
 from graphtroupe.langgraph_internals import untraced
 from graphtroupe.nodes import log
 from graphtroupe.nodes.agent import run_agent
+from graphtroupe.nodes.ask import run_ask
 from graphtroupe.nodes.context import NodeContext, Outcome
 from graphtroupe.nodes.node import Level, Node
 from graphtroupe.nodes.step import run_step
@@ -29,7 +30,7 @@ Targets = Sequence[str]
 def entry(site: Site) -> Targets:
     """The nodes that start a block."""
     match site.block:
-        case Agent() | Step() | ForEach():
+        case Agent() | Ask() | Step() | ForEach():
             return [site.name]
         case Parallel():
             return [branch.name for branch in site.children]
@@ -49,6 +50,8 @@ class Layout:
         match site.block:
             case Agent():
                 self._agent(site, then, on_exit)
+            case Ask():
+                self._add(site.name, site, run_ask, {DONE: then})
             case Step():
                 self._add(site.name, site, run_step, {DONE: then}, subgraph=site.graph)
             case Parallel():
@@ -95,6 +98,8 @@ class Layout:
             work: Callable[[NodeContext], Outcome]
             if isinstance(branch.block, Step):
                 work, subgraph = run_step, branch.graph
+            elif isinstance(branch.block, Ask):
+                work, subgraph = run_ask, None
             elif isinstance(branch.block, Agent) and not (branch.tools or branch.toolsets or branch.children):
                 work, subgraph = run_agent, None
             else:

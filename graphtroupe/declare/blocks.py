@@ -120,7 +120,19 @@ class Step(Block):
     """Whether what it returns is also an answer in `messages`. By default, only if it has no key."""
 
 
-AnyBlock = Agent | Sequential | Parallel | Loop | ForEach | Step
+@dataclass(frozen=True, eq=False, repr=False)
+class Ask(Block):
+    """A question to the user. The turn pauses, and the next message answers it."""
+
+    question: Instruction
+    _: KW_ONLY
+    output_key: str | None = None
+    """The key that the answer is saved under."""
+    output_schema: Any = None
+    """The type of the answer, by default text. One that does not fit is asked for again."""
+
+
+AnyBlock = Agent | Ask | Sequential | Parallel | Loop | ForEach | Step
 """Add a new block here, and the type checker lists the passes over the tree that must handle it."""
 
 

@@ -8,6 +8,7 @@ from langchain_core.messages import AIMessage
 from pydantic import BaseModel
 
 from graphtroupe.declare.context import Context
+from graphtroupe.errors import UsageError
 from graphtroupe.models.request import ModelRequest
 
 HookName = Literal["before_agent", "after_agent", "before_model", "after_model", "before_tool", "after_tool"]
@@ -73,6 +74,11 @@ class Tool:
     """Whether a person must approve a call, or a test whose parameters name the call's arguments."""
     timeout: float | None = None
     """Seconds. By default, GRAPHTROUPE_TOOL_TIMEOUT. Blocks have none: their own calls do."""
+
+
+def ask_user(question: str) -> str:
+    """Ask the user a question and wait for the answer. Use it only for what you cannot find out."""
+    raise UsageError("ask_user works only in an Agent's tools. Elsewhere, use an Ask block.")
 
 
 def exit_loop() -> None:

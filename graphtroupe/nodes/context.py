@@ -20,6 +20,7 @@ from graphtroupe.events import AgentStarted
 from graphtroupe.format import DONE, Entry, ResultEntry, UsedEntry
 from graphtroupe.langgraph_internals import needs_event_loop
 from graphtroupe.nodes import log
+from graphtroupe.nodes.questions import answers_in
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.tracing.spans import Workflow
 from graphtroupe.wiring import Site, Wiring
@@ -111,7 +112,7 @@ class NodeContext:
             user=self.frame.run.options.user,
             call_id=call_id,
             tool_results=results,
-            _conversation=[*self.scope.earlier, *self.scope.asked],
+            _conversation=[*self.scope.earlier, *self.scope.asked, *answers_in(self.scope.log)],
             _vision=lambda: resolve(getattr(self.site.block, "model", None), self.frame).vision,
         )
 

@@ -14,6 +14,7 @@ from graphtroupe.attachments import attachments_of
 from graphtroupe.declare.template import as_text
 from graphtroupe.format import EXTRAS, PARTS, WITHDRAWN, AnswerEntry, Call, Entry, ResultEntry
 from graphtroupe.nodes.context import Scope, request_text
+from graphtroupe.nodes.questions import messages_of
 
 GO_ON = "Go on."
 
@@ -73,6 +74,12 @@ def this_turn(scope: Scope, agent: str, quoted: Collection[str], instruction: st
                 continue
             own = speaker == agent
             groups.append([_own(entry["text"], entry.get(EXTRAS)) if own else _said(speaker, entry["text"])])
+        elif entry["kind"] == "question" and not _in_sibling_branches(scope, agent, entry["agent"]):
+            answer = _from_user(messages_of(entry)[1])
+            if entry["agent"] != agent or entry.get("call") not in results:
+                groups.append([_said(entry["agent"], entry["text"]), answer])
+            elif "attachments" in entry:  # The call's result has only the text.
+                groups.append([answer])
         elif entry["kind"] == "call" and entry["agent"] == agent:
             replies = (result_message(call, results[call["id"]]["text"]) for call in entry["calls"])
             groups.append([AIMessage(**entry["message"]), *replies])

@@ -1,6 +1,7 @@
 """What outlasts a turn: answers go to `messages`, and `user:` keys to LangGraph's store."""
 
 from collections.abc import Mapping, Sequence
+from itertools import filterfalse
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
@@ -12,6 +13,7 @@ from graphtroupe.nodes import log
 from graphtroupe.nodes.context import NodeContext
 from graphtroupe.nodes.keys import remember
 from graphtroupe.nodes.nested import new_note, with_notes
+from graphtroupe.nodes.questions import is_mid_turn, messages_of
 
 
 def publish(
@@ -46,9 +48,11 @@ def _messages(node: NodeContext, entries: Sequence[Entry]) -> list[BaseMessage]:
     for entry in entries:
         if entry["kind"] == "answer":
             written[entry["id"]] = message_for(entry)
+        elif entry["kind"] == "question":
+            written |= {message.id: message for message in messages_of(entry)}
         elif entry["kind"] == "withdraw":
             this_turn = node.state["messages"][node.state[TURN]["end"] :]
-            for message in [*this_turn, *written.values()]:
+            for message in filterfalse(is_mid_turn, [*this_turn, *written.values()]):
                 if message.name == entry["agent"] and not message.response_metadata.get(WITHDRAWN):
                     marks = {**message.response_metadata, WITHDRAWN: True}
                     written[message.id] = message.model_copy(update={"response_metadata": marks})

@@ -24,6 +24,14 @@ def messages_of(entry: QuestionEntry) -> tuple[AIMessage, HumanMessage]:
     )
 
 
+def without_value(entry: QuestionEntry) -> QuestionEntry:
+    """As it leaves an item or a tool call, whose keys are private."""
+    outside = entry.copy()
+    outside.pop("key", None)
+    outside.pop("value", None)
+    return outside
+
+
 def answers_in(entries: Iterable[Entry]) -> list[BaseMessage]:
     return [messages_of(entry)[1] for entry in entries if entry["kind"] == "question"]
 

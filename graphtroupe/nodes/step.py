@@ -22,6 +22,7 @@ from graphtroupe.nodes.history import earlier_turns, opening, this_turn
 from graphtroupe.nodes.hooks import attribute_errors, evaluate, report_failure
 from graphtroupe.nodes.keys import stored_keys
 from graphtroupe.nodes.nested import kept_entry, notes_in, with_notes
+from graphtroupe.nodes.questions import entries_of, last_said
 from graphtroupe.runtime.strings import map_strings
 from graphtroupe.wiring import gives_answer, wiring_of
 
@@ -104,14 +105,15 @@ def _run_graph(node: NodeContext, step: Step, entries: list[Entry]) -> Any:
     else:
         output = node.run_subgraph(scope, given)
     said = [each for each in output.get("messages") or () if isinstance(each, BaseMessage)]
+    seen = {each.id for each in shown}
+    entries += entries_of(each for each in said if each.id not in seen)
     if notes := {name: note for name, note in notes_in(said).items() if name}:
         entries.append(kept_entry(step.name, notes))
     if built and step.output_key in built.keys and step.output_key in output:
         return _Validated(stored_keys(output, [step.output_key])[step.output_key])
     if step.output_key in node.subgraph.builder.schemas[node.subgraph.builder.output_schema]:
         return output.get(step.output_key)
-    messages = output.get("messages") or [None]
-    last = messages[-1]
+    last = last_said(output.get("messages") or ())
     is_new = isinstance(last, AIMessage) and not any(
         last is old or last.id == (old.id or "") for old in shown
     )

@@ -12,6 +12,7 @@ from langchain_core.runnables import Runnable
 from langgraph.errors import GraphDrained
 from pydantic_core import to_json
 
+from graphtroupe.declare.options import ask_user
 from graphtroupe.declare.schemas import explain
 from graphtroupe.declare.template import as_text
 from graphtroupe.declare.tool_results import drained, result_data
@@ -46,8 +47,9 @@ def run_tool_call(
     execute: Execute | None = None,
 ) -> ToolResult:
     """The call's result, from its receipt if it has one. `execute` stands in for a plain call."""
-    approval = Approval(frame, call, is_block=execute is not None)
-    if receipt := _receipt_for(frame, call):
+    asks = definition is not None and definition.source is ask_user
+    approval = Approval(frame, call, is_block=execute is not None and not asks)
+    if not asks and (receipt := _receipt_for(frame, call)):  # A question must enter the log too.
         approval.skip()
         approval.keep(receipt.result)
         return receipt.result

@@ -6,14 +6,16 @@ from functools import partial
 from typing import Any
 
 from graphtroupe.declare.exact import visible
-from graphtroupe.declare.options import Tool, exit_loop
+from graphtroupe.declare.options import Tool, ask_user, exit_loop
 from graphtroupe.declare.tools import EXIT, TRANSFER, ToolDefinition, define_tool, offered
 from graphtroupe.errors import HookError, StepError
-from graphtroupe.format import LOG, CallEntry, Entry, ResultEntry, SpentEntry
+from graphtroupe.format import LOG, CallEntry, Entry, QuestionEntry, ResultEntry, SpentEntry
 from graphtroupe.nodes import log
+from graphtroupe.nodes.ask import call_ask_user
 from graphtroupe.nodes.context import NodeContext, Outcome
 from graphtroupe.nodes.hooks import attribute_errors, hooks_of, report_failure
 from graphtroupe.nodes.prompt import global_instruction
+from graphtroupe.nodes.questions import without_value
 from graphtroupe.nodes.tool_call import Execute, run_tool_call
 from graphtroupe.nodes.transfer import transfer_spec
 from graphtroupe.nodes.workflows import result_of
@@ -81,6 +83,7 @@ def run_block(node: NodeContext) -> Outcome:
                 raise
             return {"error": str(error.__cause__ if isinstance(error, HookError) else error)}
         spent.extend(log.only(output[LOG], SpentEntry))
+        spent.extend(map(without_value, log.only(output[LOG], QuestionEntry)))
         result = visible(result_of(output))
         return {"error": "It finished without an answer."} if result is None else result
 
@@ -96,6 +99,8 @@ def _answer_call(node: NodeContext, execute: Execute | None, spent: list[Entry])
         declared = node.site.tool_called(call["name"])
         known = {call["name"]: offered(declared)} if declared else tools_of(node)
         definition = None if "problem" in call else known.get(call["name"])
+        if definition and definition.source is ask_user:
+            execute = partial(call_ask_user, node, spent)
         result = run_tool_call(node.frame, call, definition, hooks_of(node, call["id"]), execute)
     entry = ResultEntry(
         kind="result", agent=node.site.name, call=call["id"], text=result.text, error=result.error

@@ -12,13 +12,14 @@ from graphtroupe.declare.schemas import explain
 from graphtroupe.declare.template import USER_PREFIX
 from graphtroupe.errors import UsageError
 from graphtroupe.events import Notice
-from graphtroupe.format import ACTIVE, LOG, PARTS, TURN, WITHDRAWN, Entry
+from graphtroupe.format import ACTIVE, LOG, PARTS, QUESTION, TURN, WITHDRAWN, Entry
 from graphtroupe.langgraph_internals import runtime_of
 from graphtroupe.models.cost_cap import check_prices
 from graphtroupe.nodes.answers import answer_entry
 from graphtroupe.nodes.history import is_answer
 from graphtroupe.nodes.keys import key_updates, recall, stored_keys
 from graphtroupe.nodes.nested import forgotten, kept_entry, last_note, note_name
+from graphtroupe.nodes.questions import is_mid_turn
 from graphtroupe.nodes.recall import remember_last_turn
 from graphtroupe.nodes.transfer import active_after
 from graphtroupe.runtime.effects import current_effects
@@ -131,7 +132,7 @@ def _new_from_user(messages: Sequence[BaseMessage], last_seen: str | None) -> tu
     for index in reversed(range(len(messages))):
         if last_seen is not None and messages[index].id == last_seen:
             break
-        if isinstance(messages[index], HumanMessage):
+        if isinstance(messages[index], HumanMessage) and not is_mid_turn(messages[index]):
             found.append(index)
         elif found:
             break
@@ -143,7 +144,7 @@ def _answered_already(messages: Sequence[BaseMessage]) -> list[Entry]:
     return [
         answer_entry(message.name or "assistant", message.id or "", str(message.text))
         for message in messages
-        if is_answer(message) and not message.response_metadata.keys() & {PARTS, WITHDRAWN}
+        if is_answer(message) and not message.response_metadata.keys() & {PARTS, QUESTION, WITHDRAWN}
     ]
 
 

@@ -17,6 +17,7 @@ from graphtroupe.format import (
     LOG,
     Entry,
     ItemEntry,
+    QuestionEntry,
     SkippedEntry,
     SpentEntry,
     SummaryEntry,
@@ -28,11 +29,23 @@ from graphtroupe.nodes.answers import answer_entry, value_of
 from graphtroupe.nodes.context import NodeContext, Outcome
 from graphtroupe.nodes.hooks import evaluate
 from graphtroupe.nodes.node import sparing_siblings
+from graphtroupe.nodes.questions import without_value
 from graphtroupe.nodes.recall import with_rounds
 from graphtroupe.runtime.run import BudgetError
 
 _POLL_SECONDS = 0.05
-_HANDED_UP = ("answer", "summary", "withdraw", "transfer", "active", "spent", "wrote", "collected", "kept")
+_HANDED_UP = (
+    "answer",
+    "question",
+    "summary",
+    "withdraw",
+    "transfer",
+    "active",
+    "spent",
+    "wrote",
+    "collected",
+    "kept",
+)
 
 
 def end_round(node: NodeContext) -> Outcome:
@@ -118,6 +131,8 @@ def hand_out(node: NodeContext) -> Outcome:
             collected = entry.copy()
             collected["key"], collected["item_of"] = None, block.output_key
             entries.append(collected)
+        elif entry["kind"] == "question":
+            entries.append(without_value(entry))
         elif entry["kind"] == "transfer":
             entries.append({**entry, "tell": False})
     values = [item["value"] for item in done]
@@ -205,7 +220,9 @@ def result_of(output: Mapping[str, Any]) -> Any:
         (e for e in reversed(output[LOG]) if e["kind"] in ("answer", "summary", "collected")), None
     ):
         return value_of(entry)
-    written = log.last(output[LOG], WroteEntry)
+    written = log.last(output[LOG], WroteEntry, QuestionEntry)
+    if written and written["kind"] == "question":
+        return written.get("value")
     return output.get(written["key"]) if written else None
 
 

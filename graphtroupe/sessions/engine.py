@@ -17,7 +17,7 @@ from langgraph.types import Interrupt
 from graphtroupe.attachments import attachments_of
 from graphtroupe.errors import GraphtroupeError, RunError, StorageError
 from graphtroupe.events import Event, ModelFinished, ModelStarted, Notice, TurnStarted
-from graphtroupe.format import APPROVED
+from graphtroupe.format import APPROVED, is_question
 from graphtroupe.models.cost_cap import check_prices
 from graphtroupe.nodes.calls import error_text
 from graphtroupe.nodes.hooks import describe
@@ -25,13 +25,14 @@ from graphtroupe.runtime.frame import Frame, entered
 from graphtroupe.runtime.receipts import Receipts
 from graphtroupe.runtime.run import Run
 from graphtroupe.runtime.secrets import redacted
-from graphtroupe.sessions import message_ids, pauses
+from graphtroupe.sessions import message_ids, pauses, questions
 from graphtroupe.sessions.admission import check_turn
-from graphtroupe.sessions.journal import Journal, Record, Sink, parsed
+from graphtroupe.sessions.journal import Journal, Record, Sink, parsed, read_to_show
 from graphtroupe.sessions.message_ids import Repeat
-from graphtroupe.sessions.plan import Plan, Request, make_plan
+from graphtroupe.sessions.plan import Plan, Request, as_answer, make_plan
 from graphtroupe.sessions.result import Result, keys_in, reply_in
 from graphtroupe.sessions.thread import StoredThread
+from graphtroupe.sessions.timeline import open_question
 from graphtroupe.tracing.spans import run_span
 from graphtroupe.wiring import wiring_of
 
@@ -74,6 +75,10 @@ class Engine:
         stored = self.stored
         if not takeover and (repeat := message_ids.find(stored, request.message_id, locked=True)):
             return repeat
+        if takeover is None:
+            request = as_answer(stored, request)
+        elif takeover.plan.opening:  # The message was an answer.
+            request = Request(message_id=request.message_id)
         request = self._host.admit(request, self.run)
         wiring = wiring_of(stored.graph)
         check_prices(self._frame, wiring.models if wiring else ())
@@ -92,7 +97,9 @@ class Engine:
         if plan.input_lost and not (takeover and takeover.checkpointed):
             given = self._host.kept_input(plan.turn, _first_start(events))
         if plan.gives_up and given and "messages" in given:
-            given = {**given, "messages": [*_missing_results(stored.messages()), *given["messages"]]}
+            held, given_up = stored.messages(), read_to_show(stored.store, stored.thread, plan.turn - 1)
+            missing = [*_missing_results(held), *questions.missing_from(held, given_up)]
+            given = {**given, "messages": [*missing, *given["messages"]]}
         self._input = plan.command(attempted) if plan.answers else given
         self._turn, self._checkpoint_id = plan.turn, request.checkpoint_id
         self._approved_before = {call for record in earlier for call in record.get(APPROVED, ())}
@@ -105,6 +112,8 @@ class Engine:
         else:
             message_ids.index(stored, plan.turn, [started])
             opening = [started, Notice(text=GIVEN_UP)] if plan.gives_up and not plan.input_lost else [started]
+            opening += parsed(plan.opening)
+        self._events = [*events, *opening]
         self.run.receipts = Receipts(earlier, reusable=attempted if asks_again else earlier)
         journal = Journal(self._host, plan.turn, events, self.run.receipts)
         journal.start([*opening, *notices], {} if attempted else {APPROVED: plan.approved})
@@ -131,9 +140,21 @@ class Engine:
         """How the graph stands after it has returned. The output of `invoke` spares a read of its state."""
         graph = self.stored.graph
         if output is not None and not (graph.interrupt_before_nodes or graph.interrupt_after_nodes):
-            return _result(output.value, output.interrupts, has_more=False)
+            return self._result(output.value, output.interrupts, has_more=False)
         snapshot = self.stored.snapshot()
-        return _result(snapshot.values, snapshot.interrupts, has_more=bool(snapshot.next))
+        return self._result(snapshot.values, snapshot.interrupts, has_more=bool(snapshot.next))
+
+    def _result(self, values: Any, interrupts: Sequence[Interrupt], *, has_more: bool) -> Result:
+        values = values if isinstance(values, Mapping) else vars(values)
+        if interrupts:
+            # LangGraph lists them as their tasks ended. Call ids count up in the order that the model asked.
+            calls = (pauses.as_event(each) for each in interrupts if not is_question(each.value))
+            approvals = sorted(calls, key=lambda e: (e.path, len(e.call), e.call))
+            asked = questions.next_question(self.stored.graph, interrupts, self._events)
+            return Result(status="paused", state=keys_in(values), approvals=approvals, asked=asked)
+        if has_more:  # At one of LangGraph's breakpoints.
+            return Result(status="stopped", state=keys_in(values))
+        return Result(status="done", reply=reply_in(values), state=keys_in(values))
 
     def failure(self, error: Exception | SystemExit) -> Result:
         """The result of a run that raised. A step's `sys.exit` must not pass for a finished turn."""
@@ -157,10 +178,14 @@ class Engine:
             cost=self.journal.cost,
             approvals=[pauses.to_show(waiting, self._approved_before) for waiting in result.approvals],
         )
+        if result.status in ("stopped", "failed"):
+            result = replace(result, asked=open_question(self._events))
         try:
             self.journal.end(result)
         except StorageError as error:
-            return replace(result, status="failed", error=str(error), exception=error, approvals=[])
+            return replace(
+                result, status="failed", error=str(error), exception=error, approvals=[], asked=None
+            )
         return result
 
 
@@ -201,14 +226,3 @@ def _missing_results(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
             ]
         answered.add(message.tool_call_id)
     return []
-
-
-def _result(values: Any, interrupts: Sequence[Interrupt], *, has_more: bool) -> Result:
-    values = values if isinstance(values, Mapping) else vars(values)
-    if interrupts:
-        # LangGraph lists them as their tasks ended. Call ids count up in the order that the model asked.
-        approvals = sorted(map(pauses.as_event, interrupts), key=lambda e: (e.path, len(e.call), e.call))
-        return Result(status="paused", state=keys_in(values), approvals=approvals)
-    if has_more:  # At one of LangGraph's breakpoints.
-        return Result(status="stopped", state=keys_in(values))
-    return Result(status="done", reply=reply_in(values), state=keys_in(values))

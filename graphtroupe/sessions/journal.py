@@ -112,7 +112,8 @@ class Listener:
 
 def last_events(result: Result) -> list[Event]:
     ended = events.TurnEnded(status=result.status, reply=result.reply, error=result.error)
-    return [*result.approvals, ended]
+    asked = [result.asked] if result.asked and result.status == "paused" else []
+    return [*result.approvals, *asked, ended]
 
 
 def read(store: Store, thread: str, turn: int) -> list[Event]:

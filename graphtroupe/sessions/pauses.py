@@ -1,7 +1,7 @@
 """What a paused turn waits for, and the answers that let it go on."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from langgraph.types import Command, Interrupt
@@ -10,8 +10,10 @@ from pydantic_core import to_jsonable_python
 from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
 from graphtroupe.events import ApprovalNeeded, Event
+from graphtroupe.format import is_question
 from graphtroupe.nodes.approval import ANSWER, MAY_HAVE_RUN, is_approval
 from graphtroupe.runtime.secrets import redacted
+from graphtroupe.sessions.questions import answer_from
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Answers:
     reason: str | None = None
     by_call: Mapping[str, Any] | None = None
     command: Command[Any] | None = None
+    to_questions: Mapping[str, dict[str, Any]] = field(default_factory=dict)
+    """A message as the answer to a question, by the question's call."""
 
 
 def as_event(interrupt: Interrupt) -> ApprovalNeeded:
@@ -38,11 +42,15 @@ def resume_values(interrupts: Sequence[Interrupt], said: Answers, turn: Iterable
     """Each answer by its interrupt's id. Raises `UsageError` before anything has run."""
     approve, args, reason = said.approve, said.args, said.reason
     given = _by_call(said.command.resume, interrupts) if said.command else dict(said.by_call or {})
+    questions = {each.id for each in interrupts if is_question(each.value)}
+    given = {call: answer for call, answer in given.items() if not (said.command and call in questions)}
     # A run may fail or die while a call waits. "Approve" must not reach one that nobody was shown.
     known = {event.call for event in turn if isinstance(event, ApprovalNeeded)} | given.keys()
     waiting = {call: each for each in interrupts if (call := as_event(each).call) in known}
     if approve is None and (args is not None or reason is not None):
         raise UsageError("Say whether the call is approved, along with its arguments or the reason.")
+    if not waiting and questions and (given or approve is not None):
+        raise UsageError("Nothing is waiting for approval. A question waits: send a message to answer it.")
     if not waiting and (given or approve is not None):
         raise UsageError("Nothing is waiting for approval. Resume without an answer.")
     if unknown := [call for call in given if call not in waiting]:
@@ -61,6 +69,15 @@ def resume_values(interrupts: Sequence[Interrupt], said: Answers, turn: Iterable
             form = 'Give True, False or {"approve": ..., "args": ..., "reason": ...}'
             raise UsageError(f'The answer for "{call}" is wrong ({explain(error)}). {form}.') from None
     return {waiting[call].id: answer for call, answer in given.items()}
+
+
+def to_questions(interrupts: Sequence[Interrupt], said: Answers) -> Mapping[str, dict[str, Any]]:
+    """The answers to questions, by call."""
+    if said.command is None:
+        return said.to_questions
+    given = _by_call(said.command.resume, interrupts)
+    asked = (each for each in interrupts if is_question(each.value) and given.get(each.id) is not None)
+    return {each.value["call"]: answer_from(given[each.id]) for each in asked}
 
 
 def _by_call(resume: Any, interrupts: Sequence[Interrupt]) -> dict[str, Any]:

@@ -8,10 +8,11 @@ from langgraph.types import Command
 
 from graphtroupe.errors import UsageError
 from graphtroupe.events import TurnEnded
-from graphtroupe.sessions import journal, pauses
+from graphtroupe.sessions import journal, pauses, questions
 from graphtroupe.sessions.message_ids import MessageId
 from graphtroupe.sessions.pauses import Answers
 from graphtroupe.sessions.thread import StoredThread
+from graphtroupe.sessions.timeline import open_question
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Request:
     answers: Answers = field(default_factory=Answers)
     checkpoint_id: str | None = None
     """Where to start, if not at the latest checkpoint."""
+    new_turn: bool = False
+    """Whether the message starts a turn even if a question waits."""
 
 
 @dataclass(frozen=True)
@@ -41,12 +44,28 @@ class Plan:
     calls: dict[str, str] = field(default_factory=dict)
     """The call that each interrupt asks about."""
     approved: list[str] = field(default_factory=list)
+    opening: list[dict[str, Any]] = field(default_factory=list)
+    """The events that record the answers to questions."""
 
     def command(self, attempted: Sequence[Mapping[str, Any]]) -> Command[Any] | None:
         """An answer lets a call start once. If a crash cut it off, the person is asked again."""
         started = {record["call"] for record in attempted if record["event"] == "ToolStarted"}
-        left = {id: answer for id, answer in self.answers.items() if self.calls[id] not in started}
+        left = {id: answer for id, answer in self.answers.items() if self.calls.get(id) not in started}
         return Command(resume=left) if left else None
+
+
+def as_answer(stored: StoredThread, request: Request) -> Request:
+    """A message for a turn that has asked a question becomes a resume with the answer."""
+    if request.input is None or request.new_turn or not (row := stored.row()) or row.status == "done":
+        return request
+    asked = open_question(journal.read_to_show(stored.store, stored.thread, row.turns))
+    if asked is None:
+        return request
+    snapshot = stored.snapshot()
+    if request.checkpoint_id not in (None, snapshot.config["configurable"].get("checkpoint_id")):
+        return request
+    answer = questions.answer_in(stored.graph, request.input, snapshot.values)
+    return Request(message_id=request.message_id, answers=Answers(to_questions={asked.call: answer}))
 
 
 def make_plan(stored: StoredThread, request: Request) -> Plan:
@@ -64,9 +83,19 @@ def make_plan(stored: StoredThread, request: Request) -> Plan:
         return Plan(last, gives_up=not _is_done(stored, last - 1), input_lost=True)
     metadata: dict[str, Any] = dict(snapshot.metadata or {})
     turn = min(metadata.get("turn") or last, last)
-    answers = pauses.resume_values(snapshot.interrupts, request.answers, stored.events(turn))
+    events = stored.events(turn)
+    answers = pauses.resume_values(snapshot.interrupts, request.answers, events)
+    said = pauses.to_questions(snapshot.interrupts, request.answers)
+    # A run from an earlier checkpoint is to ask again.
+    delivered, opening = questions.deliver(snapshot.interrupts, said, events, again=at_latest)
     calls = {interrupt.id: pauses.as_event(interrupt).call for interrupt in snapshot.interrupts}
-    return Plan(turn, answers=answers, calls=calls, approved=pauses.approved_by(snapshot.interrupts, answers))
+    return Plan(
+        turn,
+        answers=answers | delivered,
+        calls=calls,
+        approved=pauses.approved_by(snapshot.interrupts, answers),
+        opening=[event.to_json() for event in opening],
+    )
 
 
 def _is_done(stored: StoredThread, turn: int) -> bool:

@@ -17,7 +17,7 @@ from graphtroupe.declare.exact import visible
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.declare.template import as_text
 from graphtroupe.errors import UsageError
-from graphtroupe.events import Event, Notice, QuestionAnswered, QuestionAsked, TurnEnded, TurnStarted
+from graphtroupe.events import Event, Notice, QuestionAnswered, QuestionAsked
 from graphtroupe.format import CONTENT, is_question
 from graphtroupe.nodes.questions import answer_message, question_message
 from graphtroupe.nodes.turn import check_message
@@ -27,23 +27,9 @@ from graphtroupe.wiring import Site, wiring_of
 GIVE_UP = "To give the turn up, send the message with new_turn=True (--new-turn on the command line)."
 
 
-def open_question(turn: Iterable[Event]) -> QuestionAsked | None:
-    """The question that the next message answers. A run that fails or is stopped leaves it open."""
-    asked, in_this_run = None, False
-    for event in turn:
-        match event:
-            case QuestionAsked():
-                asked, in_this_run = event, True
-            case QuestionAnswered() if asked and asked.call == event.call:
-                asked = None
-            case TurnStarted():
-                in_this_run = False
-            case TurnEnded(status="done" | "paused") if not in_this_run:
-                asked = None
-    return asked
-
-
-def next_question(graph: Graph, interrupts: Iterable[Interrupt], turn: Sequence[Event]) -> QuestionAsked | None:
+def next_question(
+    graph: Graph, interrupts: Iterable[Interrupt], turn: Sequence[Event]
+) -> QuestionAsked | None:
     """The one to show: the one that was shown last until it has its answer, or else the first declared."""
     shown = [_stem(event.call) for event in turn if isinstance(event, QuestionAsked)][-1:]
     values = [each.value for each in interrupts if is_question(each.value)]
@@ -81,11 +67,15 @@ def answer_from(value: Any) -> dict[str, Any]:
 
 
 def deliver(
-    interrupts: Iterable[Interrupt], answers: Mapping[str, dict[str, Any]], turn: Sequence[Event]
+    interrupts: Iterable[Interrupt],
+    answers: Mapping[str, dict[str, Any]],
+    turn: Sequence[Event],
+    *,
+    again: bool,
 ) -> tuple[dict[str, Any], list[Event]]:
     """The answers by interrupt id, and the events that record them. `answers` are by call.
 
-    An answer that an earlier run was given, and that no checkpoint holds, is among them.
+    With `again`, so is an answer that an earlier run was given and that no checkpoint holds.
     """
     waiting = {each.value["call"]: each for each in interrupts if is_question(each.value)}
     if answers.keys() - waiting.keys():
@@ -102,9 +92,9 @@ def deliver(
             place: dict[str, Any] = {"path": asked.path, "span": asked.span, "call": call}
             events += [] if last else [asked]  # An SDK sees every question at once.
             events.append(QuestionAnswered(**place, text=str(message.text), attachments=names))
-        elif isinstance(last, QuestionAnswered) and last.attachments:
+        elif again and isinstance(last, QuestionAnswered) and last.attachments:
             events.append(Notice(text="The run ended before the answer's files were stored. Send it again."))
-        elif isinstance(last, QuestionAnswered):
+        elif again and isinstance(last, QuestionAnswered):
             values[interrupt.id] = {CONTENT: last.text}
     return values, events
 

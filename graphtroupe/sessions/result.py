@@ -7,8 +7,9 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from graphtroupe.declare.exact import visible
-from graphtroupe.events import ApprovalNeeded, Status
+from graphtroupe.events import ApprovalNeeded, QuestionAsked, Status
 from graphtroupe.money import dollars
+from graphtroupe.nodes.questions import last_said
 from graphtroupe.sessions.timeline import Usage as Usage
 from graphtroupe.sessions.timeline import no_usage as no_usage
 
@@ -33,9 +34,16 @@ class Result:
     error: str | None = None
     """Why the turn failed, and what to do about it."""
     approvals: list[ApprovalNeeded] = field(default_factory=list)
-    """What a paused turn waits for."""
+    """The calls that a paused turn waits for."""
+    asked: QuestionAsked | None = None
+    """The question that the next message answers, with who asked it."""
     exception: BaseException | None = field(default=None, repr=False, compare=False)
     """What failed the turn, with its traceback."""
+
+    @property
+    def question(self) -> str | None:
+        """The text of the question that the next message answers."""
+        return self.asked.text if self.asked else None
 
     def _repr_html_(self) -> str:
         return _as_html(self)
@@ -46,6 +54,8 @@ class Result:
             name: getattr(self, name)
             for name in ("status", "reply", "state", "thread", "usage", "cost", "error")
         }
+        if self.asked:
+            data["question"] = self.question
         if self.approvals:
             data["approvals"] = [
                 {"id": waiting.call, "agent": waiting.agent, "name": waiting.name, "args": waiting.args}
@@ -63,7 +73,7 @@ def keys_in(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def reply_in(values: Mapping[str, Any]) -> str | None:
-    last = (values.get("messages") or [None])[-1]
+    last = last_said(values.get("messages") or ())
     return str(last.text) if last is not None and getattr(last, "type", None) == "ai" else None
 
 
@@ -87,6 +97,7 @@ def _as_html(result: Result) -> str:
             result.reply and prose(result.reply),
             result.error and tag("p", result.error, style="color:#e5484d"),
             waiting,
+            result.asked and (tag("p", f"{result.asked.agent} asks:"), prose(result.asked.text)),
             rows and tag("details", tag("summary", f"Keys: {', '.join(result.state)}"), tag("table", rows)),
             tag("p", tag("b", result.status), f" · {usage} · thread {result.thread}", style=_QUIET),
             style="border-left:3px solid #7c6cf0;padding-left:12px",

@@ -18,7 +18,7 @@ from graphtroupe.runtime.forking import reset_after_fork
 from graphtroupe.runtime.run import Run, RunOptions, limits_in
 from graphtroupe.runtime.secrets import hiding, redacted
 from graphtroupe.runtime.threads import submit
-from graphtroupe.sessions import archive, forks, handles, journal, requests
+from graphtroupe.sessions import archive, forks, handles, journal, questions, requests
 from graphtroupe.sessions.admission import check_graph
 from graphtroupe.sessions.handles import OnEvent, RunHandle
 from graphtroupe.sessions.local import LocalHost
@@ -93,17 +93,21 @@ class Session:
         attachments: Sequence[Any] = (),
         inputs: Mapping[str, Any] | None = None,
         id: str | None = None,
+        new_turn: bool = False,
         on_event: OnEvent | None = None,
     ) -> Result:
-        """Run a turn. An unfinished turn before it is given up; the answers that it gave stay.
+        """Answer the question that waits, or else run a new turn.
+
+        A new turn gives up an unfinished one before it; the answers that it gave stay.
 
         Args:
             inputs: Values for the keys that `build(inputs=...)` declares.
             on_event: Is called with each event as it happens, on the run's threads.
             id: Makes it safe to send again. A message whose id the thread has had starts nothing, and
                 gets its turn as it stands, or `BusyError` while that runs.
+            new_turn: Start a new turn even if a question waits.
         """
-        return handles.result_of(self._sending(message, attachments, inputs, id)(on_event))
+        return handles.result_of(self._sending(message, attachments, inputs, id, new_turn=new_turn)(on_event))
 
     async def asend(
         self,
@@ -112,10 +116,11 @@ class Session:
         attachments: Sequence[Any] = (),
         inputs: Mapping[str, Any] | None = None,
         id: str | None = None,
+        new_turn: bool = False,
         on_event: OnEvent | None = None,
     ) -> Result:
         """The async form of `send`. Cancelling it stops the turn."""
-        launch = self._sending(message, attachments, inputs, id)
+        launch = self._sending(message, attachments, inputs, id, new_turn=new_turn)
         return await handles.aresult_of(launch(on_event, asyncio.get_running_loop()))
 
     def stream(
@@ -125,9 +130,10 @@ class Session:
         attachments: Sequence[Any] = (),
         inputs: Mapping[str, Any] | None = None,
         id: str | None = None,
+        new_turn: bool = False,
     ) -> Iterator[Event]:
         """Like `send`, but yields the events. Leaving the loop early stops the turn."""
-        return handles.events_of(self._sending(message, attachments, inputs, id))
+        return handles.events_of(self._sending(message, attachments, inputs, id, new_turn=new_turn))
 
     def astream(
         self,
@@ -136,9 +142,10 @@ class Session:
         attachments: Sequence[Any] = (),
         inputs: Mapping[str, Any] | None = None,
         id: str | None = None,
+        new_turn: bool = False,
     ) -> AsyncIterator[Event]:
         """The async form of `stream`."""
-        launch = self._sending(message, attachments, inputs, id)
+        launch = self._sending(message, attachments, inputs, id, new_turn=new_turn)
         return handles.aevents_of(lambda on_event: launch(on_event, asyncio.get_running_loop()))
 
     def resume(
@@ -188,9 +195,10 @@ class Session:
         return starting or self._stored.store.is_locked(self.thread)
 
     def history(self) -> list[BaseMessage]:
-        """The user's messages and the agents' answers, oldest first."""
-        self._stored.row()
-        return self._stored.messages()
+        """The user's messages and the agents' questions and answers, oldest first."""
+        row, messages = self._stored.row(), self._stored.messages()
+        is_open = row is not None and row.status != "done"
+        return [*messages, *questions.missing_from(messages, self.events() if is_open else ())]
 
     def events(self, turn: int | None = None) -> list[Event]:
         """The stored events of a turn, counted from 1. By default, of the last."""
@@ -250,10 +258,10 @@ class Session:
             self._stored.saver.delete_thread(self.thread)  # The graph may have a checkpointer of its own.
             self._stored.store.delete(self.thread)
 
-    def _sending(self, *given: Any) -> Callable[..., RunHandle]:
+    def _sending(self, *given: Any, new_turn: bool) -> Callable[..., RunHandle]:
         def read_request() -> Request:  # On the worker, since it reads files.
             message = read_message(*given)
-            return Request(message.input, message.id)
+            return Request(message.input, message.id, new_turn=new_turn)
 
         return functools.partial(self._launch, read_request)
 

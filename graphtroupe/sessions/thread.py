@@ -14,7 +14,7 @@ from graphtroupe.errors import UsageError
 from graphtroupe.events import Event, TurnEnded
 from graphtroupe.sessions import journal
 from graphtroupe.sessions.result import Result, keys_in, reply_in
-from graphtroupe.sessions.timeline import cost_of
+from graphtroupe.sessions.timeline import cost_of, open_question
 from graphtroupe.storage.store import Conversation, Store
 
 MAX_NAME_CHARS = 200
@@ -99,5 +99,6 @@ class StoredThread:
             cost=cost_of(events),
             error=ended.error,
             approvals=journal.waiting_in(events),
+            asked=open_question(events) if turn == self.turn_number(None) else None,
         )
         return replace(result, reply=reply_in(values)) if ended.status == "done" else result

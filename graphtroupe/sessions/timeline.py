@@ -35,6 +35,22 @@ def cost_of(events: Iterable[ev.Event]) -> float | None:
     return total(event.cost for event in events if isinstance(event, ev.ModelFinished) and event.answered)
 
 
+def open_question(turn: Iterable[ev.Event]) -> ev.QuestionAsked | None:
+    """The question that the next message answers. A run that fails or is stopped leaves it open."""
+    asked, in_this_run = None, False
+    for event in turn:
+        match event:
+            case ev.QuestionAsked():
+                asked, in_this_run = event, True
+            case ev.QuestionAnswered() if asked and asked.call == event.call:
+                asked = None
+            case ev.TurnStarted():
+                in_this_run = False
+            case ev.TurnEnded(status="done" | "paused") if not in_this_run:
+                asked = None
+    return asked
+
+
 @dataclass
 class Spending:
     """The sums over some answered model calls."""
@@ -155,6 +171,12 @@ class Activation(Interval):
 
 
 @dataclass
+class Question:
+    asked: ev.QuestionAsked
+    answer: ev.QuestionAnswered | None = None
+
+
+@dataclass
 class ItemList:
     listed: ev.ItemsListed
     done: set[int] = field(default_factory=set)
@@ -172,6 +194,8 @@ class Timeline:
         self.reply: str | None = None
         self.error: str | None = None
         self.approvals: list[ev.ApprovalNeeded] = []
+        self.questions: dict[str, Question] = {}
+        """Each try at a question to the user, by call, in order."""
         self.notices: list[str] = []
         """Those that belong to no activation."""
         self.progress: ev.Progress | None = None
@@ -192,6 +216,7 @@ class Timeline:
         self.last_tool_attempt: dict[str, ToolCall] = {}
         self.event_count = 0
 
+        self._turning_points: list[ev.Event] = []
         self._distinct: dict[tuple[object, ...], ev.Event] = {}
         self._open_calls: set[ModelCall | ToolCall] = set()
         self._unfinished: set[Activation] = set()
@@ -207,6 +232,11 @@ class Timeline:
         return Usage(
             model_calls=spent.model_calls, input_tokens=spent.input_tokens, output_tokens=spent.output_tokens
         )
+
+    @property
+    def question(self) -> ev.QuestionAsked | None:
+        """The one that the next message answers, if this is the conversation's last turn."""
+        return open_question(self._turning_points)
 
     def costs(self) -> dict[str, Any]:
         """The spending of the turn, of each agent and of each answered call, as JSON-shaped data."""
@@ -255,6 +285,8 @@ class Timeline:
         if not isinstance(event, ev.Text | ev.Progress):
             about = getattr(event, "call", None) or getattr(event, "text", getattr(event, "index", None))
             self._distinct[type(event), event.span, event.path, about] = event
+        if isinstance(event, ev.TurnStarted | ev.TurnEnded | ev.QuestionAsked | ev.QuestionAnswered):
+            self._turning_points.append(event)
         match event:
             case ev.Text():
                 self._model_call(event).streamed.append(event.text)
@@ -280,6 +312,10 @@ class Timeline:
                 self._finish_tool(event)
             case ev.ApprovalNeeded():
                 self.approvals.append(event)
+            case ev.QuestionAsked():
+                self.questions[event.call] = Question(event)
+            case ev.QuestionAnswered() if event.call in self.questions:
+                self.questions[event.call].answer = event
             case ev.Transferred():
                 self._transfer(event)
             case ev.RoundEnded() if finished := self._finished_in_round[event.path, event.round]:
