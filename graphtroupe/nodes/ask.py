@@ -115,15 +115,15 @@ def _ask(
         task.answers.append(_record(node, interrupt_value(None), given))
 
     records: list[_Record] = list(filter(_is_record, task.answers))
-    if records and answered:
-        try:
-            value = _value(records[-1], schema)
-        except ValueError as error:
-            fit = f'"{key or frame.agent}": {explain(error).rstrip(".")}'
-            problem = f"That answer does not fit {fit}. Answer with {_form(schema)}."
-        else:
-            return [_entry(frame.agent, record) for record in records], value
-    task.pause(interrupt_value(problem), schema.json)
+    if not (records and answered):
+        task.pause(interrupt_value(problem), schema.json)
+    try:
+        value = _value(records[-1], schema)
+    except ValueError as error:
+        fit = f'"{key or frame.agent}": {explain(error).rstrip(".")}'
+        problem = f"That answer does not fit {fit}. Answer with {_form(schema)}."
+        task.pause(interrupt_value(problem), schema.json)
+    return [_entry(frame.agent, record) for record in records], value
 
 
 def _record(node: NodeContext, asked: dict[str, Any], given: Any) -> _Record:

@@ -11,10 +11,11 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
 from graphtroupe.attachments import attachments_of
+from graphtroupe.declare.options import ask_user
 from graphtroupe.declare.template import as_text
 from graphtroupe.format import EXTRAS, PARTS, WITHDRAWN, AnswerEntry, Call, Entry, ResultEntry
 from graphtroupe.nodes.context import Scope, request_text
-from graphtroupe.nodes.questions import messages_of
+from graphtroupe.nodes.questions import is_mid_turn, messages_of
 
 GO_ON = "Go on."
 
@@ -33,7 +34,9 @@ def earlier_turns(
     """
     turns: list[tuple[Group, list[BaseMessage | Group]]] = []
     for message in messages:
-        if message.type == "human":
+        if turns and is_mid_turn(message):
+            _add_mid_turn(turns[-1][1], message, agent)
+        elif message.type == "human":
             if not turns or turns[-1][1]:
                 turns.append(([], []))
             turns[-1][0].append(_from_user(message))
@@ -105,6 +108,20 @@ def joined(messages: Iterable[BaseMessage]) -> list[BaseMessage]:
 def is_answer(message: BaseMessage) -> bool:
     # Tool calls are found only in a history that another graph wrote.
     return isinstance(message, AIMessage) and not message.tool_calls and bool(message.text)
+
+
+def _add_mid_turn(said: list[BaseMessage | Group], message: BaseMessage, agent: str) -> None:
+    """Every agent sees a question and its answer, but not twice if it has them in its own tool call."""
+    if message.type == "ai":
+        said.append([_said(message.name or "", str(message.text))])
+        return
+    groups = [each for each in said if isinstance(each, list)]
+    results = (each for group in groups for each in group if isinstance(each, ToolMessage))
+    is_own = bool(groups) and groups[-1][0].text.startswith(_said(agent, "").text)
+    if is_own and any((each.name, each.content) == (ask_user.__name__, message.content) for each in results):
+        said.pop()
+    else:
+        said.append([_from_user(message)])
 
 
 def _answers_seen(said: Sequence[BaseMessage | Group], agent: str) -> Iterable[BaseMessage]:

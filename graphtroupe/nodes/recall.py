@@ -18,6 +18,7 @@ from graphtroupe.declare.options import history_of
 from graphtroupe.events import Notice
 from graphtroupe.format import LOG, PAST, TURN, Entry, ResultEntry, UsedEntry
 from graphtroupe.nodes import log
+from graphtroupe.nodes.questions import messages_of
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.versioning import versioned
 from graphtroupe.wiring import Wiring
@@ -103,7 +104,7 @@ def _last_turn(state: Mapping[str, Any]) -> Iterator[UsedEntry]:
         if entry["kind"] == "used" and after:
             yield {**entry, "after": after, "turn": turn["id"]}
         elif entry.get("id") in said:
-            after = entry.get("id")
+            after = messages_of(entry)[1].id if entry["kind"] == "question" else entry.get("id")
 
 
 def _remembers(wiring: Wiring, name: str) -> bool:

@@ -55,7 +55,12 @@ def test_the_next_message_answers_from_a_new_session_and_the_turn_goes_on():
         assert (done.status, done.reply, done.question) == ("done", reply, None)
         assert done.state == {"order": number * 10 + 2}
         assert Session.conversations()[0].turns == number
-    first = [("human", "A return"), ("which", "Which order is it?"), ("human", " 12 "), ("clerk", "Refunded.")]
+    first = [
+        ("human", "A return"),
+        ("which", "Which order is it?"),
+        ("human", " 12 "),
+        ("clerk", "Refunded."),
+    ]
     assert said(session)[:4] == first and len(said(session)) == 8
     turn = ["A return", "[which said]\nWhich order is it?", " 12 "]
     assert seen(model.requests[0]) == turn
@@ -99,7 +104,9 @@ def test_questions_come_one_at_a_time_in_declared_order():
     def names() -> list[str]:
         return [f"n{number}" for number in range(11)]
 
-    body = Sequential("body", [Ask("size", "Size of {item}?"), Ask("tint", "Tint of {item}?", output_key="t")])
+    body = Sequential(
+        "body", [Ask("size", "Size of {item}?"), Ask("tint", "Tint of {item}?", output_key="t")]
+    )
     each = ForEach("each", body, over="names", output_key="tints", concurrency=2)
     both = Parallel("both", [Ask("z", "Z?", output_key="z"), each, Ask("a", "A?", output_key="a")])
     session = Session(build(Sequential("all", [Step("list", names, output_key="names"), both])))
@@ -134,7 +141,15 @@ def test_ask_user_gives_the_model_each_answer_as_a_result():
     assert session.send("May").reply == "Bye."
     assert seen(model.requests_of("planner")[1]) == ["A trip", "", "Rome", "May"]
     assert seen(model.requests_of("closer")[0])[1:3] == ["[planner said]\nWhere?", "Rome"]
-    assert [text for _, text in said(session)] == ["A trip", "Where?", "Rome", "When?", "May", "Booked.", "Bye."]
+    assert [text for _, text in said(session)] == [
+        "A trip",
+        "Where?",
+        "Rome",
+        "When?",
+        "May",
+        "Booked.",
+        "Bye.",
+    ]
 
 
 @pytest.mark.parametrize("way", ["tool", "approved tool", "sub-agent", "step"])
@@ -147,7 +162,10 @@ def test_a_question_deep_inside_is_answered_and_enters_the_history(way):
             Agent("desk", "Help.", tools=[Tool(inner, approval=True)]),
             [call("inner", request="x"), "Done."],
         ),
-        "sub-agent": (Agent("desk", "Help.", sub_agents=[inner]), [call("transfer_to_agent", agent_name="inner")]),
+        "sub-agent": (
+            Agent("desk", "Help.", sub_agents=[inner]),
+            [call("transfer_to_agent", agent_name="inner")],
+        ),
         "step": (Step("desk", build(inner)), []),
     }[way]
     model = ScriptedModel({"desk": replies, "clerk": ["Done."]})
@@ -156,7 +174,7 @@ def test_a_question_deep_inside_is_answered_and_enters_the_history(way):
     assert (session.resume(approve=True) if way == "approved tool" else result).question == "Which?"
     assert '"order"' in session.send("none").question
     assert session.send("4").reply == "Done."
-    assert "Order 4." in model.requests_of("clerk")[0].messages[0].text
+    assert "Order 4." in model.requests_of("clerk")[0].system
     assert [text for who, text in said(session) if who == "human"] == ["Hello", "none", "4"]
     model.assert_done()
 
