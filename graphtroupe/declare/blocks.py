@@ -13,7 +13,10 @@ Instruction = str | Callable[..., Any]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Block:
+    """The base class of agents, workflows and steps. Every block takes these fields."""
+
     name: str
+    """Unique in its tree. It may not contain a colon, a bar, a full stop or a double quote."""
     _: KW_ONLY
     description: str = ""
     """Tells a supervisor or a caller when to use this block."""
@@ -37,9 +40,10 @@ class Block:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Agent(Block):
-    """A model with an instruction."""
+    """A model with an instruction. It may call tools, or hand the conversation to a sub-agent."""
 
     instruction: Instruction
+    """A template in which `{key}` reads a key, or a function whose parameters name keys."""
     _: KW_ONLY
     model: Any = None
     """A spec such as "gemini:NAME", or a LangChain chat model. By default, the run's model."""
@@ -60,19 +64,21 @@ class Agent(Block):
     max_tool_rounds: int | None = None
     """Its replies with tool calls before it must answer. By default, GRAPHTROUPE_MAX_TOOL_ROUNDS."""
     generation: Generation | None = None
+    """Settings for its model, such as the temperature."""
     hooks: Hooks | None = None
+    """Functions that run around this agent, and around its model and tool calls."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sequential(Block):
-    """Blocks, one after another."""
+    """Runs its blocks one after another."""
 
     blocks: Sequence[Block]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Parallel(Block):
-    """Blocks at once, then one join."""
+    """Runs its blocks at the same time, and waits for all of them."""
 
     blocks: Sequence[Block]
     _: KW_ONLY
@@ -82,11 +88,15 @@ class Parallel(Block):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Loop(Block):
-    """Blocks in rounds. Writes `{"outcome": "exited" or "exhausted", "iterations": n}` under its name."""
+    """Repeats its blocks until `exit_loop` is called, `until` is true, or the rounds run out.
+
+    Its name is a key, which holds `{"outcome": "exited" or "exhausted", "iterations": n}`.
+    """
 
     blocks: Sequence[Block]
     _: KW_ONLY
     max_iterations: int
+    """The most rounds that it may run."""
     until: Callable[..., Any] | None = None
     """Tested after each round. Its parameters name keys."""
 
@@ -104,7 +114,9 @@ class ForEach(Block):
     output_key: str | None = None
     """The key for the list of answers. When items run in order, the body may read those so far."""
     concurrency: int = 1
+    """How many items run at the same time."""
     max_items: int = 20
+    """A longer list fails the turn."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
