@@ -58,10 +58,10 @@ def _turn(turn: Timeline) -> Iterator[str]:
                 yield f"Note: {_inline(event.text)}"
     if turn.reply is not None and turn.reply != last_answer:
         yield from ("**Reply**", _block(turn.reply))
-    if turn.status != "done":
-        yield f"This turn ended as {turn.status}. {_inline(turn.error or '')}".strip()
     if turn.spending.model_calls:
         yield "\n".join(_cost_table(turn))
+    if turn.status != "done":
+        yield f"This turn ended as {turn.status}. {_inline(turn.error or '')}".strip()
 
 
 def _cost_table(turn: Timeline) -> Iterator[str]:

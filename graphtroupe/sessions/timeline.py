@@ -143,7 +143,6 @@ class Activation(Interval):
     transfer: ev.Transferred | None = None
     closes: dict[str, ev.RoundEnded] = field(default_factory=dict)
     """The rounds that ended with it, by loop."""
-    spending: Spending = field(default_factory=Spending)
     skipped: bool = False
     """It failed in an optional branch, and the turn went on."""
 
@@ -418,7 +417,7 @@ class Timeline:
             call.state = "stopped"
         self._open_calls.discard(call)
         if event.answered:
-            for spending in (self.spending, self.spending_by_agent[event.agent], call.activation.spending):
+            for spending in (self.spending, self.spending_by_agent[event.agent]):
                 spending.add(event)
 
     def _start_tool(self, event: ev.ToolStarted) -> ToolCall:

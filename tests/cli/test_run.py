@@ -178,7 +178,7 @@ def test_verbose_shows_what_the_provider_ran_and_found(capsys):
         "  <- search: High\\x1b at six.",
         "  rests on 1 source",
         "     Tides  https://sea.example.com/",
-        "  tokens: 9 in (4 cached) · 2 out",
+        "  tokens: 9 in (4 cached) · 2 out · cost unknown",
     ]
 
 

@@ -124,6 +124,16 @@ def test_the_cost_covers_the_runs_before_a_resume_at_the_prices_of_their_day(ten
     assert session.send("Go", id="m").cost == 0.5
 
 
+def test_a_fork_counts_the_calls_that_it_keeps_against_the_cap(ten_cents_a_call):
+    graph = build(
+        Sequential("all", [Agent("a", "A.", output_key="draft"), Agent("b", "{draft}"), Agent("c", "C.")])
+    )
+    model = ScriptedModel(dict.fromkeys("abc", lambda request: reply()))
+    Session(graph, "t", model=model).send("Go")
+    result = Session(graph, "t", model=model, context={"max_cost": 0.2}).fork({"draft": "Mine"}).resume()
+    assert (result.status, result.cost, result.usage["model_calls"]) == ("failed", 0.2, 2)
+
+
 def test_a_replay_gives_the_recorded_calls_their_price(tmp_path, monkeypatch):
     graph = build(Agent("poet", "Write."))
     with recording(tmp_path / "r.json"):
