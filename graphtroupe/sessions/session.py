@@ -231,7 +231,7 @@ class Session:
             raise UsageError(f'There is no conversation "{self.thread}" to fork. Check the thread id.')
         check_graph(self._stored, row)
         options = {"model": self._model, "api_key": self._api_key, "context": self._context}
-        fork = Session(self._stored.graph, thread, user=self._stored.user, **options)
+        fork = Session(self._stored.graph, thread, user=self._stored.user, config=self._config, **options)
         fork._target = self._target
         with hiding([*load_settings().secrets(), self._api_key or ""]):
             forks.fork(self._stored, row, fork._stored, redacted(edits), at)

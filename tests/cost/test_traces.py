@@ -304,3 +304,12 @@ def test_each_kind_of_tool_fires_the_callbacks_once(how):
 def test_a_config_that_a_session_cannot_use_is_refused(config):
     with pytest.raises(UsageError, match=r'config=\{"callbacks": \[handler\]'):
         Session(build(Agent("a", "A.")), config=config)
+
+
+def test_a_fork_keeps_the_callbacks():
+    graph = build(Sequential("both", [Agent("a", "A.", output_key="draft"), Agent("b", "{draft}")]))
+    handler, model = Handler(), ScriptedModel({"a": ["A"], "b": ["B", "B"]})
+    session = Session(graph, model=model, config={"callbacks": [handler], "metadata": {"plan": "pro"}})
+    session.send("Go")
+    session.fork({"draft": "Mine"}).resume()
+    assert handler.models == ["pro"] * 3
