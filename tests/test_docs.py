@@ -1,4 +1,4 @@
-"""The manual's examples run, and its links lead somewhere.
+"""The manual's examples run, its links lead somewhere, and its API reference is current.
 
 Every Python block of a page runs, in order and in one namespace, in an empty folder. A block whose first
 line is `# NAME.py` is saved and run as that file instead, with its `test_` functions; `# NAME.py, continued`
@@ -15,6 +15,7 @@ The comment is Python. It has the methods of `Page`, and shares no names with th
 import importlib
 import inspect
 import re
+import runpy
 import shlex
 import sys
 import textwrap
@@ -142,3 +143,17 @@ def test_the_architecture_page_names_real_files():
     assert not [
         path for path in paths if not ((ROOT / path).exists() or (ROOT / "graphtroupe" / path).exists())
     ]
+
+
+@pytest.fixture(scope="module")
+def reference():
+    return runpy.run_path(ROOT / "docs" / "make_api.py")["Reference"]()
+
+
+def test_every_public_name_has_a_docstring(reference):
+    assert not reference.undocumented
+
+
+def test_the_api_reference_is_current(reference):
+    is_current = read(ROOT / "docs" / "api.md") == reference.text
+    assert is_current, "docs/api.md is stale. Remake it with: python docs/make_api.py"
