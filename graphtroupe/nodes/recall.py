@@ -159,7 +159,11 @@ def _shortened(used: UsedEntry) -> UsedEntry:
     """A line for each call. What is no longer than that line, such as an id, stays as it is."""
     if "short" in used:
         return used
-    calls = [{"id": call["id"], "name": call["name"], "args": _short_args(call)} for call in _calls(used)]
+    calls = [
+        call
+        | {"args": {k: v if len(str(v)) <= _LINE_CHARS else "[left out]" for k, v in call["args"].items()}}
+        for call in _renamed_calls(used)
+    ]
     results = [
         text if len(text) <= _LINE_CHARS else f"[An older result of {len(text):,} characters was left out.]"
         for text in used["results"]
@@ -167,9 +171,19 @@ def _shortened(used: UsedEntry) -> UsedEntry:
     return {**used, "message": {"content": "", "tool_calls": calls}, "results": results, "short": True}
 
 
-def _short_args(call: Mapping[str, Any]) -> dict[str, Any]:
-    args = call["args"] if isinstance(call["args"], dict) else {}
-    return {name: value if len(str(value)) <= _LINE_CHARS else "[left out]" for name, value in args.items()}
+def _renamed_calls(used: UsedEntry) -> list[dict[str, Any]]:
+    """For a message without its signatures, by whose old ids a provider would miss them.
+
+    Nine letters and digits are the one form of id that every service takes.
+    """
+    return [
+        {
+            "id": hashlib.sha256(f"{used['call']} {index}".encode()).hexdigest()[:9],
+            "name": call["name"],
+            "args": call["args"] if isinstance(call["args"], dict) else {},
+        }
+        for index, call in enumerate(_calls(used))
+    ]
 
 
 def _messages(used: UsedEntry, gone: Collection[str], ids: set[str]) -> list[BaseMessage]:
@@ -184,15 +198,8 @@ def _messages(used: UsedEntry, gone: Collection[str], ids: set[str]) -> list[Bas
         ]
     # Some services number each reply's calls from 0, and others refuse an id that comes twice.
     if any(call["id"] in ids for call in calls):
-        calls = [
-            {
-                "id": hashlib.sha256(f"{used['call']} {index}".encode()).hexdigest()[:9],
-                "name": call["name"],
-                "args": call["args"] if isinstance(call["args"], dict) else {},
-            }
-            for index, call in enumerate(calls)
-        ]
-        message = {"content": _text(used), "tool_calls": calls}  # A signature may cover the old ids.
+        calls = _renamed_calls(used)
+        message = {"content": _text(used), "tool_calls": calls}
     ids.update(call["id"] for call in calls)
     results = (
         ToolMessage(text, tool_call_id=call["id"], name=call["name"])
