@@ -6,20 +6,24 @@ Each finished case is kept in FOLDER, so the same command continues a run that w
 """
 
 import argparse
+import io
 import json
-import subprocess
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
+
+from ui.cli import main as command
 
 KINDS = ("status", "route", "tools", "keys", "reply")
 
 
 def result_of(cases: Path, model: str, kept: Path) -> dict[str, Any]:
     scenario = cases.name.partition(".")[0]
-    command = [sys.executable, "-m", "ui.cli", "eval", scenario, str(cases), "--model", model]
-    done = subprocess.run([*command, "--resume", str(kept), "--json"], stdout=subprocess.PIPE, check=False)
-    if "models" not in (report := json.loads(done.stdout)) or report["status"] == "stopped":
+    # In this process, so that an embedded model is loaded once.
+    with redirect_stdout(io.StringIO()) as output:
+        command(["eval", scenario, str(cases), "--model", model, "--resume", str(kept), "--json"])
+    if "models" not in (report := json.loads(output.getvalue())) or report["status"] == "stopped":
         sys.exit(report.get("error", "Stopped."))
     [result] = report["models"]
     return dict(result)

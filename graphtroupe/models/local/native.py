@@ -5,17 +5,18 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
+from urllib.parse import unquote
 
 from graphtroupe.models.local.generation import Exchange
-from graphtroupe.models.local.messages import native_chat
-from graphtroupe.models.local.server import Completion
+from graphtroupe.models.local.guided import ordered_steps
+from graphtroupe.models.local.messages import native_chat, situation
+from graphtroupe.models.local.server import Chat, Completion
 from graphtroupe.models.local.turn import EXIT, TRANSFER, Turn, targets_of
 
 _CALL_THRESHOLD = 0.15  # Low, because a model that means to answer gives a call next to nothing.
-# `tool_choice` alone lets the model write text first, and then keeps it from ever stopping.
-_OPEN_CALL = {"role": "assistant", "reasoning_content": "\n\n", "content": "\n<tool_call>\n"}
+_ONLY_AN_OFFER = re.compile(r"\?|\b(if|can|could|would|may|not|cannot|unable)\b|n.t\b")
 _AS_JSON = "Give that answer as JSON, with the schema above."
-_ATTACHED = re.compile(r"^\[Attached: .*\]$", re.MULTILINE)
+_ATTACHED = re.compile(r"^\[Attached: (.*)\]$", re.MULTILINE)
 # Without this, the model makes up a web address for an attached file.
 _ATTACHMENT_HINT = "To give a tool an attachment, pass its name alone as the URL or path."
 
@@ -50,34 +51,79 @@ def assisted_reply(exchange: Exchange) -> Completion:
     targets = targets_of(specs[TRANSFER]) if TRANSFER in specs else {}
     if targets and not turn.open_targets(targets):
         del specs[TRANSFER]
-    tools = _functions(list(specs.values()))
-    if specs.keys() - {TRANSFER, EXIT}:
-        for message in (message for message in chat if message["role"] == "user"):
+    tools, own = _functions(list(specs.values())), [name for name in specs if name not in (TRANSFER, EXIT)]
+    for message in chat:
+        if own and message["role"] == "user":
             message["content"] = _ATTACHED.sub(rf"\g<0>\n{_ATTACHMENT_HINT}", message["content"])
-    if tools and not turn.answered:
-        share = call_share(exchange.opening(chat, tools), [*specs, *targets], typed=bool(request.schema))
-        if share > _CALL_THRESHOLD:
-            options = {"tools": tools, "tool_choice": "required", "temperature": request.temperature or 0}
-            reply = exchange.text([*chat, _OPEN_CALL], **options)
-            for call in reply.calls.values():
-                with suppress(ValueError, KeyError):  # A call that was cut short.
-                    if call["name"] == TRANSFER:
-                        turn.note_transfer(json.loads(call["arguments"])["agent_name"], targets)
-            return reply
-    if request.schema is None:
-        return exchange.text(chat, tools=tools)
-    turn.note_answer()
-    return exchange.answer(chat, request.schema, tools=tools, tool_choice="none")  # Its prompt is cached.
+
+    if tools and not turn.answered and (step := _due_step(exchange, own)):
+        # With the name closed, llama.cpp would leave the first brace of the arguments out of its stream.
+        reply = _call(exchange, chat, tools, f'{{"name": "{step}')
+    elif tools and not turn.answered and _means_to_call(exchange, chat, tools, [*specs, *targets]):
+        reply = _call(exchange, chat, tools)
+    elif request.schema is None:
+        reply = exchange.text(chat, tools=tools)
+    else:
+        turn.note_answer()
+        return exchange.answer(chat, request.schema, tools=tools, tool_choice="none")  # Its prompt is cached.
+
+    if TRANSFER in specs and not reply.calls and (target := _announced(reply.text, targets)):
+        reply.calls = {0: {"name": TRANSFER, "arguments": json.dumps({"agent_name": target})}}
+    for call in reply.calls.values():
+        with suppress(ValueError, KeyError):  # A call that was cut short.
+            arguments = json.loads(call["arguments"])
+            if call["name"] == TRANSFER:
+                turn.note_transfer(arguments["agent_name"], targets)
+            call["arguments"] = json.dumps(
+                {key: _as_attached(value, chat) for key, value in arguments.items()}
+            )
+    return reply
 
 
-def call_share(odds: Mapping[str, float], names: Sequence[str], *, typed: bool) -> float:
-    """The probability that a reply opens as a call: with a tag, with JSON, or with one of `names`."""
-    marks = ("<",) if typed else ("<", "{")  # A typed answer opens with a brace too.
+def _due_step(exchange: Exchange, tools: Sequence[str]) -> str | None:
+    """The next of the steps that the instruction lays out. The model tends to answer after the first."""
+    now = situation(exchange.request.messages)
+    if now.failed or not (now.called or exchange.request.schema):  # Small talk starts no steps.
+        return None
+    return next((name for name in ordered_steps(exchange, now.job, tools) if name not in now.called), None)
+
+
+def _call(exchange: Exchange, chat: Chat, tools: list[dict[str, Any]], start: str = "") -> Completion:
+    # `tool_choice` alone lets the model write text first, and then keeps it from ever stopping.
+    opened = {"role": "assistant", "reasoning_content": "\n\n", "content": f"\n<tool_call>\n{start}"}
+    temperature = exchange.request.temperature or 0
+    return exchange.text([*chat, opened], tools=tools, tool_choice="required", temperature=temperature)
+
+
+def _announced(text: str, targets: Mapping[str, str]) -> str | None:
+    """The agent that a reply says it is transferring to. The model may say so, and make no call."""
+    plain = re.sub(r"[-_]", " ", text).casefold()
+    for sentence in re.findall(r"[^.!?\n]+[.!?]?", plain):
+        named = [name for name in targets if re.sub(r"[-_]", " ", name).casefold() in sentence]
+        if len(named) == 1 and "transfer" in sentence and not _ONLY_AN_OFFER.search(sentence):
+            return named[0]
+    return None
+
+
+def _as_attached(value: Any, chat: Chat) -> Any:
+    """An attachment's name, in place of a web address that the model made up for it."""
+    if not isinstance(value, str) or not value.startswith(("http://", "https://")):
+        return value
+    said = "\n".join(message["content"] for message in chat)
+    name = unquote(value.rpartition("/")[2])
+    attached = any(name in names.split(", ") for names in _ATTACHED.findall(said))
+    return name if attached and value not in said else value
+
+
+def _means_to_call(exchange: Exchange, chat: Chat, tools: list[dict[str, Any]], names: Sequence[str]) -> bool:
+    """Whether the reply may well open as a call: with a tag, with JSON, or with one of `names`."""
+    marks = ("<",) if exchange.request.schema else ("<", "{")  # A typed answer opens with a brace too.
 
     def opens_call(token: str) -> bool:
         return token.startswith(marks) or (len(token) > 2 and any(name.startswith(token) for name in names))
 
-    return sum(chance for token, chance in odds.items() if opens_call(token.strip()))
+    odds = exchange.opening(chat, tools)
+    return sum(chance for token, chance in odds.items() if opens_call(token.strip())) > _CALL_THRESHOLD
 
 
 def _functions(tools: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
