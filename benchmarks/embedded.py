@@ -26,7 +26,7 @@ from langchain_core.messages import HumanMessage, SystemMessage
 from graphtroupe.errors import ModelError
 from graphtroupe.models.base import Model
 from graphtroupe.models.local import load
-from graphtroupe.models.local.files import FALLBACK, model_file
+from graphtroupe.models.local.files import LAST_RESORT, model_file
 from graphtroupe.models.local.progress import Status
 from graphtroupe.models.local.server import Client
 from graphtroupe.models.request import ModelRequest
@@ -237,7 +237,7 @@ def compare(sides: dict[str, Speaker], rounds: range) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("what", choices=["speed", "decisions"])
-    parser.add_argument("--model", default=FALLBACK, help="a repository, a folder or a .gguf file")
+    parser.add_argument("--model", default=LAST_RESORT, help="a repository, a folder or a .gguf file")
     parser.add_argument("--llama-server", default="llama-server", help="the program; by default from PATH")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()

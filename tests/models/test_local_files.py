@@ -124,6 +124,23 @@ def test_the_fallback_is_announced_and_named(small_file, hub, monkeypatch):
     assert hub.asked == []
 
 
+def test_a_model_that_the_release_converted_is_kept_with_no_download(hub, cache):
+    hub.repositories = {files.DEFAULT: {"m.gguf": b"new"}, files.FALLBACK: {"m.gguf": b"new"}}
+    folder_of(cache, {"HuggingFaceTB--SmolLM2-1.7B-Instruct.v1.gguf": b"old"})
+    name, file = files.default_file(Status())
+    assert (name, file.read_bytes(), hub.asked) == (files.LAST_RESORT, b"old", [])
+    files.model_file(files.FALLBACK, Status())
+    assert files.default_file(Status())[0] == files.FALLBACK
+
+
+def test_a_mirror_with_only_the_smallest_model_serves_that(hub):
+    with pytest.raises(ModelError, match="Cannot download"):
+        files.default_file(status := Status())
+    hub.repositories[files.LAST_RESORT] = {"m.gguf": b"small"}
+    assert files.default_file(status)[0] == files.LAST_RESORT
+    assert f"so {files.LAST_RESORT} is used" in status.notices[-1] and files.FALLBACK in status.notices[-1]
+
+
 def test_a_failed_download_is_one_line_and_is_tried_again(hub):
     for _ in range(2):
         hub.asked.clear()

@@ -14,7 +14,7 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, Tool
 from graphs.catalogue import SCENARIOS
 from graphtroupe import Agent, Generation, Session, build
 from graphtroupe.errors import UsageError
-from graphtroupe.events import ModelFinished, Notice
+from graphtroupe.events import ModelFinished, Notice, Transferred
 from graphtroupe.models import local
 from graphtroupe.models.local import files, load
 from graphtroupe.models.local.messages import native_chat
@@ -31,6 +31,7 @@ WORDS = (
 )
 # From Hugging Face's `tokenizers`, on the relabelled tokenizer.json.
 TEXT, TOKENS = "It's (fine).\n\n  pre-war", [1589, 506, 365, 38066, 595, 1116, 216, 622, 29, 6781]
+URL = "https://files.invalid/my%20scan.png"
 CITY = {"type": "object", "properties": {"city": {"enum": ["Oslo"]}}, "required": ["city"]}
 WEATHER = {"name": "weather", "description": "The weather in a city.", "parameters": CITY}
 
@@ -112,7 +113,8 @@ class ScriptedServer(Client):
 
     smollm3 = True
 
-    def __init__(self, odds, call=("weather", {"city": "Oslo"}), template="enable_thinking"):
+    def __init__(self, odds, call=("weather", {"city": "Oslo"}), template="enable_thinking", text="Yes."):
+        self.text = text
         self.odds, self.template, self.asked = odds, template, []
         self.call = {"name": call[0], "arguments": json.dumps(call[1])}
 
@@ -129,7 +131,7 @@ class ScriptedServer(Client):
         if options.get("tool_choice") == "required":
             return Completion(calls={0: self.call})
         thoughts = "Hm." if "reasoning_budget_tokens" in options else ""
-        return Completion("true" if "grammar" in options else "Yes.", thoughts)
+        return Completion("true" if "grammar" in options else self.text, thoughts)
 
 
 def run(monkeypatch, server, graph, **options):
@@ -177,6 +179,36 @@ def test_thinking_is_off_unless_set_and_shows_in_events(monkeypatch, level, budg
     assert [event.thoughts for event in events if isinstance(event, ModelFinished)] == [
         "Hm." if budget else ""
     ]
+
+
+@pytest.mark.parametrize(
+    ("text", "made"),
+    [
+        ("I'll transfer you to our after-sale agent. Please wait.", True),
+        ("For faults, ask our after-sale agent.", False),
+        ("I can transfer you to after-sale-agent.", False),
+        ("Shall I transfer you to after-sale-agent?", False),
+        ("I won't transfer you to after-sale-agent.", False),
+        ("I transfer people to order-agent and after-sale-agent.", False),
+    ],
+)
+def test_a_transfer_that_is_announced_is_made(monkeypatch, text, made):
+    _, events = run(monkeypatch, ScriptedServer({}, text=text), SCENARIOS["support_agent"].load())
+    assert [event.to for event in events if isinstance(event, Transferred)] == ["after-sale-agent"] * made
+
+
+@pytest.mark.parametrize(
+    ("message", "passed"),
+    [
+        ("Read it.\n[Attached: b.png, my scan.png]", "my scan.png"),
+        ("Read it.\n[Attached: b.png]", URL),
+        (f"Compare it with {URL}\n[Attached: my scan.png]", URL),
+    ],
+)
+def test_a_made_up_address_of_an_attachment_becomes_its_name(message, passed):
+    model = LocalModel(ScriptedServer({"<tool_call>": 1}, ("weather", {"city": URL})), "local:x")
+    reply = model.attempt(ModelRequest([HumanMessage(message)], [WEATHER]), None)
+    assert reply.tool_calls[0]["args"] == {"city": passed}
 
 
 def test_a_model_that_cannot_think_says_so(monkeypatch):

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,10 @@ from graphtroupe.errors import ModelError, UsageError
 from graphtroupe.models.local.progress import Status
 
 DEFAULT = "Qwen/Qwen3-4B-GGUF"
-FALLBACK = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+FALLBACK = "HuggingFaceTB/SmolLM3-3B"
+LAST_RESORT = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
+_RANKED = (DEFAULT, FALLBACK, LAST_RESORT)
 _CONVERSION = "v1"  # Raise it when `convert` writes something else, so that old files are not used.
 _PREFERRED = ("q4_k_m", "q4_0", "q4", "q5", "q6", "q8")
 _SHARD = re.compile(r"-\d{5}(?=-of-\d{5}\.gguf$)")
@@ -26,25 +29,28 @@ _FORMS = "Give a .gguf file, a folder, or a Hugging Face repository such as OWNE
 
 
 def default_file(status: Status) -> tuple[str, Path]:
-    """The default model if it can be had, else the fallback, with the name of the one chosen."""
-    if file := _cached(DEFAULT):
-        return DEFAULT, file
-    if not _cached(FALLBACK):
-        try:
-            return DEFAULT, model_file(DEFAULT, status)
-        except (ModelError, UsageError):
-            pass  # If the cause is the network or the disk, the fallback's own error will name it.
-    status.notices.append(
-        f"{DEFAULT} could not be downloaded, so the weaker {FALLBACK} is used. "
-        f"To try again, run once with GRAPHTROUPE_MODEL=local:{DEFAULT}."
-    )
-    return FALLBACK, model_file(FALLBACK, status)
+    """The best model that is on this disk, or else the best that can be downloaded, with its name."""
+    *better, last = [name for name in _RANKED if _cached(name)][:1] or _RANKED
+    for name in better:
+        # If the cause is the network or the disk, the last model's own error will name it.
+        with suppress(ModelError, UsageError):
+            return name, _announced_file(name, status)
+    return last, _announced_file(last, status)
+
+
+def _announced_file(name: str, status: Status) -> Path:
+    if better := _RANKED[: _RANKED.index(name)]:
+        status.notices.append(
+            f"{DEFAULT} could not be downloaded, so {name} is used. For a stronger model, run once with "
+            f"GRAPHTROUPE_MODEL={' or '.join(f'local:{other}' for other in better)}."
+        )
+    return model_file(name, status)
 
 
 def needs_download(source: str | None) -> bool:
     """Whether loading it would fetch anything. None is the default model."""
     if source is None:
-        return not (_cached(DEFAULT) or _cached(FALLBACK))
+        return not any(map(_cached, _RANKED))
     return not Path(source).exists() and _is_repository(source) and not _cached(source)
 
 
