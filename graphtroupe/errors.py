@@ -78,5 +78,9 @@ class StepError(RunError):
     """A `Step`, an instruction function or an `until` test raised."""
 
 
+class ContextError(RunError):
+    """Code wrote a key that it may not, or a value that does not fit, or left a loop that is not there."""
+
+
 class HookError(RunError):
     """A hook raised, or returned a value that does not fit."""

@@ -160,6 +160,15 @@ class ToolFinished(Event):
     error: str | None = None
     sources: list[dict[str, str]] = field(default_factory=list)
     """The `title` and `url` of each page named in the result."""
+    keys: dict[str, Any] = field(default_factory=dict)
+    """The keys that the call and its hooks wrote."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class KeysWritten(Event):
+    """Hooks wrote keys, outside any tool call."""
+
+    keys: dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,6 +22,7 @@ PAST = "_past"
 DONE = "done"
 EXITED = "exit_loop"
 AGAIN = "again"
+SKIPPED = "skipped"
 
 # Marks in a message's `response_metadata`.
 WITHDRAWN = "withdrawn"
@@ -54,6 +55,14 @@ def join_name(parallel: str) -> str:
 def is_question(value: Any) -> bool:
     """Whether an interrupt's value comes from an `Ask` or from `ask_user`."""
     return isinstance(value, dict) and value.get("type") == "question" and {"span", "place"} <= value.keys()
+
+
+def before_name(workflow: str) -> str:
+    return f"{workflow}.before"
+
+
+def after_name(workflow: str) -> str:
+    return f"{workflow}.after"
 
 
 class Call(TypedDict):
@@ -161,6 +170,8 @@ class ResultEntry(TypedDict):
     error: str | None
     unseen: NotRequired[bool]
     """True if no `ToolFinished` event holds the text."""
+    exits: NotRequired[bool]
+    """True if the call ended the loop. The keys that it wrote are in the same update as this entry."""
 
 
 class UsedEntry(TypedDict):

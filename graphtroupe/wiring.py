@@ -73,6 +73,22 @@ class Site:
     tool_blocks: list["Site"] = field(default_factory=list)
     exits: bool = False
     """Whether it has the `exit_loop` tool."""
+    may_exit: bool = False
+    """Whether it is in a loop, and has code that could call `context.exit_loop`."""
+    exit_point: Literal["before", "after", "always"] | None = None
+    """Where its code is seen to call that: before it has written its keys, or after."""
+    sets: list[str] = field(default_factory=list)
+    """The keys that its tools and hooks may write."""
+    unsets: list[str] = field(default_factory=list)
+    """Those of them that may be given None."""
+    hooks: list[Hooks] = field(default_factory=list)
+    """The graph's, if it is an agent, and then its own."""
+    before: "Site | None" = None
+    after: "Site | None" = None
+    """A workflow's hooks, as steps on either side of it. `walk` leaves them out."""
+    passed_down: tuple[str, ...] = ()
+    hands_up: tuple[str, ...] = ()
+    """For a block used as a tool: the keys that it gets from its caller, and those that it gives back."""
 
     @property
     def name(self) -> str:
@@ -98,7 +114,7 @@ class Site:
 
     def shared_writes(self) -> dict[str, "Site"]:
         """The keys written at or inside this block that can be seen from outside, with a writer."""
-        found = dict.fromkeys(self.writes, self)
+        found = dict.fromkeys([*self.writes, *self.sets], self)
         for child in (child for child in self.children if child.role != "body"):
             found.update(child.shared_writes())
         return found
@@ -146,6 +162,8 @@ class Wiring:
     keep: frozenset[str]
     instruction: Template | KeyFunction | None
     hooks: Hooks | None
+    initial: dict[str, Any]
+    """In stored form."""
     deps: Any = field(default=None, repr=False)
     """For runs that bring none."""
 
@@ -163,6 +181,12 @@ class Wiring:
     def models(self) -> list[Any]:
         """Each agent's own model, or None where it uses the run's."""
         return [site.block.model for site in self.sites.values() if isinstance(site.block, Agent)]
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        """What an `initial` key reads as while its channel is empty, as it is after a write of None."""
+        unset = {name for site in self.root.walk() for name in site.unsets}
+        return {name: None if name in unset else value for name, value in self.initial.items()}
 
     def outlasts_turn(self, key: str) -> bool:
         return key in self.keep or key.startswith(USER_PREFIX)

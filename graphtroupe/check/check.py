@@ -8,6 +8,7 @@ from graphtroupe.check.flow import Flow
 from graphtroupe.check.keys import declare_key, find_reads, find_writes, instruction_reader, own_arguments
 from graphtroupe.check.report import Report, suggestion
 from graphtroupe.check.shape import ShapeChecker
+from graphtroupe.check.writes import declare_initial, find_code_writes, hand_up_keys, pass_down_keys
 from graphtroupe.declare.blocks import AnyBlock, Block, Instruction, as_tuple
 from graphtroupe.declare.functions import KeyFunction
 from graphtroupe.declare.options import Hooks
@@ -23,6 +24,7 @@ def check(
     keep: Sequence[str],
     instruction: Instruction | None,
     hooks: Hooks | None,
+    initial: Mapping[str, Any] | None = None,
 ) -> Wiring:
     """Raises `WiringError` with every problem found."""
     if not isinstance(block, AnyBlock):
@@ -34,7 +36,13 @@ def check(
     checker.check_hooks(root, hooks)
 
     declared = _declare_inputs(report, root, inputs)
+    kept = frozenset(map(str, as_tuple(keep)))
+    find_code_writes(report, root, hooks)
     find_writes(report, root)
+    hand_up_keys(report, root)
+    values = declare_initial(report, root, initial, kept)
+    pass_down_keys(report, root)
+    declared = {name: required and name not in values for name, required in declared.items()}
     sites = list(root.walk(tools=True))
     for site in sites:
         find_reads(report, site)
@@ -46,14 +54,14 @@ def check(
         if read.key.startswith(USER_PREFIX):  # Another graph may be the one that writes it.
             root.space.add(read.key, schema_of(Any))
 
-    wiring = Wiring(root, declared, frozenset(map(str, as_tuple(keep))), reader, hooks)
+    wiring = Wiring(root, declared, kept, reader, hooks, values)
     keys = wiring.keys
-    for name in sorted(wiring.keep - keys.keys()):
+    for name in sorted(wiring.keep - root.space.keys.keys()):
         fix = f"{suggestion(name, keys)}Keep only keys of this graph."
         report.add(root, f'keep names "{name}", which nobody writes.', fix)
-    must = sum(key.bit for name, key in keys.items() if declared.get(name))
+    must = sum(key.bit for name, key in root.space.keys.items() if declared.get(name) or name in values)
     may = sum(key.bit for name, key in keys.items() if name in declared or wiring.outlasts_turn(name))
-    Flow(report, global_reads).follow(root, must, may)
+    Flow(report, global_reads, values).follow(root, must, may | must)
     if report.problems:
         order = {site.path: index for index, site in enumerate(sites)}
         raise WiringError(sorted(report.problems, key=lambda problem: order[problem.path]))

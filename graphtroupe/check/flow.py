@@ -3,11 +3,12 @@
 Sets of keys are bit masks, so that a thousand agents are checked as quickly, each, as ten.
 """
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any, NamedTuple, assert_never
 
 from graphtroupe.check.keys import own_arguments
 from graphtroupe.check.report import Report, suggestion
+from graphtroupe.check.writes import may_skip
 from graphtroupe.declare.blocks import Agent, Ask, ForEach, Loop, Parallel, Sequential, Step
 from graphtroupe.declare.schemas import Schema, schema_of
 from graphtroupe.declare.template import TODAY, USER_PREFIX, Read
@@ -26,11 +27,25 @@ class After(NamedTuple):
 
 
 class Flow:
-    def __init__(self, report: Report, global_reads: Iterable[Read] = ()) -> None:
-        self._report = report
+    def __init__(
+        self, report: Report, global_reads: Iterable[Read] = (), initial: Container[str] = ()
+    ) -> None:
+        self._report, self._initial = report, initial
         self._global_reads = list(global_reads)
 
     def follow(self, site: Site, must: int, may: int) -> After:
+        """Tools and hooks need not write, so their keys are set on only some routes."""
+        coders = [site]
+        if isinstance(site.block, Agent) and site.children:  # A specialist may write, and then transfer.
+            coders = [each for each in site.walk() if each.is_in_call_or_item == site.is_in_call_or_item]
+        possible = _mask(site, (name for each in coders for name in each.sets))
+        must &= ~_mask(site, (name for each in coders for name in each.unsets if name not in self._initial))
+        after = self._block(site, must, may if site.after and not site.before else may | possible)
+        sure = after.must & must if may_skip(site) else after.must
+        at_exit = after.at_exit & {"before": must, None: _NEVER}.get(site.exit_point, after.must)
+        return After(_NEVER if site.exit_point == "always" else sure, after.may | possible, at_exit)
+
+    def _block(self, site: Site, must: int, may: int) -> After:
         match site.block:
             case Agent():
                 return self._agent(site, must, may)
@@ -75,9 +90,15 @@ class Flow:
         for tool in site.tool_blocks:
             definition = site.tools.get(tool.name)
             given = _mask(tool, definition.fields if definition else ())
-            Flow(self._report).follow(tool, given, given)
+            outer = [site.space.keys[name] for name in tool.passed_down if name in site.space.keys]
+            sure, possible = (
+                _mask(tool, (key.name for key in outer if key.bit & had)) for had in (must, may)
+            )
+            Flow(self._report, initial=self._initial).follow(tool, given | sure, given | possible)
+            for key in (key for key in outer if key.name in tool.space.keys):
+                key.readers += tool.space.keys[key.name].readers
         after = self._write(site, must, may)._replace(at_exit=must if site.exits else _NEVER)
-        # A transfer writes nothing, so every specialist starts from what its supervisor had.
+        # A transfer is sure to write nothing, so every specialist starts from what its supervisor had.
         for child in site.children:
             other = self.follow(child, must, may)
             after = After(after.must & other.must, after.may | other.may, after.at_exit & other.at_exit)
@@ -187,7 +208,11 @@ def _unknown_fix(site: Site, read: Read) -> str:
     if not nearest and read.key in ("message", "messages", "state", "context"):
         return "A function finds the user's message and all keys in a parameter of type Context."
     if any(inner.role == "tool" for inner in (site, *site.enclosing())):
-        return f"{nearest}A block used as a tool sees only its own keys: pass the value in its input_schema."
+        shared = f'Tool(block, reads=["{read.key}"])'
+        return (
+            f"{nearest}A block used as a tool sees only its own keys: pass the value in its input_schema, "
+            f"or share its caller's key with {shared}."
+        )
     literal = f" For literal braces, write {{{{{read}}}}}." if isinstance(site.block, Agent | Ask) else ""
     literal = f" For literal braces, write {{{{{read}?}}}}." if read.spaced else literal
     return f"{nearest}Give a block this output_key, or declare it in build(inputs=...).{literal}"
@@ -199,6 +224,8 @@ def _why_unset(site: Site, key: Key, *, possible: bool) -> tuple[str, str]:
     if key.private_to and key.private_to not in around:
         reason = f'which is private to each item of "{key.private_to.name}"'
         return reason, "Give the ForEach an output_key, and read that."
+    if any(key.name in outer.passed_down for outer in around):
+        return "which its caller may not have set", f"{optional}, or give it a value in build(initial=...)."
     if not key.writers:
         source = "an earlier conversation" if key.name.startswith(USER_PREFIX) else "an optional input"
         return f"which only {source} may have set", f"{optional}."
@@ -212,6 +239,9 @@ def _why_unset(site: Site, key: Key, *, possible: bool) -> tuple[str, str]:
             "which is not ready while items run concurrently",
             "Read it after the ForEach, or set concurrency=1.",
         )
+    if possible and all(key.name in each.sets and key.name not in each.writes for each in key.writers):
+        reason = f'which a tool or hook of "{writer.name}" writes on only some routes'
+        return reason, f'{optional}, or give it a value with build(initial={{"{key.name}": ...}}).'
     if not possible:
         reason = f'too early: "{writer.name}" has not written it by then'
         return reason, "Move the writer to before the reader."

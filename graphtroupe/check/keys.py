@@ -38,8 +38,10 @@ def declare_key(
     if name in _RESERVED or name.startswith("_"):
         report.add(site, f'The key "{name}" is reserved.', "Choose another name.")
         return None
-    if name.startswith(USER_PREFIX) and (inside or any(s.role == "tool" for s in (site, *site.enclosing()))):
+    private = (s.role == "tool" and name not in s.hands_up for s in (site, *site.enclosing()))
+    if name.startswith(USER_PREFIX) and (inside or any(private)):
         fix = "Keys there are private. Write it from a block outside."
+        fix += "" if inside else f' Or hand it up with Tool(block, writes=["{name}"]).'
         report.add(site, f'"{name}" is written inside a ForEach or a block used as a tool.', fix)
     schema = report.attempt(site, f'The type of "{name}"', _TYPE_FIX, lambda: schema_of(annotation))
     schema = schema or schema_of(Any)
@@ -224,7 +226,7 @@ def _item_type(key: Key | None, over: Read | None) -> Any:
 
 def _answer_type(site: Site) -> Any:
     """The type of what an item gives, where one block is sure to give it."""
-    if any(inner.exits for inner in site.walk()):
+    if any(inner.exits or inner.exit_point or inner.before or inner.after for inner in site.walk()):
         return Any
     last = site
     while isinstance(last.block, Sequential) and last.children:

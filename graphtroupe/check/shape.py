@@ -1,7 +1,6 @@
 """Walks the tree, and checks each block's name, members and options."""
 
 import inspect
-from dataclasses import fields
 from typing import Any, assert_never
 
 from graphtroupe.check.report import Report, suggestion
@@ -45,6 +44,7 @@ class ShapeChecker:
                 "input_schema has no effect here.",
                 "Use the block as a tool, or declare build(inputs=...).",
             )
+        self.check_hooks(site, getattr(block, "hooks", None))
         match block:
             case Agent():
                 self._agent(site, block)
@@ -75,8 +75,8 @@ class ShapeChecker:
         if not isinstance(hooks, Hooks):
             self._report.add(site, f"hooks is {_kind(hooks)}.", "Pass Hooks(before_model=..., ...).")
             return
-        for name in (field.name for field in fields(hooks)):
-            hook, arguments = getattr(hooks, name), _HOOK_ARGUMENTS[name]
+        for name, arguments in _HOOK_ARGUMENTS.items():
+            hook = getattr(hooks, name)
             try:
                 if hook is not None:
                     inspect.signature(hook).bind(*arguments)
@@ -121,7 +121,6 @@ class ShapeChecker:
 
     def _agent(self, site: Site, agent: Agent) -> None:
         self._members(site, agent.sub_agents, "sub-agent")
-        self.check_hooks(site, agent.hooks)
         if isinstance(agent.history, History):
             self._check_history(site, agent.history)
         elif not isinstance(agent.history, bool):

@@ -36,6 +36,7 @@ def build(
     name: str | None = None,
     inputs: Mapping[str, Any] | Sequence[str] | None = None,
     keep: Sequence[str] = (),
+    initial: Mapping[str, Any] | None = None,
     instruction: Instruction | None = None,
     hooks: Hooks | None = None,
     deps: Any = None,
@@ -49,6 +50,7 @@ def build(
         name: The name that conversations belong to. By default the root's, which an edit may change.
         inputs: Keys that come with the message, and their types. `str | None` makes one optional.
         keep: Keys that keep their value from turn to turn.
+        initial: The values of keys when a turn starts and nothing kept or given has set them.
         instruction: Put before every agent's own instruction.
         hooks: Run around every agent's own hooks.
         deps: `context.deps` in runs that bring none, as in the console, the command line and a server.
@@ -58,7 +60,7 @@ def build(
     if name is not None and not (isinstance(name, str) and name.strip() and name.isprintable()):
         problem = Problem(("build",), f"name is {name!r}.", 'Give one line of text, such as "shop".')
         raise WiringError([problem])
-    wiring = check(root, inputs, keep, instruction, hooks)
+    wiring = check(root, inputs, keep, instruction, hooks, initial)
     wiring.deps = deps
     state, given, output = root_schemas(wiring)
     builder: StateGraph[Any, Any, Any, Any] = StateGraph(

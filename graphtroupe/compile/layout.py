@@ -11,7 +11,7 @@ from graphtroupe.compile.state import inner_schemas
 from graphtroupe.declare.blocks import Agent, Ask, ForEach, Loop, Parallel, Sequential, Step
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.errors import UsageError
-from graphtroupe.format import AGAIN, DONE, EXITED, LOG, RouteEntry, join_name, transfer_label
+from graphtroupe.format import AGAIN, DONE, EXITED, LOG, SKIPPED, RouteEntry, join_name, transfer_label
 from graphtroupe.langgraph_internals import untraced
 from graphtroupe.nodes import log
 from graphtroupe.nodes.agent import run_agent
@@ -20,6 +20,7 @@ from graphtroupe.nodes.context import NodeContext, Outcome
 from graphtroupe.nodes.node import Level, Node
 from graphtroupe.nodes.step import run_step
 from graphtroupe.nodes.tools import run_block, run_function
+from graphtroupe.nodes.workflow_hooks import run_after, run_before
 from graphtroupe.nodes.workflows import end_round, hand_out, run_branch, run_branch_graph, run_item, run_join
 from graphtroupe.wiring import Site
 
@@ -29,6 +30,10 @@ Targets = Sequence[str]
 
 def entry(site: Site) -> Targets:
     """The nodes that start a block."""
+    return [site.before.name] if site.before else _first(site)
+
+
+def _first(site: Site) -> Targets:
     match site.block:
         case Agent() | Ask() | Step() | ForEach():
             return [site.name]
@@ -47,13 +52,19 @@ class Layout:
 
     def place(self, site: Site, then: Targets, on_exit: Targets) -> None:
         """Add a block's nodes. `then` follows it, and `on_exit` follows an `exit_loop` inside it."""
+        if site.before:
+            routes = {DONE: _first(site), SKIPPED: then, **({EXITED: on_exit} if site.may_exit else {})}
+            self._add(site.before.name, site.before, partial(run_before, site), routes)
+        if site.after:
+            self._add(site.after.name, site.after, partial(run_after, site), _ways_out(site, then, on_exit))
+            then = on_exit = [site.after.name]
         match site.block:
             case Agent():
                 self._agent(site, then, on_exit)
             case Ask():
                 self._add(site.name, site, run_ask, {DONE: then})
             case Step():
-                self._add(site.name, site, run_step, {DONE: then}, subgraph=site.graph)
+                self._add(site.name, site, run_step, _ways_out(site, then, on_exit), subgraph=site.graph)
             case Parallel():
                 self._parallel(site, _ways_out(site, then, on_exit))
             case ForEach():
@@ -63,7 +74,7 @@ class Layout:
                 self._add(body.name, site, run_item, back, subgraph=self._subgraph(body), started_by="send")
             case Loop():
                 self._in_order(site, [site.name], [site.name])
-                self._add(site.name, site, end_round, {AGAIN: entry(site), DONE: then})
+                self._add(site.name, site, end_round, {AGAIN: _first(site), DONE: then})
             case Sequential():
                 self._in_order(site, then, on_exit)
             case _:
@@ -74,7 +85,7 @@ class Layout:
             self.place(child, following, on_exit)
 
     def _agent(self, site: Site, then: Targets, on_exit: Targets) -> None:
-        routes = {DONE: then, **({EXITED: on_exit} if site.exits else {})}
+        routes = {DONE: then, **({EXITED: on_exit} if site.exits or site.may_exit else {})}
         routes |= {transfer_label(target.name): entry(target) for target in site.transfer_targets()}
         sends = {"": f"{site.name}.tools"} if site.has_tools_node else {}
         for tool in site.tool_blocks:
@@ -151,7 +162,8 @@ def _ways_out(site: Site, then: Targets, on_exit: Targets) -> dict[str, Targets]
 
 
 def _may_exit(site: Site) -> bool:
-    return site.exits or (not isinstance(site.block, Loop) and any(map(_may_exit, site.children)))
+    inside = not isinstance(site.block, Loop) and any(map(_may_exit, site.children))
+    return site.exits or site.may_exit or inside
 
 
 def connect(
@@ -181,7 +193,8 @@ def connect(
 
     def choose(state: Mapping[str, Any]) -> list[str] | list[Send]:
         chosen = log.last(state[LOG], RouteEntry)
-        if chosen is None or chosen.get("block", block) != block:
+        # The first release named no block, so only a route at the end of the log can be this node's.
+        if chosen is None or chosen.get("block", block if chosen is state[LOG][-1] else None) != block:
             return labels[DONE]  # `update_state(..., as_node=source)` stood in for the node.
         if "send" in chosen:
             return [Send(sends.get(name) or sends[""], packet) for name, packet in chosen["send"]]

@@ -59,7 +59,11 @@ def root_schemas(wiring: Wiring) -> tuple[Any, Any, Any]:
 
 def inner_schemas(keys: Iterable[Key]) -> tuple[Any, Any]:
     """State and output, for a subgraph. It has channels only for what it writes."""
-    fields, private = _key_fields(keys), _private_fields()
+    # Not a `KeyChannel`: a write of None must reach the graph around this one.
+    fields, private = (
+        {key.name: Annotated[key.schema.annotation, LastValue] for key in keys},
+        _private_fields(),
+    )
     output = {**fields, LOG: private[LOG]}
     return _typed_dict("State", {**fields, **private}, total=False), _typed_dict(
         "Output", output, total=False

@@ -74,6 +74,8 @@ class Sequential(Block):
     """Runs its blocks one after another."""
 
     blocks: Sequence[Block]
+    _: KW_ONLY
+    hooks: Hooks | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,6 +86,7 @@ class Parallel(Block):
     _: KW_ONLY
     optional: Sequence[str] = ()
     """The names of branches that the turn may go on without, if they fail."""
+    hooks: Hooks | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -99,6 +102,7 @@ class Loop(Block):
     """The most rounds that it may run."""
     until: Callable[..., Any] | None = None
     """Tested after each round. Its parameters name keys."""
+    hooks: Hooks | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -116,6 +120,7 @@ class ForEach(Block):
     concurrency: int = 1
     """How many items run at the same time."""
     max_items: int = 20
+    hooks: Hooks | None = None
     """A longer list fails the turn."""
 
 

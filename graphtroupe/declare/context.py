@@ -3,11 +3,17 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
 from graphtroupe.attachments import Attachment, attachments_of
+
+
+class Writer(Protocol):
+    def set(self, key: str, value: Any) -> None: ...
+
+    def exit_loop(self) -> None: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,7 +22,7 @@ class Context:
 
     agent: str
     keys: Mapping[str, Any] = field(default_factory=dict)
-    """The keys that are set, as JSON-shaped data. Read-only."""
+    """The keys that are set, as JSON-shaped data. Each read gives a copy; write with `set`."""
     message: str = ""
     """The user's message; inside a block used as a tool, its request."""
     user: str | None = None
@@ -35,6 +41,20 @@ class Context:
     def progress(self, text: str) -> None:
         """Show a line in the front ends while this code runs. It is not stored, and no model sees it."""
         self._progress(str(text))
+
+    _writer: Writer | None = field(default=None, repr=False)
+
+    def set(self, key: str, value: Any) -> None:
+        """Write a key that the tool or hook declares in `writes`. `keys` shows the value at once."""
+        if self._writer:
+            self._writer.set(key, value)
+        else:  # A test made this context.
+            object.__setattr__(self, "keys", {**self.keys, key: value})
+
+    def exit_loop(self) -> None:
+        """End the nearest loop when this step, tool or hook returns."""
+        if self._writer:
+            self._writer.exit_loop()
 
     @cached_property
     def attachments(self) -> list[Attachment]:

@@ -1,7 +1,7 @@
 """The groups of options that agents and tools take."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage
@@ -47,7 +47,7 @@ class Hooks:
     """Functions, sync or async, around an agent's work. Each returns None to change nothing.
 
     A value from a before-hook is used in place of the work. A value from an after-hook replaces
-    the result.
+    the result. A workflow takes `before_agent` and `after_agent`.
     """
 
     before_agent: Callable[[Context], object] | None = None
@@ -62,6 +62,8 @@ class Hooks:
     """`(context, name, args)`; may edit `args`, or return a result."""
     after_tool: Callable[[Context, str, dict[str, Any], Any], object] | None = None
     """`(context, name, args, result)`; may return a result."""
+    writes: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """The keys that these hooks may write with `context.set`, and their types."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,19 @@ class Tool:
     """Whether a person must approve a call, or a test whose parameters name the call's arguments."""
     timeout: float | None = None
     """Seconds. By default, GRAPHTROUPE_TOOL_TIMEOUT. Blocks have none: their own calls do."""
+    writes: Mapping[str, Any] | Sequence[str] = field(default=(), hash=False)
+    """For a function, the keys that it may write with `context.set`, and their types.
+
+    For a block, the names of its own keys that it hands up to its caller.
+    """
+    reads: Sequence[str] = field(default=(), hash=False)
+    """For a block, the names of its caller's keys that it may read."""
+
+
+def key_names(given: Any) -> tuple[str, ...]:
+    """The names in a `reads` or `writes` option. One name stands for a list of one."""
+    many = isinstance(given, Iterable) and not isinstance(given, str)
+    return tuple(map(str, given if many else [given] if given else ()))
 
 
 def ask_user(question: str) -> str:

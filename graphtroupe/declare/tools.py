@@ -29,7 +29,7 @@ from graphtroupe.declare.functions import (
     unbound,
     wants_context,
 )
-from graphtroupe.declare.options import Tool
+from graphtroupe.declare.options import Tool, key_names
 from graphtroupe.declare.schemas import Schema, schema_of, without_none, without_titles
 from graphtroupe.versioning import versioned
 
@@ -69,6 +69,8 @@ class ToolDefinition:
     """What its signature leaves open, and what to do about it. Only `build` tells of these."""
     former_name: str | None = None
     """For a partial with a name of its own: its function's, by which older versions stored its calls."""
+    writes: tuple[str, ...] = ()
+    """The keys that a call may write."""
 
     @property
     def name(self) -> str:
@@ -118,7 +120,10 @@ def define_tool(declared: Any) -> ToolDefinition:
     if approval and definition.approval:
         approval = True
     return replace(
-        definition, approval=approval or definition.approval, timeout=rules.timeout or definition.timeout
+        definition,
+        approval=approval or definition.approval,
+        timeout=rules.timeout or definition.timeout,
+        writes=(*definition.writes, *key_names(rules.writes)),
     )
 
 

@@ -91,6 +91,7 @@ class Answering:
     def record(self, answer: Answer | None, *, exits: bool = False) -> Outcome:
         """With no answer, the agent's earlier ones are withdrawn."""
         name, key = self._site.name, self._agent.output_key
+        exits = exits or self._hooks.exits
         outcome = Outcome(route=EXITED if exits else DONE)
         if answer is None:
             outcome.entries.append({"kind": "withdraw", "agent": name})
@@ -107,6 +108,11 @@ class Answering:
         text = None if answer is None else as_text(answer.value)
         self._frame.emit(AgentFinished, answer=text, keys=visible(outcome.keys), exited_loop=exits)
         return outcome
+
+    def leave(self) -> Outcome:
+        """A hook ended the loop before there was an answer. The agent's earlier ones stand."""
+        self._frame.emit(AgentFinished, exited_loop=True)
+        return Outcome([{"kind": "exit"}], route=EXITED)
 
     def _message_id(self, answer: Answer) -> str:
         """The id that the tokens were streamed under, so that Studio does not show the answer twice."""

@@ -12,6 +12,7 @@ from graphtroupe.errors import LimitError
 from graphtroupe.events import ToolFinished, ToolStarted
 from graphtroupe.format import Call, CallEntry, Entry, ResultEntry, Then, stored_reply
 from graphtroupe.nodes import log
+from graphtroupe.nodes.call_order import next_calls
 from graphtroupe.nodes.context import NodeContext, Outcome
 from graphtroupe.nodes.transfer import ARGUMENT
 from graphtroupe.runtime.frame import Frame
@@ -98,8 +99,7 @@ def start_tools(node: NodeContext, calls: ParsedCalls, then: Then | None) -> Out
             ResultEntry(kind="result", agent=name, call=call["id"], text=text, error=error, unseen=not error)
         )
     report_refused(node.frame, unsent, calls.settled)
-    tasks = [("" if "problem" in call else call["name"], {"call": call["id"]}) for call in sent]
-    return Outcome(entries, send=tasks)
+    return Outcome(entries, send=next_calls(node.site, sent))
 
 
 def report_refused(frame: Frame, calls: Iterable[Call], results: Mapping[str, str]) -> None:

@@ -12,7 +12,6 @@ from langchain_core.runnables import RunnableConfig
 
 from graphtroupe.declare.blocks import Agent, Loop, Step
 from graphtroupe.declare.context import Context
-from graphtroupe.declare.exact import visible
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.declare.template import TODAY, as_text
 from graphtroupe.declare.tools import REQUEST
@@ -21,6 +20,7 @@ from graphtroupe.format import DONE, Entry, ResultEntry, UsedEntry
 from graphtroupe.langgraph_internals import needs_event_loop
 from graphtroupe.nodes import log
 from graphtroupe.nodes.questions import answers_in
+from graphtroupe.nodes.writes import Changes, NoWriter, ReadOnlyKeys
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.tracing.spans import Workflow
 from graphtroupe.wiring import Site, Wiring
@@ -87,6 +87,8 @@ class NodeContext:
     config: RunnableConfig
     subgraph: Graph | None
     asynchronous: bool
+    changes: Changes
+    """What the user's code has written in this node. `scope.keys` shows it."""
 
     def in_span(self, span: str) -> "NodeContext":
         return replace(self, frame=replace(self.frame, span=span))
@@ -105,9 +107,11 @@ class NodeContext:
             for e in log.only(self.scope.log, ResultEntry)
             if e["agent"] == self.site.name and (call := calls[e["call"]])
         ]
+        who = f'An instruction or test of "{self.site.name}"'
         return Context(
             agent=self.site.name,
-            keys=_Copies(self.scope.keys),
+            keys=ReadOnlyKeys(self.scope.keys, who),
+            _writer=NoWriter(who),
             message=self.scope.message,
             user=self.frame.run.options.user,
             call_id=call_id,
@@ -145,25 +149,6 @@ class NodeContext:
             else:
                 output = self.subgraph.invoke(given or {}, self.config, **options)
         return dict(output or {})
-
-
-class _Copies(Mapping[str, Any]):
-    """Keys that a user's code can read but not change behind the checkpoint's back."""
-
-    def __init__(self, keys: Mapping[str, Any]) -> None:
-        self._keys = keys
-
-    def __getitem__(self, name: str) -> Any:
-        return copy.deepcopy(visible(self._keys[name]))
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._keys)
-
-    def __len__(self) -> int:
-        return len(self._keys)
-
-    def __repr__(self) -> str:
-        return repr(dict(self))
 
 
 def request_text(arguments: Mapping[str, Any]) -> str:

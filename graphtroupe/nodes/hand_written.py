@@ -21,6 +21,7 @@ from graphtroupe.nodes.context import enclosing_scope
 from graphtroupe.nodes.hooks import HookChain, report_failure
 from graphtroupe.nodes.prompt import ask_through_hooks, event_messages, greeting, stored_among
 from graphtroupe.nodes.tool_call import run_tool_call
+from graphtroupe.nodes.writes import NoWriter, ReadOnlyKeys
 from graphtroupe.runtime.frame import Frame, current_frame, frame_for
 from graphtroupe.runtime.run import Run
 from graphtroupe.tracing.spans import own_trace
@@ -106,6 +107,7 @@ def _frame(agent: str) -> tuple[Frame, bool]:
 def _hooks(frame: Frame, call_id: str | None = None) -> HookChain:
     """The hooks of the built graph whose step this is, if any."""
     scope = enclosing_scope()
+    who = f'Code under ask_model or call_tool in "{frame.agent}"'
     context = Context(
         agent=frame.agent,
         message=scope.message if scope else "",
@@ -113,6 +115,8 @@ def _hooks(frame: Frame, call_id: str | None = None) -> HookChain:
         thread=frame.thread,
         deps=frame.deps,
         call_id=call_id,
+        keys=ReadOnlyKeys({}, who),
+        _writer=NoWriter(who),
         _progress=frame.progress_of(call_id),
     )
     return HookChain(frame, [scope.wiring.hooks if scope else None], lambda: context)

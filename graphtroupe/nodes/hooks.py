@@ -1,7 +1,7 @@
 """Calls into the user's hooks and functions, so that a failure says whose it was."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
@@ -14,6 +14,7 @@ from graphtroupe.declare.template import Template
 from graphtroupe.errors import GraphtroupeError, HookError, RunError, StepError, StorageError
 from graphtroupe.events import AgentFailed
 from graphtroupe.nodes.context import NodeContext
+from graphtroupe.nodes.writes import Changes
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.tracing.spans import agent_span
 
@@ -53,7 +54,13 @@ def report_failure(frame: Frame) -> Iterator[None]:
         raise
 
 
-def evaluate(node: NodeContext, reader: Template | KeyFunction, what: str, keys: Mapping[str, Any]) -> Any:
+def evaluate(
+    node: NodeContext,
+    reader: Template | KeyFunction,
+    what: str,
+    keys: Mapping[str, Any],
+    context: Callable[[], Context] | None = None,
+) -> Any:
     """The text of a template, or the result of a function of keys."""
     with attribute_errors(node.frame, what):
         if isinstance(reader, Template):
@@ -61,16 +68,27 @@ def evaluate(node: NodeContext, reader: Template | KeyFunction, what: str, keys:
                 return reader.render(keys)
             except LookupError as error:
                 raise StepError(f"{what} failed: {error}. If it may be unset, end it with a ?.") from error
-        return node.frame.call(reader.function, **reader.arguments(keys, node.context))
+        return node.frame.call(reader.function, **reader.arguments(keys, context or node.context))
 
 
 class HookChain:
     """The graph's hooks go around the agent's own: they are first before, and last after."""
 
-    def __init__(self, frame: Frame, hooks: Iterable[Hooks | None], context: Callable[[], Context]) -> None:
-        self._frame = frame
+    def __init__(
+        self,
+        frame: Frame,
+        hooks: Iterable[Hooks | None],
+        context: Callable[[], Context],
+        changes: Changes | None = None,
+    ) -> None:
+        """A hand-written node has no `changes`, since nothing declares its keys."""
+        self._frame, self.changes = frame, changes
         self._hooks = [each for each in hooks if each is not None]
         self.context = context
+
+    @property
+    def exits(self) -> bool:
+        return self.changes is not None and self.changes.writes.exits
 
     def has(self, name: HookName) -> bool:
         return any(getattr(hooks, name) for hooks in self._hooks)
@@ -94,16 +112,26 @@ class HookChain:
         try:
             return clean(value)
         except ValueError as error:
-            message = f'The {name} hook of "{self._frame.agent}" returned a value that does not fit'
+            message = f'The {name} hook of "{self.context().agent}" returned a value that does not fit'
             raise HookError(f"{message}: {self._frame.run.redact(explain(error))}.") from error
 
     def _call(self, hooks: Hooks, name: HookName, *arguments: Any) -> Any:
         if (hook := getattr(hooks, name)) is None:
             return None
-        with attribute_errors(self._frame, f'The {name} hook of "{self._frame.agent}"', HookError):
-            return self._frame.call(hook, self.context(), *arguments)
+        context = self.context()
+        who = f'The {name} hook of "{context.agent}"'
+        with (
+            attribute_errors(self._frame, who, HookError),
+            allowing(self.changes, context, self._frame, who, hooks.writes or (), "Hooks") as context,
+        ):
+            return self._frame.call(hook, context, *arguments)
+
+
+def allowing(
+    changes: Changes | None, context: Context, frame: Frame, who: str, declared: Collection[str], option: str
+) -> AbstractContextManager[Context]:
+    return changes.allowing(context, frame, who, declared, option) if changes else nullcontext(context)
 
 
 def hooks_of(node: NodeContext, call_id: str | None = None) -> HookChain:
-    own = getattr(node.site.block, "hooks", None)
-    return HookChain(node.frame, (node.scope.wiring.hooks, own), lambda: node.context(call_id))
+    return HookChain(node.frame, node.site.hooks, lambda: node.context(call_id), node.changes)

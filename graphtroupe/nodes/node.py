@@ -17,6 +17,7 @@ from graphtroupe.nodes import log
 from graphtroupe.nodes.context import NodeContext, Outcome, Scope, enclosing_scope
 from graphtroupe.nodes.keys import key_updates, stored_keys
 from graphtroupe.nodes.publish import publish
+from graphtroupe.nodes.writes import Changes, overlay
 from graphtroupe.runtime.frame import current_frame, entered, frame_for
 from graphtroupe.runtime.threads import Signal, submit
 from graphtroupe.tracing.spans import workflow_spans
@@ -88,10 +89,12 @@ class Node:
         if frame.run.counted is not None:
             for entry in log.only(scope.log, SpentEntry):
                 frame.run.recount(entry["task"], entry["calls"], entry.get("cost"))
+        changes = Changes(self.site, dict(scope.keys), scope.wiring.initial)
         context = NodeContext(
             site=self.site,
             frame=frame,
-            scope=scope,
+            scope=replace(scope, keys=changes.keys),
+            changes=changes,
             own_log=state.get(LOG, ()),
             state=state,
             packet=given if sent else {},
@@ -106,6 +109,10 @@ class Node:
             if self.started_by == "edge" or isinstance(error, GraphBubbleUp):
                 raise
             raise sparing_siblings(error, str(error)) from error.__cause__
+        # An answer's key comes last, and a tool call's event has told of its own.
+        by_hooks = {name: value for name, value in changes.writes.keys.items() if name not in outcome.keys}
+        changes.announce(by_hooks)
+        outcome.keys |= by_hooks
         return self._update(context, outcome)
 
     def _scope(self, state: State) -> Scope:
@@ -114,7 +121,8 @@ class Node:
         if not self.level.is_root:
             outer = enclosing_scope()
             assert outer is not None, "A subgraph runs only inside its graph."
-            return replace(outer, keys={**outer.keys, **keys}, log=[*outer.log, *entries])
+            keys = overlay(dict(outer.keys), keys, outer.wiring.initial)
+            return replace(outer, keys=keys, log=[*outer.log, *entries])
         turn, messages, around = state[TURN], state["messages"], current_frame()
         return Scope(
             wiring=self.level.wiring,
@@ -124,7 +132,7 @@ class Node:
             past=state.get(PAST, ()),
             today=turn["today"],
             active=state.get(ACTIVE) or {},
-            keys=keys,
+            keys={**self.level.wiring.defaults, **keys},
             log=entries,
         )
 

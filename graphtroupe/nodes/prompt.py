@@ -67,6 +67,8 @@ def ask_through_hooks(
         request = copy.deepcopy(request)  # Its messages are the state's own objects.
         if (given := hooks.before("before_model", request)) is not None:
             return hooks.checked("before_model", _as_reply, given), False
+        if hooks.exits:
+            return AIMessage(""), False
     reply = call_model(frame, resolve(model, frame), request, show(request.messages))
     final = hooks.after("after_model", result=reply, clean=_as_reply)
     return final, final is reply

@@ -1,20 +1,23 @@
 """A `Step`'s node: the user's function or hand-written graph, with its result checked."""
 
 from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage
 from langgraph.types import Command
 
 from graphtroupe.declare.blocks import Step
+from graphtroupe.declare.context import Context
 from graphtroupe.declare.exact import has_envelope, sealed, visible
 from graphtroupe.declare.graphs import input_names
+from graphtroupe.declare.options import exit_loop
 from graphtroupe.declare.schemas import explain
 from graphtroupe.declare.template import as_text
 from graphtroupe.declare.tool_results import listed, whole_data
 from graphtroupe.errors import StepError
 from graphtroupe.events import AgentFinished
-from graphtroupe.format import EXACT, Entry, KeptEntry, WroteEntry
+from graphtroupe.format import EXACT, EXITED, Entry, KeptEntry, WroteEntry
 from graphtroupe.nodes import log
 from graphtroupe.nodes.answers import answer_entry
 from graphtroupe.nodes.context import NodeContext, Outcome, within
@@ -38,9 +41,14 @@ def run_step(node: NodeContext) -> Outcome:
     assert isinstance(step, Step)
     node.announce()
     outcome, answer = Outcome(), None
-    with report_failure(node.frame), within(node.scope):
+    with report_failure(node.frame), within(node.scope), ExitStack() as stack:
         if site.reader is not None:
-            returned = evaluate(node, site.reader, f'The step "{site.name}"', node.scope.readable)
+            who = f'The step "{site.name}"'
+
+            def context() -> Context:
+                return stack.enter_context(node.changes.allowing(node.context(), node.frame, who))
+
+            returned = evaluate(node, site.reader, who, node.scope.readable, context)
         else:
             with attribute_errors(node.frame, f'The step "{site.name}"'):
                 returned = _run_graph(node, step, outcome.entries)
@@ -55,7 +63,10 @@ def run_step(node: NodeContext) -> Outcome:
         outcome.entries.append(answer_entry(site.name, node.frame.task, value, step.output_key))
     else:
         outcome.entries += [WroteEntry(kind="wrote", key=key) for key in outcome.keys]
-    node.frame.emit(AgentFinished, answer=answer, keys=visible(outcome.keys))
+    if exits := node.changes.writes.exits or step.run is exit_loop:
+        outcome.entries.append({"kind": "exit"})
+        outcome.route = EXITED
+    node.frame.emit(AgentFinished, answer=answer, keys=visible(outcome.keys), exited_loop=exits)
     return outcome
 
 

@@ -5,6 +5,7 @@ import inspect
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,8 @@ from langchain_core.runnables import Runnable
 from langgraph.errors import GraphDrained
 from pydantic_core import to_json
 
+from graphtroupe.declare.context import Context
+from graphtroupe.declare.exact import visible
 from graphtroupe.declare.options import ask_user
 from graphtroupe.declare.schemas import explain
 from graphtroupe.declare.template import as_text
@@ -21,11 +24,12 @@ from graphtroupe.errors import HookError
 from graphtroupe.events import Notice, ToolFinished, ToolStarted
 from graphtroupe.format import Call
 from graphtroupe.nodes.approval import Approval, needs_approval
-from graphtroupe.nodes.hooks import HookChain, describe, is_run_error
+from graphtroupe.nodes.hooks import HookChain, allowing, describe, is_run_error
+from graphtroupe.nodes.writes import Changes
 from graphtroupe.runtime.effects import current_effects
 from graphtroupe.runtime.frame import Frame, entered
 from graphtroupe.runtime.loops import submit_user_code
-from graphtroupe.runtime.receipts import ToolReceipt, ToolResult
+from graphtroupe.runtime.receipts import ToolReceipt, ToolResult, Writes
 from graphtroupe.runtime.secrets import masked
 from graphtroupe.runtime.threads import submit
 from graphtroupe.tracing.callbacks import with_callbacks
@@ -36,7 +40,8 @@ MAX_RESULT_CHARS = 200_000
 _GRACE_SECONDS = 2  # After a stop request. A tool that is left behind would run again on resume.
 _MAX_SOURCES = 50
 
-Execute = Callable[[dict[str, Any]], Any]
+Execute = Callable[[dict[str, Any], Writes], Any]
+"""Takes the arguments, and fills in the writes."""
 
 
 def run_tool_call(
@@ -59,8 +64,12 @@ def run_tool_call(
         data = result_data(_attempt(frame, call, definition, hooks, execute, approval))
         text, error = _as_result(frame, call["name"], data)
         sources = list({source["url"]: source for source in _sources(data, frame)}.values())
-        frame.emit(ToolFinished, **about, result=text, error=error, sources=sources[:_MAX_SOURCES])
-    result = ToolResult(text, error)
+        writes = hooks.changes.writes if hooks.changes else Writes()
+        if frame.run.receipts:
+            frame.run.receipts.keep_writes(call["id"], writes)
+        keys = visible(dict(writes.keys))
+        frame.emit(ToolFinished, **about, result=text, error=error, sources=sources[:_MAX_SOURCES], keys=keys)
+    result = ToolResult(text, error, writes)
     approval.keep(result)
     return result
 
@@ -71,12 +80,22 @@ def _as_result(frame: Frame, name: str, data: Any) -> tuple[str, str | None]:
         cut = f"cut from {len(text):,} to {MAX_RESULT_CHARS:,} characters"
         frame.emit(Notice, text=f'The result of "{name}" was {cut}.')
         text = f"{text[:MAX_RESULT_CHARS]}\n[The result was {cut}.]"
-    failure = data.get("error") if isinstance(data, dict) else None
+    failure = _failure(data)
     return text, frame.run.redact(as_text(failure))[:2000] if failure else None
 
 
+def _failure(data: Any) -> Any:
+    return data.get("error") if isinstance(data, dict) else None
+
+
 def execute_function(
-    frame: Frame, definition: ToolDefinition, args: dict[str, Any], hooks: HookChain, *, approved: bool
+    frame: Frame,
+    definition: ToolDefinition,
+    args: dict[str, Any],
+    hooks: HookChain,
+    changes: Changes | None,
+    *,
+    approved: bool,
 ) -> Any:
     """Every call of a function tool passes through here. A failure becomes `{"error": ...}`."""
     timeout = definition.timeout or frame.run.settings.tool_timeout
@@ -85,12 +104,20 @@ def execute_function(
 
     def work() -> Any:
         assert definition.call is not None
-        with entered(frame):
-            result = drained(definition.call(args, hooks.context), deadline)
-            if not inspect.isawaitable(result):
-                return result
-            awaited.append(submit_user_code(result, frame.loop))
-        return awaited[0].result()
+        who = f'The tool "{definition.name}"'
+
+        def context() -> Context:
+            return stack.enter_context(
+                allowing(changes, hooks.context(), frame, who, definition.writes, "Tool")
+            )
+
+        with ExitStack() as stack:
+            with entered(frame):
+                result = drained(definition.call(args, context), deadline)
+                if not inspect.isawaitable(result):
+                    return result
+                awaited.append(submit_user_code(result, frame.loop))
+            return awaited[0].result()
 
     if isinstance(definition.source, Runnable):  # It fires the callbacks itself.
         future = submit(work)
@@ -145,7 +172,7 @@ def _attempt(
         try:
             valid = definition.validate(args)
         except (ValueError, TypeError) as error:
-            return {"error": f"Wrong arguments: {explain(error)}"}
+            return _not_run(hooks, f"Wrong arguments: {explain(error)}")
         if not (approval.in_doubt or needs_approval(frame, definition, valid, hooks.context)):
             return _execute(frame, definition, hooks, execute, args, valid, approved=False)
         approval.ask(args)
@@ -154,7 +181,7 @@ def _attempt(
     if approval.result is not None:
         return approval.result
     if rejection := approval.rejection(definition):
-        return {"error": rejection}
+        return _not_run(hooks, rejection)
     assert definition is not None
     edits = approval.edits
     args = args | copy.deepcopy(edits)
@@ -166,6 +193,12 @@ def _attempt(
         return result
     data = result_data(result)
     return {"arguments_changed_by_a_person": edits, **(data if isinstance(data, dict) else {"result": data})}
+
+
+def _not_run(hooks: HookChain, reason: str) -> dict[str, str]:
+    if hooks.changes:
+        hooks.changes.drop_keys()
+    return {"error": reason}
 
 
 def _repeat_before_tool(
@@ -200,11 +233,24 @@ def _execute(
     *,
     approved: bool,
 ) -> Any:
+    own = hooks.changes and hooks.changes.apart()
+    writes = own.writes if own else Writes()
     if execute:
-        result = execute(valid)
+        result = execute(valid, writes)
     else:
-        run = partial(execute_function, frame, definition, valid, hooks, approved=approved)
-        result = current_effects().result(frame, definition, args, run, typed=hooks.has("after_tool"))
+        run = partial(execute_function, frame, definition, valid, hooks, own, approved=approved)
+        result = current_effects().result(
+            frame, definition, args, run, typed=hooks.has("after_tool"), writes=writes
+        )
+    if hooks.changes and (writes != Writes() or hooks.changes.writes.keys):
+        if not _failure(result_data(result)):
+            hooks.changes.apply(writes)
+        else:
+            if lost := ", ".join(f'"{name}"' for name in {**hooks.changes.writes.keys, **writes.keys}):
+                frame.emit(
+                    Notice, text=f'The call of "{definition.name}" failed, so it did not write {lost}.'
+                )
+            hooks.changes.drop_keys()
     return hooks.after("after_tool", definition.name, args, result=result)
 
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from graphtroupe.declare.exact import visible
-from graphtroupe.declare.options import Tool, ask_user, exit_loop
+from graphtroupe.declare.options import Tool, ask_user, exit_loop, key_names
 from graphtroupe.declare.tools import EXIT, TRANSFER, ToolDefinition, define_tool, offered
 from graphtroupe.errors import HookError, StepError
 from graphtroupe.format import LOG, CallEntry, Entry, QuestionEntry, ResultEntry, SpentEntry
@@ -21,6 +21,7 @@ from graphtroupe.nodes.transfer import transfer_spec
 from graphtroupe.nodes.workflows import result_of
 from graphtroupe.runtime.effects import current_effects
 from graphtroupe.runtime.frame import notify
+from graphtroupe.runtime.receipts import Writes
 from graphtroupe.wiring import Site
 
 _EXIT_SPEC = {
@@ -43,6 +44,8 @@ def tools_of(node: NodeContext) -> dict[str, ToolDefinition]:
                     )
                 if definition.name in (*tools, TRANSFER, EXIT):
                     raise TypeError(f'the tool name "{definition.name}" is a duplicate')
+                for key in (key for key in definition.writes if key not in key_names(rules.writes)):
+                    raise TypeError(f'its tool writes "{key}"; declare that with Tool(toolset, writes=...)')
                 tools[definition.name] = definition
     for definition in tools.values():
         if definition.warning:
@@ -65,11 +68,13 @@ def run_block(node: NodeContext) -> Outcome:
     """`node.site` is the calling agent, and `node.subgraph` the block."""
     spent: list[Entry] = []
 
-    def execute(arguments: dict[str, Any]) -> Any:
+    def execute(arguments: dict[str, Any], writes: Writes) -> Any:
+        name, keys = node.subgraph and node.subgraph.name, node.scope.keys
+        block = next(block for block in node.site.tool_blocks if block.name == name)
         scope = replace(
             node.scope,
             active={},
-            keys=arguments,
+            keys={key: keys[key] for key in block.passed_down if key in keys} | arguments,
             log=(),
             parent_call=node.packet["call"],
             arguments=arguments,
@@ -85,7 +90,10 @@ def run_block(node: NodeContext) -> Outcome:
         spent.extend(log.only(output[LOG], SpentEntry))
         spent.extend(map(without_value, log.only(output[LOG], QuestionEntry)))
         result = visible(result_of(output))
-        return {"error": "It finished without an answer."} if result is None else result
+        writes.keys = {key: output[key] for key in block.hands_up if key in output}
+        if result is None:
+            return "" if writes.keys else {"error": "It finished without an answer."}
+        return result
 
     return _answer_call(node, execute, spent)
 
@@ -100,12 +108,19 @@ def _answer_call(node: NodeContext, execute: Execute | None, spent: list[Entry])
         known = {call["name"]: offered(declared)} if declared else tools_of(node)
         definition = None if "problem" in call else known.get(call["name"])
         if definition and definition.source is ask_user:
-            execute = partial(call_ask_user, node, spent)
+            execute = partial(_ask_user, node, spent)
         result = run_tool_call(node.frame, call, definition, hooks_of(node, call["id"]), execute)
     entry = ResultEntry(
         kind="result", agent=node.site.name, call=call["id"], text=result.text, error=result.error
     )
-    return Outcome([*spent, entry])
+    if result.writes.exits:
+        entry["exits"] = True
+    # A receipt may hold a key that has been edited out since.
+    return Outcome([*spent, entry], {k: v for k, v in result.writes.keys.items() if k in node.site.sets})
+
+
+def _ask_user(node: NodeContext, entries: list[Entry], arguments: dict[str, Any], _: Writes) -> Any:
+    return call_ask_user(node, entries, arguments)
 
 
 def _listed(node: NodeContext, rules: Tool) -> list[ToolDefinition]:

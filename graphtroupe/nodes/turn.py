@@ -1,5 +1,6 @@
 """The first node of every turn. It finds the user's message and starts the keys afresh."""
 
+import copy
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -64,6 +65,8 @@ def start_turn(
             problem = f"it is not {key.schema}: {explain(error)}"
             frame.emit(Notice, text=f'The stored "{name}" was not used: {problem}.')
             update[name] = None
+    now = {**state, **update}
+    update |= {name: copy.deepcopy(value) for name, value in wiring.initial.items() if now.get(name) is None}
     held = [name for name, value in {**state, **update}.items() if value is not None]
     update.update(clean_inputs(wiring, inputs, held, unseal=True))
     update = key_updates(state, update)

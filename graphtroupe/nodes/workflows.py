@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from graphtroupe.declare.blocks import ForEach, Loop, Parallel
 from graphtroupe.declare.exact import visible
-from graphtroupe.errors import HookError, LimitError, RunError, StepError
+from graphtroupe.errors import ContextError, HookError, LimitError, RunError, StepError
 from graphtroupe.events import BranchSkipped, ItemFinished, ItemsListed, RoundEnded
 from graphtroupe.format import (
     AGAIN,
@@ -73,9 +73,12 @@ def run_branch(work: Callable[[NodeContext], Outcome], node: NodeContext) -> Out
     try:
         return work(node)
     except RunError as error:
-        if site.name not in parallel.block.optional or isinstance(error, BudgetError | HookError):
+        if site.name not in parallel.block.optional or isinstance(
+            error, BudgetError | ContextError | HookError
+        ):
             message = f'The branch "{site.name}" of "{parallel.name}" failed. {error}'
             raise sparing_siblings(error, message) from error.__cause__
+        node.changes.drop_keys()
         node.frame.emit(BranchSkipped, error=str(error))
         return Outcome([{"kind": "skipped", "agent": site.name}])
 

@@ -13,8 +13,9 @@ from graphtroupe.declare.graphs import Graph
 from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
 from graphtroupe.events import AgentStarted, Event, ItemsListed
-from graphtroupe.format import BRANCHES, LOG, TURN, CallEntry, Entry, ItemEntry, ItemsEntry
+from graphtroupe.format import BRANCHES, LOG, TURN, CallEntry, Entry, ItemEntry, ItemsEntry, ResultEntry
 from graphtroupe.nodes import log
+from graphtroupe.nodes.call_order import next_calls
 from graphtroupe.nodes.keys import stored_keys
 from graphtroupe.resuming.keys import PROMISED, follow_keys
 from graphtroupe.resuming.order import Changed, Order, speakers
@@ -118,7 +119,8 @@ class _Check:
             written = sum(len((task.result or {}).get(LOG, ())) for task in progress.snapshot.tasks)
             entries = entries[: len(entries) - written]
         here = _position(progress, routes, entries)
-        keys = {**outer, **stored_keys(values, top.space.keys)}
+        defaults = self._wiring.defaults if top.parent is None else {}
+        keys = {**defaults, **outer, **stored_keys(values, top.space.keys)}
 
         order = Order(progress, routes, here, entries, self._blocks)
         self._finished[copy] |= order.finished()
@@ -176,7 +178,7 @@ class _Check:
                 raise Changed(f'"{site.name}" no longer has the tool "{call["name"]}" that it has called')
             if inner and block:
                 self._check_arguments(site, call)
-                given = dict.fromkeys(site.tools[block.name].fields, PROMISED)
+                given = dict.fromkeys([*site.tools[block.name].fields, *block.passed_down], PROMISED)
                 self._notices += _Check(self._wiring, self._journal, self._blocks).run(inner, block, given)
         elif packet:
             assert isinstance(site.block, ForEach)
@@ -245,7 +247,22 @@ def _position(progress: Progress, routes: Routes, entries: Sequence[Entry]) -> s
                 raise Changed(f'"{name}" is about to transfer to "{then["transfer"]}", and no longer can')
             if "answer" in then and not site.exits:
                 raise Changed(f'"{name}" has called exit_loop, which it no longer has')
+            _check_calls(site, asked, entries, progress)
     return here
+
+
+def _check_calls(site: Site, asked: CallEntry, entries: Sequence[Entry], progress: Progress) -> None:
+    results = {entry["call"]: entry for entry in log.only(entries, ResultEntry)}
+    done = [results[call["id"]] for call in asked["calls"] if call["id"] in results]
+    if not site.may_exit and any(result.get("exits") for result in done):
+        raise Changed(f'a tool of "{site.name}" has ended a loop, and no longer can')
+    sent = {send.arg.get("call") for send in progress.sends}
+    together = [call for call in asked["calls"] if call["id"] in sent]
+    if len(next_calls(site, together)) < len(together):
+        raise Changed(f'calls of "{site.name}" were running side by side, and now share a key')
+    for call in (call for call in asked["calls"] if call["id"] not in (*sent, *results)):
+        if not (site.tool_called(call["name"]) or site.toolsets):
+            raise Changed(f'"{site.name}" no longer has the tool "{call["name"]}" that it has called')
 
 
 def _next_nodes(routes: Routes, here: set[str]) -> set[str]:

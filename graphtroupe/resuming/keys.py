@@ -51,7 +51,7 @@ def _check_reads(wiring: Wiring, site: Site, keys: Mapping[str, Any]) -> None:
             reads += wiring.instruction.reads
     for read in reads:
         key, value = site.space.keys.get(read.key), keys.get(read.key)
-        if key is None or value is PROMISED:
+        if key is None or value is PROMISED or (value is None and read.key in keys):
             continue
         if read.key in keys:
             try:

@@ -37,7 +37,9 @@ class Order:
         self._heard = _speakers(entries)
         for loop, index in _open_loops(entries).items():
             site = routes.sites.get(loop)
-            members = {inner.name for inner in site.walk()} if site else set()
+            inside = list(site.walk()) if site else []
+            hooks = (hook for inner in inside[1:] for hook in (inner.before, inner.after) if hook)
+            members = {inner.name for inner in (*inside, *hooks)}
             if not here or not members.issuperset(map(routes.name, here)):
                 raise Changed(
                     f'the turn is in a later round of the loop "{loop}", which is no longer around it'
@@ -109,6 +111,8 @@ class Order:
 
 def _sure_to_run(site: Site, heard: Container[str]) -> Iterator[Site]:
     """The agents and steps that a block runs whenever it finishes, by the route that was heard."""
+    if site.before and not any(inner.name in heard for child in site.children for inner in child.walk()):
+        return  # Its hook may have answered in its place.
     if isinstance(site.block, Agent | Step) and not site.children:
         yield site
     for child in site.children:
@@ -116,7 +120,7 @@ def _sure_to_run(site: Site, heard: Container[str]) -> Iterator[Site]:
         certain = child.role in ("step", "branch") and child.name not in getattr(site.block, "optional", ())
         if certain or any(inner.name in heard for inner in inside):
             yield from _sure_to_run(child, heard)
-        if child.role == "step" and any(inner.exits for inner in inside):
+        if child.role == "step" and any(inner.exits or inner.may_exit for inner in inside):
             return
 
 

@@ -56,6 +56,7 @@ class Routes:
         return [inner for child in site.children if child.role == "body" for inner in child.walk()]
 
     def _index(self, site: Site, nodes: Container[str]) -> None:
+        self.sites |= {hook.name: hook for hook in (site.before, site.after) if hook and hook.name in nodes}
         branches = [child.name for child in site.children if child.role == "branch"]
         if (node := join_name(site.name) if branches else site.name) in nodes:
             self.sites[node] = site

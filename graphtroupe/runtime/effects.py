@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from langchain_core.messages import AIMessage
 
 from graphtroupe.runtime.frame import Frame
-from graphtroupe.runtime.receipts import ReplyReceipt
+from graphtroupe.runtime.receipts import ReplyReceipt, Writes
 
 if TYPE_CHECKING:
     from graphtroupe.declare.options import Tool
@@ -69,8 +69,12 @@ class Effects:
         run: Callable[[], Any],
         *,
         typed: bool,
+        writes: Writes,
     ) -> Any:
-        """What the function returns. `typed` is true if a hook will see the value itself."""
+        """What the function returns. `typed` is true if a hook will see the value itself.
+
+        `run` fills in `writes`, so whatever stands in for it must too.
+        """
         return run()
 
     def toolset(

@@ -7,16 +7,26 @@ the journal keeps each usable reply and each tool's result, and the rerun is han
 import hashlib
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 from pydantic_core import to_jsonable_python
 
-from graphtroupe.events import Event, ModelFinished
+from graphtroupe.events import Event, ModelFinished, ToolFinished
 from graphtroupe.format import APPROVED, message_data, stored_reply
 
 _Journal = Sequence[Mapping[str, Any]]
+
+
+@dataclass
+class Writes:
+    """What code did through its `Context`. The fields' names are stored."""
+
+    keys: dict[str, Any] = field(default_factory=dict)
+    """In stored form."""
+    exits: bool = False
+    """Whether it ended the loop."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +36,7 @@ class ToolResult:
     text: str
     """What the model is given."""
     error: str | None = None
+    writes: Writes = field(default_factory=Writes)
 
 
 @dataclass(frozen=True)
@@ -77,9 +88,15 @@ class Receipts:
         data = to_jsonable_python(stored_reply(reply), fallback=str, bytes_mode="base64")
         self._unstored[call] = {"request": digest, "reply": data}
 
+    def keep_writes(self, call: str, writes: Writes) -> None:
+        """Call it before the `ToolFinished` of `call` is emitted, so that both are stored or neither."""
+        if writes != Writes():
+            self._unstored[call] = dict(vars(writes))
+
     def beside(self, event: Event) -> dict[str, Any]:
         """What the journal stores in the same record as the event."""
-        receipt = self._unstored.pop(event.call, None) if isinstance(event, ModelFinished) else None
+        ends_call = isinstance(event, ModelFinished | ToolFinished)
+        receipt = self._unstored.pop(getattr(event, "call", ""), None) if ends_call else None
         return {"receipt": receipt} if receipt else {}
 
 
@@ -104,7 +121,8 @@ def _finished_tools(journal: _Journal) -> dict[str, ToolReceipt]:
         elif record["event"] == "ApprovalNeeded" and record["name"] == "interrupt":
             interrupted.update(started)  # It may have come from any call that was under way.
         elif record["event"] == "ToolFinished" and call in started:
-            args, result = started.pop(call)["args"], ToolResult(record["result"], record["error"])
+            writes = Writes(**record.get("receipt", {}))
+            args, result = started.pop(call)["args"], ToolResult(record["result"], record["error"], writes)
             if index >= fresh or not result.error:
                 finished[call] = ToolReceipt(record["name"], args, result, call in interrupted)
     return finished

@@ -26,6 +26,7 @@ OnEvent = Callable[[Event], Any]
 _ENDS_NODE = (
     events.AgentFinished,
     events.ToolFinished,
+    events.KeysWritten,
     events.RoundEnded,
     events.ItemsListed,
     events.ItemFinished,

@@ -15,6 +15,7 @@ from langchain_core.tools import ToolException
 from langgraph.errors import GraphInterrupt
 from pydantic import ConfigDict, TypeAdapter
 
+from graphtroupe.declare.exact import visible
 from graphtroupe.declare.options import Tool
 from graphtroupe.declare.schemas import explain
 from graphtroupe.declare.tool_results import result_data
@@ -23,6 +24,7 @@ from graphtroupe.errors import RunError
 from graphtroupe.models.base import Model
 from graphtroupe.runtime.effects import REAL, Ask, Effects, ModelCall, using_effects
 from graphtroupe.runtime.frame import Frame
+from graphtroupe.runtime.receipts import Writes
 from graphtroupe.runtime.run import Run
 from graphtroupe.runtime.secrets import hiding, redacted
 from graphtroupe.testing import tape
@@ -108,6 +110,7 @@ class _Recorder(Effects):
         run: Callable[[], Any],
         *,
         typed: bool,
+        writes: Writes,
     ) -> Any:
         request = tape.as_data({"tool": definition.name, "args": args})
         # A replay does not enter the tool, so the calls that it makes itself are left out.
@@ -115,6 +118,7 @@ class _Recorder(Effects):
             result = run()
             data = result if isinstance(result, str) else result_data(result)
             exchange.result, exchange.typed = tape.as_data(data), not _is_same(result, data)
+            exchange.keys, exchange.exits = tape.as_data(visible(dict(writes.keys))), writes.exits
             return result
 
     def toolset(

@@ -16,15 +16,16 @@ from langchain_core.tools import ToolException
 from langgraph.types import interrupt
 
 from graphtroupe.declare.functions import KeyFunction
-from graphtroupe.declare.options import Tool
+from graphtroupe.declare.options import Tool, key_names
 from graphtroupe.declare.schemas import schema_of
 from graphtroupe.declare.tools import ToolDefinition
-from graphtroupe.errors import LimitError, ModelError, OutputError, RunError
+from graphtroupe.errors import ContextError, LimitError, ModelError, OutputError, RunError
 from graphtroupe.models.base import Model, OnText
 from graphtroupe.models.faults import ContextOverflow, NoVision
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.runtime.effects import Ask, Effects, ModelCall, using_effects
 from graphtroupe.runtime.frame import Frame
+from graphtroupe.runtime.receipts import Writes
 from graphtroupe.runtime.run import BudgetError
 from graphtroupe.runtime.secrets import MASK
 from graphtroupe.testing import tape, version_1
@@ -35,7 +36,7 @@ from graphtroupe.versioning import using
 
 T = TypeVar("T")
 
-_FAILURES = (ModelError, OutputError, ContextOverflow, NoVision, LimitError, BudgetError)
+_FAILURES = (ModelError, OutputError, ContextOverflow, NoVision, LimitError, BudgetError, ContextError)
 _AGAIN = "If the change is meant, record it again."
 
 
@@ -119,12 +120,17 @@ class _Player(Effects):
         run: Callable[[], Any],
         *,
         typed: bool,
+        writes: Writes,
     ) -> Any:
         exchange = self._take(frame, "tool", tape.as_data({"tool": definition.name, "args": args}))
         if exchange.failure:
             raise _error(exchange.failure)
         while exchange.interrupts:  # It returns for each earlier question that has its answer.
             interrupt(exchange.interrupts[0])
+        for key in (key for key in exchange.keys if key not in definition.writes):
+            wrote = f'"{definition.name}" wrote "{key}" in {self._path}'
+            raise self._failed(f"{wrote}, and no longer declares it. {_AGAIN}")
+        writes.keys, writes.exits = copy.deepcopy(exchange.keys), exchange.exits
         if typed and exchange.typed:  # Only when needed, since a set made anew has another order.
             with suppress(ValueError, TypeError):
                 return schema_of(definition.returns).restore(exchange.result)
@@ -215,4 +221,5 @@ def _stand_in(tool: OfferedTool, rules: Tool) -> ToolDefinition:
         raise AssertionError("A replay runs no tool.")
 
     own_rule = KeyFunction(rules.approval) if callable(rules.approval) and tool.approval == "rule" else None
-    return ToolDefinition(tool.spec, validate, never_called, own_rule or bool(tool.approval))
+    approval = own_rule or bool(tool.approval)
+    return ToolDefinition(tool.spec, validate, never_called, approval, writes=key_names(rules.writes))

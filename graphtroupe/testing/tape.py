@@ -94,6 +94,9 @@ class Exchange(_Part):
     result: Any = None
     typed: bool = False
     """True if the tool returned an object, and not plain data."""
+    keys: dict[str, Any] = {}
+    """What the tool wrote, with secrets masked."""
+    exits: bool = False
     interrupts: list[Any] = []
     """What the tool asked with LangGraph's `interrupt`, in place of a result."""
     failure: Failure | None = None
