@@ -15,7 +15,7 @@ from graphtroupe.declare.graphs import as_graph
 from graphtroupe.errors import UsageError
 from graphtroupe.events import Event
 from graphtroupe.runtime.forking import reset_after_fork
-from graphtroupe.runtime.run import Run, RunOptions, limits_in
+from graphtroupe.runtime.run import Run, RunOptions, deps_in, limits_in
 from graphtroupe.runtime.secrets import hiding, redacted
 from graphtroupe.runtime.threads import submit
 from graphtroupe.sessions import archive, forks, handles, journal, questions, requests
@@ -48,6 +48,7 @@ class Session:
         api_key: For that model, in place of the one in the settings. It is never stored.
         user: Whose conversation and `user:` keys these are. None opens anyone's thread, and "" only
             one that has no user.
+        deps: Any object, such as a database client. Code gets it as `context.deps`. It is never stored.
         context: LangGraph's run context, for a hand-written graph that has one. For a built graph, the
             limits of each turn: `max_model_calls` and `max_cost`.
         config: LangChain's `callbacks`, `tags`, `metadata` and `run_name`, for every run.
@@ -61,6 +62,7 @@ class Session:
         model: Any = None,
         api_key: str | None = None,
         user: str | None = None,
+        deps: Any = None,
         context: Any = None,
         config: RunnableConfig | None = None,
     ) -> None:
@@ -72,7 +74,8 @@ class Session:
         self.thread = uuid.uuid4().hex[:12] if thread is None else thread
         self._model, self._api_key, self._context = model, api_key, context
         self._config = checked_config(config)
-        self._limits = limits_in(context) if wiring_of(compiled) else RunOptions()
+        limits = limits_in(context) if wiring_of(compiled) else RunOptions()
+        self._options = limits.model_copy(update={"deps": deps_in(context) if deps is None else deps})
         self._target: str | None = None  # Set by the front ends, so that `resume` can load the graph.
         store = open_store(load_settings())
         own = compiled.checkpointer if isinstance(compiled.checkpointer, BaseCheckpointSaver) else None
@@ -231,7 +234,8 @@ class Session:
             raise UsageError(f'There is no conversation "{self.thread}" to fork. Check the thread id.')
         check_graph(self._stored, row)
         options = {"model": self._model, "api_key": self._api_key, "context": self._context}
-        fork = Session(self._stored.graph, thread, user=self._stored.user, config=self._config, **options)
+        options |= {"config": self._config, "deps": self._options.deps}
+        fork = Session(self._stored.graph, thread, user=self._stored.user, **options)
         fork._target = self._target
         with hiding([*load_settings().secrets(), self._api_key or ""]):
             forks.fork(self._stored, row, fork._stored, redacted(edits), at)
@@ -271,7 +275,7 @@ class Session:
         on_event: OnEvent | None,
         loop: asyncio.AbstractEventLoop | None = None,
     ) -> RunHandle:
-        run = Run(self._limits.model_copy(update={"stream": on_event is not None}), api_key=self._api_key)
+        run = Run(self._options.model_copy(update={"stream": on_event is not None}), api_key=self._api_key)
         options = {
             "model": self._model,
             "context": self._context,
