@@ -6,7 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from graphtroupe.attachments import Attachment
     from graphtroupe.compile.build import build
-    from graphtroupe.declare.blocks import Agent, Ask, Block, ForEach, Loop, Parallel, Sequential, Step
+    from graphtroupe.declare.blocks import (
+        Agent,
+        Ask,
+        Block,
+        ForEach,
+        Loop,
+        Parallel,
+        Sequential,
+        Step,
+        Switch,
+    )
     from graphtroupe.declare.context import Context
     from graphtroupe.declare.options import Generation, History, Hooks, Tool, ask_user, exit_loop
     from graphtroupe.errors import WiringError
@@ -37,6 +47,7 @@ __all__ = [
     "Sequential",
     "Session",
     "Step",
+    "Switch",
     "Tool",
     "Usage",
     "WiringError",
@@ -51,7 +62,17 @@ __all__ = [
 _MODULES = {
     "compile.build": ("build",),
     "sessions.session": ("Session",),
-    "declare.blocks": ("Agent", "Ask", "Block", "ForEach", "Loop", "Parallel", "Sequential", "Step"),
+    "declare.blocks": (
+        "Agent",
+        "Ask",
+        "Block",
+        "ForEach",
+        "Loop",
+        "Parallel",
+        "Sequential",
+        "Step",
+        "Switch",
+    ),
     "declare.context": ("Context",),
     "declare.options": ("Generation", "History", "Hooks", "Tool", "ask_user", "exit_loop"),
     "attachments": ("Attachment",),

@@ -56,7 +56,7 @@ class TurnEnded(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class AgentStarted(Event):
-    """An agent or a `Step` began."""
+    """An agent, a `Step` or a `Switch` began."""
 
     parent_call: str | None = None
     """The tool call that it works for, when it runs inside a block used as a tool."""
@@ -211,6 +211,17 @@ class Transferred(Event):
     to: str
     kept: bool = False
     """True when a supervisor handed straight to its active specialist, with no model call."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseChosen(Event):
+    """A `Switch` decided."""
+
+    value: Any
+    to: str | None = None
+    """The block that runs, or None if the case does nothing."""
+    by_default: bool = False
+    """True when no case names the value."""
 
 
 @dataclass(frozen=True, kw_only=True)

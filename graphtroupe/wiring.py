@@ -15,7 +15,7 @@ from graphtroupe.declare.tools import ToolDefinition
 
 ATTEMPTS = 3  # An agent's tries at an answer that fits its schema, or a call that exists.
 
-Role = Literal["root", "step", "branch", "body", "sub-agent", "tool"]
+Role = Literal["root", "step", "branch", "body", "case", "sub-agent", "tool"]
 
 
 @dataclass(eq=False)
@@ -49,6 +49,20 @@ class Space:
 
 
 @dataclass(eq=False)
+class Case:
+    """One way out of a `Switch`, with all the values that take it."""
+
+    target: "Site | None"
+    values: list[Any] = field(default_factory=list)
+    """As JSON-shaped data, so a member of an `Enum` is its value."""
+    is_default: bool = False
+
+    def __str__(self) -> str:
+        words = [value if isinstance(value, str) and value.strip() else repr(value) for value in self.values]
+        return ", ".join(words + ["default"] * self.is_default)
+
+
+@dataclass(eq=False)
 class Site:
     """A block at its place in the tree."""
 
@@ -59,13 +73,14 @@ class Site:
     space: Space
     children: list["Site"] = field(default_factory=list)
     """A workflow's blocks, or an agent's sub-agents."""
+    cases: list[Case] = field(default_factory=list)
     writes: list[str] = field(default_factory=list)
     reads: tuple[Read, ...] = ()
     schema: Schema | None = None
     """The type of the block's value, where it has one."""
     may_be_none: bool = False
     reader: Template | KeyFunction | None = None
-    """An agent's instruction, a step's function or a loop's test."""
+    """An agent's instruction, a step's or a switch's function, or a loop's test."""
     graph: Graph | None = None
     """A step's hand-written graph."""
     tools: dict[str, ToolDefinition] = field(default_factory=dict)
@@ -194,6 +209,11 @@ class Wiring:
 
 def gives_answer(step: Step) -> bool:
     return step.output_key is None if step.answer is None else step.answer
+
+
+def same_value(first: Any, second: Any) -> bool:
+    """As in JSON, and unlike in Python, True is not 1."""
+    return bool(first == second) and isinstance(first, bool) == isinstance(second, bool)
 
 
 def fallback_key(output_key: str) -> str:

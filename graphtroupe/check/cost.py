@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import assert_never
 
-from graphtroupe.declare.blocks import Agent, Ask, ForEach, Loop, Parallel, Sequential, Step
+from graphtroupe.declare.blocks import Agent, Ask, ForEach, Loop, Parallel, Sequential, Step, Switch
 from graphtroupe.models.faults import REPLY_TRIES
 from graphtroupe.settings import Settings
 from graphtroupe.wiring import ATTEMPTS, Site, wiring_of
@@ -63,6 +63,8 @@ def _workflow(site: Site, whole: Callable[[Site], float]) -> float:
     match site.block:
         case Step() if site.graph is not None:
             return whole(inner.root) if (inner := wiring_of(site.graph)) else math.inf
+        case Switch():
+            return max(map(whole, site.children), default=0)
         case Loop(max_iterations=times) | ForEach(max_items=times):
             return times * sum(map(whole, site.children))
         case Agent() | Ask() | Step() | Sequential() | Parallel():

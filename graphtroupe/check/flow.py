@@ -4,12 +4,14 @@ Sets of keys are bit masks, so that a thousand agents are checked as quickly, ea
 """
 
 from collections.abc import Container, Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple, assert_never
 
+from graphtroupe.check.cases import check_function_cases, check_key_cases
 from graphtroupe.check.keys import own_arguments
 from graphtroupe.check.report import Report, suggestion
 from graphtroupe.check.writes import may_skip
-from graphtroupe.declare.blocks import Agent, Ask, ForEach, Loop, Parallel, Sequential, Step
+from graphtroupe.declare.blocks import Agent, Ask, ForEach, Loop, Parallel, Sequential, Step, Switch
 from graphtroupe.declare.schemas import Schema, schema_of
 from graphtroupe.declare.template import TODAY, USER_PREFIX, Read
 from graphtroupe.wiring import Key, Site
@@ -58,6 +60,8 @@ class Flow:
             case Step() | Ask():
                 self._check_reads(site, must, may)
                 return self._write(site, must, may)
+            case Switch():
+                return self._switch(site, site.block, must, may)
             case Sequential():
                 return self._in_order(site, must, may)
             case _:
@@ -140,6 +144,25 @@ class Flow:
         after = self._write(site, must, may)
         return after._replace(at_exit=after.must if exits else _NEVER)
 
+    def _switch(self, site: Site, block: Switch, must: int, may: int) -> After:
+        if site.reader:
+            self._check_reads(site, must, may)
+            check_function_cases(self._report, site, block)
+        elif site.reads and site.cases:
+            read, key = site.reads[0], site.space.keys.get(site.reads[0].key)
+            unset = key is not None and not key.bit & must
+            # To write None is to leave a key unset, so there None is a value of its type like any other.
+            nullable = key is not None and unset and all(each.may_be_none for each in key.writers)
+            if nullable or any(None in case.values for case in site.cases):
+                site.reads = (read := replace(read, optional=True),)
+            if self._check_read(site, read, must, may, "It"):
+                check_key_cases(self._report, site, read, may_be_unset=unset)
+        on_all, possible, at_exit = _NEVER if site.cases else must, may, _NEVER
+        for case in site.cases:
+            after = self.follow(case.target, must, may) if case.target else After(must, may)
+            on_all, possible, at_exit = on_all & after.must, possible | after.may, at_exit & after.at_exit
+        return self._write(site, on_all, possible)._replace(at_exit=at_exit)
+
     def _check_reads(self, site: Site, must: int, may: int) -> None:
         for read in site.reads:
             self._check_read(site, read, must, may, "until" if isinstance(site.block, Loop) else "It")
@@ -175,7 +198,8 @@ class Flow:
                 return False
             if depth and not read.optional and "null" in (schema.kinds(read.fields[:depth]) or ()):
                 message = f'{who} reads "{read}", but "{read.fields[depth - 1]}" may be None.'
-                self._report_read(site, read, message, f"Write {{{read}?}}, or make that field required.")
+                allow = "Add a case for None" if _is_switched_on(site) else f"Write {{{read}?}}"
+                self._report_read(site, read, message, f"{allow}, or make that field required.")
                 return False
         if read.expects is not Any and _cannot_fit(schema, wanted := schema_of(read.expects)):
             message = f'{who} takes "{read.key}" as {wanted}, but it is {schema}.'
@@ -194,6 +218,11 @@ def _mask(site: Site, names: Iterable[str]) -> int:
     return sum(
         {site.space.keys[name].bit for name in names if isinstance(name, str) and name in site.space.keys}
     )
+
+
+def _is_switched_on(site: Site) -> bool:
+    """Whether the block's one read is the key that a `Switch` goes by."""
+    return isinstance(site.block, Switch) and site.reader is None
 
 
 def _cannot_fit(held: Schema, wanted: Schema) -> bool:
@@ -220,6 +249,7 @@ def _unknown_fix(site: Site, read: Read) -> str:
 
 def _why_unset(site: Site, key: Key, *, possible: bool) -> tuple[str, str]:
     optional = f"Write {{{key.name}?}}, or give the parameter a default"
+    optional = "Add a case for None" if _is_switched_on(site) else optional
     around = [site, *site.enclosing()]
     if key.private_to and key.private_to not in around:
         reason = f'which is private to each item of "{key.private_to.name}"'
@@ -242,6 +272,9 @@ def _why_unset(site: Site, key: Key, *, possible: bool) -> tuple[str, str]:
     if possible and all(key.name in each.sets and key.name not in each.writes for each in key.writers):
         reason = f'which a tool or hook of "{writer.name}" writes on only some routes'
         return reason, f'{optional}, or give it a value with build(initial={{"{key.name}": ...}}).'
+    if not possible and isinstance(meeting.block, Switch) and meeting is not site:
+        reason = f'which "{writer.name}" writes in another case of "{meeting.name}"'
+        return reason, "Move the writer to before the Switch."
     if not possible:
         reason = f'too early: "{writer.name}" has not written it by then'
         return reason, "Move the writer to before the reader."

@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessage
 from typing_extensions import TypedDict
 
 from graphtroupe.check.report import Report
-from graphtroupe.declare.blocks import Agent, Ask, ForEach, Loop, Parallel, Sequential, Step
+from graphtroupe.declare.blocks import Agent, Ask, ForEach, Loop, Parallel, Sequential, Step, Switch
 from graphtroupe.declare.functions import EMPTY, KeyFunction, resolved, signature_of
 from graphtroupe.declare.graphs import as_graph, input_names, output_types
 from graphtroupe.declare.schemas import Schema, explain, schema_of, without_constraints, without_none
@@ -87,7 +87,7 @@ def find_writes(report: Report, site: Site, inside: Site | None = None) -> None:
             site.graph = as_graph(block.run)
             _warn_of_lost_keys(report, site)
             _type_value(report, site, "The step's function", lambda: _step_type(site, block))
-        case Sequential() | Parallel() | Loop() | ForEach():
+        case Sequential() | Parallel() | Loop() | ForEach() | Switch():
             pass
         case _:
             assert_never(block)
@@ -138,6 +138,13 @@ def find_reads(report: Report, site: Site) -> None:
             site.reads = (over,) if over else ()
             if not over:
                 report.add(site, f"over is {block.over!r}.", "Give the name of a key that holds a list.")
+        case Switch(on=on) if callable(on):
+            site.reader = _function(report, site, on, "on")
+        case Switch(on=on):
+            site.reads = (read,) if isinstance(on, str) and (read := parse_read(on)) else ()
+            if not site.reads:
+                fix = 'Give a key, a field such as "ticket.kind", or a function whose parameters name keys.'
+                report.add(site, f"on is {on!r}.", fix)
         case Sequential() | Parallel() | Loop() | Step():
             pass
         case _:

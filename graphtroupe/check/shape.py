@@ -4,11 +4,12 @@ import inspect
 from typing import Any, assert_never
 
 from graphtroupe.check.report import Report, suggestion
-from graphtroupe.declare.blocks import Agent, AnyBlock, Ask, ForEach, Loop, Parallel, Sequential, Step
+from graphtroupe.declare.blocks import Agent, AnyBlock, Ask, ForEach, Loop, Parallel, Sequential, Step, Switch
+from graphtroupe.declare.exact import as_json
 from graphtroupe.declare.functions import KeyFunction
 from graphtroupe.declare.options import Generation, History, Hooks, exit_loop
 from graphtroupe.declare.tools import EXIT, TRANSFER, define_tool, is_toolset, unwrapped
-from graphtroupe.wiring import Role, Site, Space
+from graphtroupe.wiring import Case, Role, Site, Space, same_value
 
 _RESERVED_NAMES = ("user", "__start__", "__end__")
 # LangGraph keeps : and | for itself, and we keep . for the nodes that we add.
@@ -63,6 +64,8 @@ class ShapeChecker:
             case Ask():
                 if isinstance(block.question, str) and not block.question.strip():
                     self._report.add(site, "The question is empty.", "Write what the user is to be asked.")
+            case Switch():
+                self._switch(site, block)
             case Step():
                 pass
             case _:
@@ -107,6 +110,37 @@ class ShapeChecker:
             else:
                 fix = "Wrap a function or a graph in Step(name, ...), and a list in Sequential(name, ...)."
                 self._report.add(site, f"It holds {_kind(block)}, which is not a block.", fix)
+
+    def _switch(self, site: Site, switch: Switch) -> None:
+        if not (isinstance(switch.cases, dict) and switch.cases):
+            found = "empty" if switch.cases == {} else _kind(switch.cases)
+            self._report.add(site, f"cases is {found}.", "Give a dict from each value to its block.")
+            return
+        by_block: dict[int, Case] = {}
+
+        def case_for(block: Any) -> Case:
+            if id(block) not in by_block:
+                if block is not None:
+                    self._members(site, [block], "case")
+                by_block[id(block)] = Case(site.children[-1] if isinstance(block, AnyBlock) else None)
+            return by_block[id(block)]
+
+        seen: list[Any] = []
+        for given, block in switch.cases.items():
+            case = case_for(block)
+            try:
+                value = as_json(given)
+            except ValueError:
+                fix = "Use text, a number, a bool, a member of an Enum or None. Put any test in on=..."
+                self._report.add(site, f"A case's value is {_kind(given)}.", fix)
+                continue
+            if any(same_value(value, other) for other in seen):
+                self._report.add(site, f"It has two cases for {value!r}.", "Remove one.")
+            seen.append(value)
+            case.values.append(value)
+        if switch.default is not ...:
+            case_for(switch.default).is_default = True
+        site.cases = list(by_block.values())
 
     def _check_count(self, site: Site, option: str, value: Any, least: int = 1) -> None:
         if not isinstance(value, int) or isinstance(value, bool) or value < least:

@@ -8,7 +8,7 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.types import Send
 
 from graphtroupe.compile.state import inner_schemas
-from graphtroupe.declare.blocks import Agent, Ask, ForEach, Loop, Parallel, Sequential, Step
+from graphtroupe.declare.blocks import Agent, Ask, ForEach, Loop, Parallel, Sequential, Step, Switch
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.errors import UsageError
 from graphtroupe.format import AGAIN, DONE, EXITED, LOG, SKIPPED, RouteEntry, join_name, transfer_label
@@ -19,10 +19,11 @@ from graphtroupe.nodes.ask import run_ask
 from graphtroupe.nodes.context import NodeContext, Outcome
 from graphtroupe.nodes.node import Level, Node
 from graphtroupe.nodes.step import run_step
+from graphtroupe.nodes.switch import run_switch
 from graphtroupe.nodes.tools import run_block, run_function
 from graphtroupe.nodes.workflow_hooks import run_after, run_before
 from graphtroupe.nodes.workflows import end_round, hand_out, run_branch, run_branch_graph, run_item, run_join
-from graphtroupe.wiring import Site
+from graphtroupe.wiring import Case, Site
 
 Targets = Sequence[str]
 """The nodes that start together: one, or the branches of a `Parallel`."""
@@ -35,7 +36,7 @@ def entry(site: Site) -> Targets:
 
 def _first(site: Site) -> Targets:
     match site.block:
-        case Agent() | Ask() | Step() | ForEach():
+        case Agent() | Ask() | Step() | ForEach() | Switch():
             return [site.name]
         case Parallel():
             return [branch.name for branch in site.children]
@@ -72,6 +73,8 @@ class Layout:
                 self._add(site.name, site, hand_out, _ways_out(site, then, on_exit), {body.name: body.name})
                 back = {DONE: [site.name]}
                 self._add(body.name, site, run_item, back, subgraph=self._subgraph(body), started_by="send")
+            case Switch():
+                self._switch(site, then, on_exit)
             case Loop():
                 self._in_order(site, [site.name], [site.name])
                 self._add(site.name, site, end_round, {AGAIN: _first(site), DONE: then})
@@ -99,6 +102,19 @@ class Layout:
             self._add(
                 sends[tool.name], site, run_block, back, subgraph=self._subgraph(tool), started_by="send"
             )
+        for child in site.children:
+            self.place(child, then, on_exit)
+
+    def _switch(self, site: Site, then: Targets, on_exit: Targets) -> None:
+        # LangGraph draws one edge between two nodes, so values that share a block share a label.
+        labels: dict[Case, str] = {}
+        routes: dict[str, Targets] = {}
+        for case in site.cases:
+            label, targets = str(case), entry(case.target) if case.target else then
+            while label in (DONE, AGAIN, *targets, *routes):  # Taken, or not drawn.
+                label = f"case {label}"
+            labels[case], routes[label] = label, targets
+        self._add(site.name, site, partial(run_switch, labels), routes)
         for child in site.children:
             self.place(child, then, on_exit)
 
@@ -195,6 +211,8 @@ def connect(
         chosen = log.last(state[LOG], RouteEntry)
         # The first release named no block, so only a route at the end of the log can be this node's.
         if chosen is None or chosen.get("block", block if chosen is state[LOG][-1] else None) != block:
+            if DONE not in labels:
+                raise UsageError(f'"{block}" chooses its own case. Update the state as the node before it.')
             return labels[DONE]  # `update_state(..., as_node=source)` stood in for the node.
         if "send" in chosen:
             return [Send(sends.get(name) or sends[""], packet) for name, packet in chosen["send"]]
@@ -212,4 +230,4 @@ def connect(
 
 
 def is_routed(routes: Mapping[str, Targets], sends: Mapping[str, str]) -> bool:
-    return bool(sends) or len(routes) > 1
+    return bool(sends) or routes.keys() != {DONE}

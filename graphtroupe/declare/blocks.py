@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from types import EllipsisType
 from typing import Any, Literal
 
 from graphtroupe.declare.options import Generation, History, Hooks
@@ -33,6 +34,8 @@ class Block:
         for name in ("blocks", "tools", "sub_agents", "transfer_to", "optional"):
             if hasattr(self, name):
                 object.__setattr__(self, name, as_tuple(getattr(self, name)))
+        if isinstance(cases := getattr(self, "cases", None), Mapping):
+            object.__setattr__(self, "cases", dict(cases))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -120,8 +123,22 @@ class ForEach(Block):
     concurrency: int = 1
     """How many items run at the same time."""
     max_items: int = 20
-    hooks: Hooks | None = None
     """A longer list fails the turn."""
+    hooks: Hooks | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Switch(Block):
+    """One of several blocks, chosen by code."""
+
+    _: KW_ONLY
+    on: str | Callable[..., Any]
+    """A key, a field of one such as "ticket.kind", or a function whose parameters name keys."""
+    cases: Mapping[Any, Block | None]
+    """The block for each value, or None to do nothing. One block may serve several values."""
+    default: Block | EllipsisType | None = ...
+    """For every other value. Without it, a value that has no case fails the turn."""
+    hooks: Hooks | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -149,7 +166,7 @@ class Ask(Block):
     """The type of the answer, by default text. One that does not fit is asked for again."""
 
 
-AnyBlock = Agent | Ask | Sequential | Parallel | Loop | ForEach | Step
+AnyBlock = Agent | Ask | Sequential | Parallel | Loop | ForEach | Switch | Step
 """Add a new block here, and the type checker lists the passes over the tree that must handle it."""
 
 

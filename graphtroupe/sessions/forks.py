@@ -41,7 +41,7 @@ def _write(
     source: StoredThread, row: Conversation, target: StoredThread, values: dict[str, Any], step: Step
 ) -> None:
     point = step.point
-    _copy_up_to(source, point.id, target)
+    _copy_up_to(source, step.after.config["configurable"]["checkpoint_id"], target)
     wiring = wiring_of(source.graph)
     update = state_updates.with_answers(step.after.values, values) if wiring else values
     # Acting as the step's own nodes makes LangGraph take their edges again.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from langgraph.constants import START
 from langgraph.types import PregelTask, StateSnapshot
 
-from graphtroupe.declare.blocks import Parallel
+from graphtroupe.declare.blocks import Parallel, Switch
 from graphtroupe.format import BRANCHES, LOG, TURN_START, ItemEntry, ResultEntry, RouteEntry, join_name
 from graphtroupe.nodes import log
 from graphtroupe.sessions.thread import StoredThread
@@ -31,6 +31,7 @@ class Step(NamedTuple):
     point: ForkPoint
     nodes: list[str]
     after: StateSnapshot
+    """Where a fork starts, which `nodes` led to."""
 
 
 def steps_of(stored: StoredThread, turn: int) -> list[Step]:
@@ -53,7 +54,10 @@ def steps_of(stored: StoredThread, turn: int) -> list[Step]:
             written = set(after.values)  # Inputs, and what was kept from earlier turns.
         name = _block_finished(wiring, before.tasks) if wiring else ", ".join(nodes)
         if name and name != START:
-            steps.append(Step(ForkPoint(checkpoint, turn, name, _values(after, written)), nodes, after))
+            step = Step(ForkPoint(checkpoint, turn, name, _values(after, written)), nodes, after)
+            # A fork at a Switch starts just before it, so that an edited key decides the case.
+            is_switch = wiring and name in wiring.sites and isinstance(wiring.sites[name].block, Switch)
+            steps.append(steps[-1]._replace(point=step.point) if is_switch and steps else step)
             written = set()
     return steps
 

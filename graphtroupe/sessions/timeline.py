@@ -141,6 +141,7 @@ class Activation(Interval):
     calls: list[ModelCall | ToolCall] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     transfer: ev.Transferred | None = None
+    choice: ev.CaseChosen | None = None
     closes: dict[str, ev.RoundEnded] = field(default_factory=dict)
     """The rounds that ended with it, by loop."""
     skipped: bool = False
@@ -317,6 +318,8 @@ class Timeline:
                 self.questions[event.call].answer = event
             case ev.Transferred():
                 self._transfer(event)
+            case ev.CaseChosen():
+                self._activation(event).choice = event
             case ev.RoundEnded() if finished := self._finished_in_round[event.path, event.round]:
                 finished.pop().closes[event.agent] = event  # Concurrent items may each be in this round.
             case ev.ItemsListed():
