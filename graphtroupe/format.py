@@ -191,6 +191,17 @@ class UsedEntry(TypedDict):
     """The number of calls, up to here, of which only this entry is left."""
 
 
+class RecapEntry(TypedDict):
+    """An agent's summary of earlier turns, on its way to `_past` or in it."""
+
+    kind: Literal["recap"]
+    agent: str
+    text: str
+    """Empty if the first try at one failed."""
+    after: str | None
+    """The id of the last message that it covers."""
+
+
 class TransferEntry(TypedDict):
     kind: Literal["transfer"]
     agent: str
@@ -287,6 +298,7 @@ Entry = (
     | CallEntry
     | ResultEntry
     | UsedEntry
+    | RecapEntry
     | TransferEntry
     | ActiveEntry
     | ExitEntry

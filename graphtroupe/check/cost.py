@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import assert_never
 
 from graphtroupe.declare.blocks import Agent, Ask, ForEach, Loop, Parallel, Sequential, Step, Switch
+from graphtroupe.declare.options import history_of
 from graphtroupe.models.faults import REPLY_TRIES
 from graphtroupe.settings import Settings
 from graphtroupe.wiring import ATTEMPTS, Site, wiring_of
@@ -23,7 +24,7 @@ def most_calls(root: Site, settings: Settings) -> float:
         # With a function tool, a wrong call takes a round and not an attempt.
         is_text = site.schema is not None and site.schema.annotation is str
         attempts = 1 if is_text and len(site.tools) > len(site.tool_blocks) else ATTEMPTS
-        return (rounds + 1) * attempts * tries
+        return ((rounds + 1) * attempts + history_of(site.agent.history).summarize) * tries
 
     @functools.cache
     def whole(site: Site) -> float:

@@ -35,6 +35,8 @@ class History:
     """How many of the latest turns. By default, all."""
     tools: bool = True
     """Whether it sees its own tool calls and their results. Older results are shortened."""
+    summarize: bool = False
+    """Whether old turns give way to a summary, which costs a model call now and then."""
 
 
 def history_of(given: bool | int | History) -> History:

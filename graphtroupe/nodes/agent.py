@@ -22,6 +22,7 @@ from graphtroupe.nodes.context import NodeContext, Outcome
 from graphtroupe.nodes.history import result_message
 from graphtroupe.nodes.hooks import hooks_of, report_failure
 from graphtroupe.nodes.prompt import Prompt, ask_through_hooks
+from graphtroupe.nodes.summary import Summary
 from graphtroupe.nodes.tools import specs_of, tools_of
 from graphtroupe.nodes.transfer import ARGUMENT, hand_to_active, transfer
 from graphtroupe.wiring import ATTEMPTS
@@ -57,7 +58,8 @@ def _loop(node: NodeContext, arguments: Mapping[str, Any]) -> Outcome:
     """Asks until a reply can be acted on. One that cannot is sent back with what is wrong with it."""
     site, frame, hooks, answering = node.site, node.frame, hooks_of(node), Answering(node)
     tools = tools_of(node)
-    prompt = Prompt(node, arguments, specs_of(site, tools))
+    summary = Summary(node)
+    prompt = Prompt(node, arguments, specs_of(site, tools), summary.recap)
     corrections: list[BaseMessage] = []
     attempts = 0
     outcome = None
@@ -98,7 +100,8 @@ def _loop(node: NodeContext, arguments: Mapping[str, Any]) -> Outcome:
 
     frame.run.recount(frame.task, 0)
     cost = frame.run.task_costs.get(frame.task, 0.0)
-    outcome.entries.insert(0, SpentEntry(kind="spent", task=frame.task, calls=attempts, cost=cost))
+    spent = SpentEntry(kind="spent", task=frame.task, calls=attempts + summary.calls, cost=cost)
+    outcome.entries[:0] = [spent, *summary.entries]
     return outcome
 
 

@@ -16,7 +16,7 @@ from graphtroupe.declare.graphs import Graph
 from graphtroupe.declare.template import TODAY, as_text
 from graphtroupe.declare.tools import REQUEST
 from graphtroupe.events import AgentStarted
-from graphtroupe.format import DONE, Entry, ResultEntry, UsedEntry
+from graphtroupe.format import DONE, Entry, ResultEntry
 from graphtroupe.langgraph_internals import needs_event_loop
 from graphtroupe.nodes import log
 from graphtroupe.nodes.questions import answers_in
@@ -41,7 +41,7 @@ class Scope:
     """The messages of earlier turns."""
     asked: Sequence[BaseMessage]
     """The user's message."""
-    past: Sequence[UsedEntry]
+    past: Sequence[Entry]
     """What agents remember of earlier turns, beside the messages."""
     today: str
     active: Mapping[str, str]

@@ -18,8 +18,9 @@ from graphtroupe.format import Call
 from graphtroupe.langgraph_internals import runtime_of
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.nodes.context import enclosing_scope
+from graphtroupe.nodes.history import greeting
 from graphtroupe.nodes.hooks import HookChain, report_failure
-from graphtroupe.nodes.prompt import ask_through_hooks, event_messages, greeting, stored_among
+from graphtroupe.nodes.prompt import ask_through_hooks, event_messages, stored_among
 from graphtroupe.nodes.tool_call import run_tool_call
 from graphtroupe.nodes.writes import NoWriter, ReadOnlyKeys
 from graphtroupe.runtime.frame import Frame, current_frame, frame_for

@@ -13,7 +13,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 from graphtroupe.attachments import attachments_of
 from graphtroupe.declare.options import ask_user
 from graphtroupe.declare.template import as_text
-from graphtroupe.format import EXTRAS, PARTS, WITHDRAWN, AnswerEntry, Call, Entry, ResultEntry
+from graphtroupe.format import EXTRAS, PARTS, WITHDRAWN, AnswerEntry, Call, Entry, RecapEntry, ResultEntry
 from graphtroupe.nodes.context import Scope, request_text
 from graphtroupe.nodes.questions import is_mid_turn, messages_of
 
@@ -23,6 +23,10 @@ _NO_COINCIDENCE = 30  # Characters. A shorter answer, such as "Yes", may be in a
 
 Group = list[BaseMessage]
 """Messages that are kept or left out together."""
+
+
+def greeting(agent: str) -> str:
+    return f'You are the agent "{agent}".'
 
 
 def earlier_turns(
@@ -45,6 +49,29 @@ def earlier_turns(
         if calls and turns and message.id in calls:
             turns[-1][1].append(calls[message.id])
     return [joined([*asked, *_answers_seen(answers, agent)]) for asked, answers in turns]
+
+
+def turn_starts(messages: Sequence[BaseMessage]) -> list[int]:
+    """Where the user speaks first, and again after each answer."""
+    starts, answered = [], True
+    for index, message in enumerate(messages):
+        if message.type == "human" and answered:
+            starts.append(index)
+        answered = message.type != "human" and (answered or is_answer(message))
+    return starts
+
+
+def since(recap: RecapEntry | None, messages: Sequence[BaseMessage]) -> tuple[str, Sequence[BaseMessage]]:
+    """A summary's text, and the messages that it does not cover. It is void if its last one is gone."""
+    if recap and recap["text"]:
+        for index in reversed(range(len(messages))):
+            if messages[index].id == recap["after"]:
+                return recap["text"], messages[index + 1 :]
+    return "", messages
+
+
+def summary_messages(text: str) -> Group:
+    return [HumanMessage(f"[A summary of the conversation before this point]\n{text}")] if text else []
 
 
 def opening(scope: Scope, quoted: Collection[str]) -> Group:
@@ -235,6 +262,16 @@ def count_tokens(messages: Iterable[BaseMessage]) -> int:
         if message.type == "ai" and (calls := getattr(message, "tool_calls", None)):
             size += len(json.dumps(calls))
     return fixed + int(size / _BYTES_PER_TOKEN)
+
+
+def cut_to(text: str, tokens: int) -> str:
+    """Its start and its end, if the whole is longer."""
+    half = int(len(text) * tokens * _BYTES_PER_TOKEN / max(1, _bytes(text))) // 2
+    return (
+        text
+        if 2 * half >= len(text)
+        else f"{text[:half]}\n[A part was left out.]\n{text[len(text) - half :]}"
+    )
 
 
 def _bytes(text: str) -> int:

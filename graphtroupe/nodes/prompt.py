@@ -18,7 +18,7 @@ from graphtroupe.declare.options import Generation, history_of
 from graphtroupe.declare.template import Template, parts_of
 from graphtroupe.errors import StepError
 from graphtroupe.events import Notice
-from graphtroupe.format import Entry, ResultEntry, message_data
+from graphtroupe.format import Entry, RecapEntry, ResultEntry, message_data
 from graphtroupe.langgraph_internals import read_channels
 from graphtroupe.models.base import Model
 from graphtroupe.models.call import call_model
@@ -34,9 +34,12 @@ from graphtroupe.nodes.history import (
     count_tokens,
     earlier_turns,
     fit,
+    greeting,
     joined,
     opening,
     room_in,
+    since,
+    summary_messages,
     this_turn,
 )
 from graphtroupe.nodes.hooks import HookChain, evaluate
@@ -46,10 +49,6 @@ _SHRINK = 0.7  # What is tried next, of a request that the provider found too lo
 
 Show = Callable[[Sequence[BaseMessage]], list[dict[str, Any]]]
 """Gives a request's messages as `ModelStarted` carries them."""
-
-
-def greeting(agent: str) -> str:
-    return f'You are the agent "{agent}".'
 
 
 def global_instruction(node: NodeContext) -> str:
@@ -77,7 +76,13 @@ def ask_through_hooks(
 class Prompt:
     """The requests of one agent in one node."""
 
-    def __init__(self, node: NodeContext, arguments: Mapping[str, Any], tools: list[dict[str, Any]]) -> None:
+    def __init__(
+        self,
+        node: NodeContext,
+        arguments: Mapping[str, Any],
+        tools: list[dict[str, Any]],
+        recap: RecapEntry | None,
+    ) -> None:
         site, scope = node.site, node.scope
         assert site.reader is not None and site.schema is not None
         self._node, self._agent = node, site.agent
@@ -105,6 +110,7 @@ class Prompt:
         self._opening = opening(replace(scope, arguments=arguments) if arguments else scope, quoted)
         self._groups = this_turn(scope, site.name, quoted, system)
         self._history = history_of(site.agent.history if scope.arguments is None else False)
+        self._summary, self._earlier = since(recap, scope.earlier)
         self._rounds = recall.recalled(scope.past, site.name) if self._history.tools else []
         self._gone = sorted(recall.tools_in(self._rounds) - {tool["name"] for tool in tools})
 
@@ -112,13 +118,15 @@ class Prompt:
         """The request, cut to fit the model, and the way to show it in an event."""
         scope, (fitted, whole) = self._node.scope, self._fit(corrections)
         self._can_shrink = bool(fitted.turns or fitted.groups[:-1])
-        earlier = [message for turn in fitted.turns for message in turn]
+        earlier = [*summary_messages(self._summary), *(message for turn in fitted.turns for message in turn)]
         now = joined(
             [*self._opening, *(message for group in fitted.groups for message in group), *corrections]
         )
         if now[-1].type == "ai":
             now.append(HumanMessage(GO_ON))
         marker = {"role": "earlier", "messages": len(scope.earlier), "turns": len(fitted.turns)}
+        if self._summary:
+            marker |= {"summary": self._summary, "from": len(scope.earlier) - len(self._earlier)}
         if self._rounds:
             marker["calls"] = {"whole": whole, "gone": self._gone}
         known = () if scope.prefix else earlier  # A graph inside a step has messages of its own.
@@ -145,7 +153,7 @@ class Prompt:
         now = (message for group in (*self._groups, corrections) for message in group)
         taken = [message.tool_call_id for message in now if isinstance(message, ToolMessage)]
         calls = recall.as_messages(self._rounds, whole, self._gone, taken)
-        return earlier_turns(self._node.scope.earlier, self._agent.name, calls)[-(count or 0) :]
+        return earlier_turns(self._earlier, self._agent.name, calls)[-(count or 0) :]
 
     def _fit(self, corrections: Sequence[BaseMessage]) -> tuple[Fitted, int]:
         """What fits the model's window, and how many earlier rounds of tool calls are whole in it."""
@@ -156,7 +164,8 @@ class Prompt:
         if not can_shrink or (context_tokens := self._model().context_tokens) is None:
             return Fitted(turns, self._groups), whole
         tools = HumanMessage(_compact(self._blank.tools))
-        fixed = count_tokens([*self._blank.messages, tools, *self._opening, *corrections])
+        summary = summary_messages(self._summary)
+        fixed = count_tokens([*self._blank.messages, tools, *summary, *self._opening, *corrections])
         room = room_in(context_tokens, self._blank.max_output_tokens) - fixed
         fitted = fit(turns, self._groups, room)
         # Old results give way before any turn does: first all but the newest turn's, then those too.
@@ -220,6 +229,7 @@ def event_messages(
         {"role": "earlier", "messages": n, "turns": k}   the last k of `earlier_turns(messages[:n])`
         {"role": "stored", "first": id, "count": n}      n of the conversation's messages, as they are
     The first has `calls` if the agent was shown earlier tool calls: the arguments of `recall.as_messages`.
+    It has `summary` if that text stood for `messages[:from]`.
     A tool result that was sent unchanged has `result`, the id of its `ToolFinished`, for `text`.
     """
     results = {

@@ -1,7 +1,7 @@
 """What an agent remembers of its own tool calls in earlier turns.
 
-A turn's first node moves the last turn's calls from the log to the `_past` channel, and keeps that
-within a budget. Nothing else writes it, so the state after a turn still shows what the turn was sent.
+A turn's first node moves the last turn's calls and summaries from the log to the `_past` channel, and
+keeps that within a budget. Nothing else writes it, so the state after a turn shows what it was sent.
 """
 
 import hashlib
@@ -16,7 +16,7 @@ from langgraph.types import Overwrite
 from graphtroupe.declare.blocks import Agent
 from graphtroupe.declare.options import history_of
 from graphtroupe.events import Notice
-from graphtroupe.format import LOG, PAST, TURN, Entry, ResultEntry, UsedEntry
+from graphtroupe.format import LOG, PAST, TURN, Entry, RecapEntry, ResultEntry, UsedEntry
 from graphtroupe.nodes import log
 from graphtroupe.nodes.questions import messages_of
 from graphtroupe.runtime.frame import Frame
@@ -40,7 +40,7 @@ def with_rounds(entries: Sequence[Entry], *, keep_calls: bool = False) -> Iterat
     results = {entry["call"]: entry["text"] for entry in log.only(entries, ResultEntry)}
     for entry in entries:
         if entry["kind"] == "item":
-            yield from log.only(entry["entries"], UsedEntry)
+            yield from (inner for inner in entry["entries"] if inner["kind"] in ("used", "recap"))
         elif entry["kind"] != "call" or keep_calls:
             yield entry
         elif not all("problem" in call for call in entry["calls"]):
@@ -55,24 +55,29 @@ def with_rounds(entries: Sequence[Entry], *, keep_calls: bool = False) -> Iterat
 
 def remember_last_turn(wiring: Wiring, state: Mapping[str, Any], frame: Frame) -> dict[str, Any]:
     """The update to `_past` as a turn starts. A turn that was given up counts too."""
-    past: list[UsedEntry] = state.get(PAST) or []
+    past: list[Entry] = state.get(PAST) or []
+    recaps = {recap["agent"]: recap for recap in log.only(past, RecapEntry)}
+    logged = {recap["agent"]: recap for recap in log.only(with_rounds(state.get(LOG, ())), RecapEntry)}
+    new_recaps = [recap for agent, recap in logged.items() if recap["text"] and recap != recaps.get(agent)]
     new = [used for used in _last_turn(state) if _remembers(wiring, used["agent"])]
     by_agent = defaultdict(list)
-    for used in (*past, *new):
+    for used in (*log.only(past, UsedEntry), *new):
         by_agent[used["agent"]].append(used)
     cut = {}
     for agent, rounds in by_agent.items():
         if shorter := _within_budget(rounds, sum(used["agent"] == agent for used in new)):
             cut[agent] = shorter
             frame.emit(Notice, text=f'"{agent}" now sees its older tool results only in short form.')
-    if cut:
-        return {PAST: Overwrite([used for rounds in (by_agent | cut).values() for used in rounds])}
+    if cut or new_recaps:
+        recaps |= {recap["agent"]: recap for recap in new_recaps}
+        kept = (used for rounds in (by_agent | cut).values() for used in rounds)
+        return {PAST: Overwrite([*recaps.values(), *kept])}
     return {PAST: new} if new else {}
 
 
 @versioned
-def recalled(past: Sequence[UsedEntry], agent: str) -> list[UsedEntry]:
-    return [used for used in past if used["agent"] == agent]
+def recalled(past: Sequence[Entry], agent: str) -> list[UsedEntry]:
+    return [used for used in log.only(past, UsedEntry) if used["agent"] == agent]
 
 
 def tools_in(rounds: Sequence[UsedEntry]) -> set[str]:
@@ -109,7 +114,11 @@ def _last_turn(state: Mapping[str, Any]) -> Iterator[UsedEntry]:
 
 def _remembers(wiring: Wiring, name: str) -> bool:
     block = wiring.sites[name].block if name in wiring.sites else None
-    return isinstance(block, Agent) and (history := history_of(block.history)).tools and history.turns != 0
+    return (
+        isinstance(block, Agent)
+        and (history := history_of(block.history)).tools
+        and (history.turns != 0 or history.summarize)
+    )
 
 
 def _within_budget(rounds: Sequence[UsedEntry], new: int) -> list[UsedEntry] | None:

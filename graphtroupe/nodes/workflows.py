@@ -231,6 +231,6 @@ def result_of(output: Mapping[str, Any]) -> Any:
 
 def handed_up(entries: Sequence[Entry], *, with_tool_calls: bool) -> list[Entry]:
     """The entries that matter outside the subgraph."""
-    kinds = (*_HANDED_UP, "used", *(("call", "result") if with_tool_calls else ()))
+    kinds = (*_HANDED_UP, "used", "recap", *(("call", "result") if with_tool_calls else ()))
     kept = [entry for entry in with_rounds(entries, keep_calls=with_tool_calls) if entry["kind"] in kinds]
     return [*kept, {"kind": "exit"}] if log.exit_pending(entries) else kept

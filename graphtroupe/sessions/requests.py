@@ -10,7 +10,7 @@ from graphtroupe.errors import UsageError
 from graphtroupe.events import Event, ModelStarted, ToolFinished
 from graphtroupe.format import PAST, message_data
 from graphtroupe.nodes import recall
-from graphtroupe.nodes.history import earlier_turns
+from graphtroupe.nodes.history import earlier_turns, summary_messages
 from graphtroupe.sessions.thread import StoredThread
 
 
@@ -34,8 +34,12 @@ def _expanded(
             if "calls" in part:
                 past = stored.values_after(turn).get(PAST, ())
                 calls = recall.as_messages(recall.recalled(past, started.agent), **part["calls"])
-            turns = earlier_turns(stored.messages()[: part["messages"]], started.agent, calls)
-            yield from (message_data(message) for group in turns[-part["turns"] :] for message in group)
+            turns = earlier_turns(
+                stored.messages()[part.get("from") : part["messages"]], started.agent, calls
+            )
+            shown = turns[-part["turns"] :] if part["turns"] else []
+            groups = [summary_messages(part.get("summary", "")), *shown]
+            yield from (message_data(message) for group in groups for message in group)
         elif part["role"] == "stored":
             found = _run_of(stored, turn, started.time, part["first"], part["count"])
             lost = {"role": "user", "text": f"[{part['count']} messages that were not stored]"}
