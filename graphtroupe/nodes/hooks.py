@@ -1,5 +1,6 @@
 """Calls into the user's hooks and functions, so that a failure says whose it was."""
 
+import traceback
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -29,7 +30,15 @@ def describe(frame: Frame, error: Exception | SystemExit) -> str:
         return frame.run.redact(f"sys.exit({error.code!r}) was called. Return or raise instead.")
     plain = isinstance(error, GraphtroupeError) or type(error).__name__ == "ToolException"
     text = explain(error) if plain else f"{type(error).__name__}: {explain(error)}".removesuffix(": ")
+    if frame.deps is None and _came_from_deps(error):
+        text += ". context.deps is None: give Session(..., deps=...), or build(..., deps=...) for every run."
     return frame.run.redact(text)
+
+
+def _came_from_deps(error: BaseException) -> bool:
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    is_about_none = isinstance(error, AttributeError | TypeError) and "'NoneType' object" in explain(error)
+    return is_about_none and any("deps" in frame.f_code.co_names for frame in frames[-1:])
 
 
 @contextmanager

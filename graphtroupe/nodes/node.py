@@ -80,7 +80,12 @@ class Node:
         scope = self._scope(state)
         turn = state[TURN]["id"] if self.level.is_root else ""
         frame = frame_for(
-            runtime_of(config), scope.prefix + self.site.path, turn=turn, loop=loop, cancelled=cancelled
+            runtime_of(config),
+            scope.prefix + self.site.path,
+            turn=turn,
+            loop=loop,
+            cancelled=cancelled,
+            deps=scope.wiring.deps,
         )
         if sent:
             index = given["index"] if "index" in given else int(given["call"].rpartition(".")[2])
