@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from graphtroupe.declare.context import Context
     from graphtroupe.declare.options import Generation, History, Hooks, Tool, ask_user, exit_loop
     from graphtroupe.errors import WiringError
+    from graphtroupe.files.file import File
     from graphtroupe.models.request import ModelRequest
     from graphtroupe.nodes.hand_written import ask_model, call_tool
     from graphtroupe.sessions.result import Result
@@ -35,6 +36,7 @@ __all__ = [
     "Block",
     "Context",
     "Conversation",
+    "File",
     "ForEach",
     "ForkPoint",
     "Generation",
@@ -76,6 +78,7 @@ _MODULES = {
     "declare.context": ("Context",),
     "declare.options": ("Generation", "History", "Hooks", "Tool", "ask_user", "exit_loop"),
     "attachments": ("Attachment",),
+    "files.file": ("File",),
     "models.request": ("ModelRequest",),
     "sessions.result": ("Result",),
     "sessions.timeline": ("Usage",),

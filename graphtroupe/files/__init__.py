@@ -1,0 +1,1 @@
+"""Files that go into a conversation and come out of it."""
