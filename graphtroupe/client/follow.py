@@ -11,7 +11,7 @@ from graphtroupe.client.connection import Connection, Unavailable
 from graphtroupe.client.sequence import EventSequence
 from graphtroupe.client.wire import error_of
 from graphtroupe.errors import GraphtroupeError
-from graphtroupe.events import ApprovalNeeded, Event, Notice, TurnEnded
+from graphtroupe.events import ApprovalNeeded, Event, Notice, QuestionAsked, TurnEnded
 from graphtroupe.runtime.threads import submit
 from graphtroupe.sessions.journal import Listener, OnEvent
 from graphtroupe.settings import load_settings
@@ -117,7 +117,7 @@ class Follower:
 
     def _take(self, event: Event) -> None:
         # These wait until the thread is free, so that whoever hears them can start the next run.
-        if isinstance(event, TurnEnded | ApprovalNeeded):
+        if isinstance(event, TurnEnded | ApprovalNeeded | QuestionAsked):
             self._patience = _END_POLL_SECONDS
         else:
             self.tell(event)

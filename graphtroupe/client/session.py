@@ -12,12 +12,12 @@ from pydantic_core import to_jsonable_python
 
 from graphtroupe.client.connection import Connection
 from graphtroupe.client.follow import Follower
-from graphtroupe.client.wire import CONTENT_FIELD, ID_FIELD, result_from_json
+from graphtroupe.client.wire import CONTENT_FIELD, ID_FIELD, NEW_TURN_FIELD, result_from_json
 from graphtroupe.errors import BusyError, GraphtroupeError, UsageError
 from graphtroupe.events import Event
 from graphtroupe.runtime.forking import reset_after_fork
 from graphtroupe.runtime.threads import submit
-from graphtroupe.sessions import archive, handles, pauses
+from graphtroupe.sessions import archive, handles, pauses, questions
 from graphtroupe.sessions.handles import OnEvent, RunHandle
 from graphtroupe.sessions.journal import last_events, parsed
 from graphtroupe.sessions.message import read_message
@@ -48,11 +48,12 @@ class RemoteSession:
         attachments: Sequence[Any] = (),
         inputs: Mapping[str, Any] | None = None,
         id: str | None = None,
+        new_turn: bool = False,
         on_event: OnEvent | None = None,
     ) -> Result:
         read = read_message(message, attachments, inputs, id)
         given = {**to_jsonable_python(read.inputs), "messages": [{"role": "user", "content": read.content}]}
-        return self._run(lambda: self._sending(given, read.id), on_event, read.id)
+        return self._run(lambda: self._sending(given, read.id, new_turn), on_event, read.id)
 
     def resume(
         self,
@@ -76,8 +77,11 @@ class RemoteSession:
         return bool(self._running or self._call("busy"))
 
     def history(self) -> list[BaseMessage]:
-        messages = self._state()["values"].get("messages", ()) if self._call("find") else ()
-        return messages_from_dict([{"type": message["type"], "data": message} for message in messages])
+        row = self._call("find")
+        stored = self._state()["values"].get("messages", ()) if row else ()
+        messages = messages_from_dict([{"type": message["type"], "data": message} for message in stored])
+        is_open = row and row["status"] != "done"
+        return [*messages, *questions.missing_from(messages, self.events() if is_open else ())]
 
     def events(self, turn: int | None = None) -> list[Event]:
         return parsed(self._call("events", turn=turn))
@@ -124,7 +128,7 @@ class RemoteSession:
             with self._connection.sdk() as sdk:
                 sdk.threads.delete(self.thread)
 
-    def _sending(self, given: dict[str, Any], message_id: MessageId | None) -> dict[str, Any]:
+    def _sending(self, given: dict[str, Any], message_id: MessageId | None, new_turn: bool) -> dict[str, Any]:
         try:
             with self._connection.sdk() as sdk:
                 sdk.threads.create(thread_id=self.thread, if_exists="do_nothing")
@@ -133,7 +137,7 @@ class RemoteSession:
                 f'The thread "{self.thread}" belongs to another user. Use another thread.'
             ) from None
         context = {ID_FIELD: message_id.id, CONTENT_FIELD: message_id.content} if message_id else {}
-        return {"input": given, "context": context}
+        return {"input": given, "context": context | ({NEW_TURN_FIELD: True} if new_turn else {})}
 
     def _repeat(self, message_id: MessageId | None, follower: Follower) -> Result | None:
         """The turn that the message went to, if it was sent before. Asking starts no run."""

@@ -3,11 +3,14 @@
 from typing import Any
 
 from graphtroupe import errors
+from graphtroupe.events import from_json
 from graphtroupe.sessions.journal import parsed
 from graphtroupe.sessions.result import Result
 
 ID_FIELD, CONTENT_FIELD = "graphtroupe_message_id", "graphtroupe_message_content"
 """In a served run's context. Only our own client gives the second: it digests inputs before they are JSON."""
+NEW_TURN_FIELD = "graphtroupe_new_turn"
+"""Also in the context: true if the input starts a turn even though a question waits."""
 
 _KINDS = {
     name: kind
@@ -27,9 +30,12 @@ def error_of(kind: str, message: str) -> errors.GraphtroupeError:
 
 
 def result_to_json(result: Result) -> dict[str, Any]:
-    return {**result.to_json(), "approvals": [each.to_json() for each in result.approvals]}
+    asked = {"asked": result.asked.to_json()} if result.asked else {}
+    return {**result.to_json(), **asked, "approvals": [each.to_json() for each in result.approvals]}
 
 
 def result_from_json(data: dict[str, Any]) -> Result:
     data = {"cost": None, **data, "approvals": parsed(data["approvals"])}
+    data.pop("question", None)
+    data["asked"] = from_json(data.get("asked"))
     return Result(**data)

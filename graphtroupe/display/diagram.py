@@ -6,7 +6,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from graphtroupe.declare.blocks import Agent, ForEach, Loop, Parallel, Sequential
+from graphtroupe.declare.blocks import Agent, Ask, ForEach, Loop, Parallel, Sequential
 from graphtroupe.display import shapes
 from graphtroupe.display.layers import draw_layers
 from graphtroupe.display.markup import join
@@ -116,6 +116,8 @@ def _worker(site: Site, marks: Marks) -> Figure:
     is_agent = isinstance(site.block, Agent)
     role = "supervisor" if site.children else "agent" if is_agent else "step"
     about = f"→ {site.writes[0]}" if site.writes else f"{role} as a tool" if site.role == "tool" else role
+    if isinstance(site.block, Ask):
+        about = f"asks the user → {site.writes[0]}" if site.writes else "asks the user"
     note = " · ".join(filter(None, [about, marks.notes.get(site.path)]))
     blocks = {block.name for block in site.tool_blocks}
     names = [*site.tools, *(type(rules.tool).__name__ for rules in site.toolsets)]

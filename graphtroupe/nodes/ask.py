@@ -19,7 +19,7 @@ from graphtroupe.declare.schemas import Schema, explain, schema_of
 from graphtroupe.declare.template import as_text
 from graphtroupe.errors import StepError, UsageError
 from graphtroupe.events import AgentFinished
-from graphtroupe.format import CONTENT, Entry, QuestionEntry, WroteEntry, is_question
+from graphtroupe.format import CONTENT, Entry, QuestionEntry, is_question
 from graphtroupe.langgraph_interrupts import TaskInterrupts
 from graphtroupe.nodes.context import NodeContext, Outcome
 from graphtroupe.nodes.hooks import evaluate, report_failure
@@ -65,7 +65,6 @@ def run_ask(node: NodeContext) -> Outcome:
     if block.output_key is not None and value is not None:
         asked[-1]["key"] = block.output_key
         outcome.keys[block.output_key] = value
-        outcome.entries.append(WroteEntry(kind="wrote", key=block.output_key))
     node.frame.emit(AgentFinished, keys=visible(outcome.keys))
     return outcome
 

@@ -7,13 +7,23 @@ from typing import Any
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import PregelTask
 
-from graphtroupe.declare.blocks import ForEach
+from graphtroupe.declare.blocks import Ask, ForEach
 from graphtroupe.declare.exact import visible
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
-from graphtroupe.events import AgentStarted, Event, ItemsListed
-from graphtroupe.format import BRANCHES, LOG, TURN, CallEntry, Entry, ItemEntry, ItemsEntry, ResultEntry
+from graphtroupe.events import AgentStarted, Event, ItemsListed, QuestionAsked
+from graphtroupe.format import (
+    BRANCHES,
+    LOG,
+    TURN,
+    CallEntry,
+    Entry,
+    ItemEntry,
+    ItemsEntry,
+    ResultEntry,
+    is_question,
+)
 from graphtroupe.nodes import log
 from graphtroupe.nodes.call_order import next_calls
 from graphtroupe.nodes.keys import stored_keys
@@ -47,9 +57,11 @@ def check_resume(
     try:
         return _check_graph(progress, journal)
     except Changed as change:
+        asked = any(isinstance(event, QuestionAsked) for event in journal or ())
+        how = " with new_turn=True (--new-turn on the command line)" if asked else ""
         raise UsageError(
             f"The graph has changed since this turn began: {change}. "
-            "Undo that edit to resume, or send a new message to give the turn up."
+            f"Undo that edit to resume, or send a new message{how} to give the turn up."
         ) from None
 
 
@@ -192,6 +204,8 @@ class _Check:
             return self._level(inner, site, keys, copy)
         elif progress.had_blocks(task):
             raise Changed(f'it stopped inside "{site.name}", which no longer has those blocks or tools')
+        elif any(is_question(each.value) for each in task.interrupts) and not isinstance(site.block, Ask):
+            raise Changed(f'"{site.name}" has asked a question, and is no longer an Ask')
         return None
 
     def _check_arguments(self, site: Site, call: Mapping[str, Any]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from langgraph.constants import END
 
-from graphtroupe.declare.blocks import Agent, Step
+from graphtroupe.declare.blocks import Agent, Ask, Step
 from graphtroupe.format import TURN_START, Entry
 from graphtroupe.resuming.progress import Progress
 from graphtroupe.resuming.routes import Routes, reachable
@@ -64,7 +64,9 @@ class Order:
         """The names of the blocks that follow, with no transfer and no new round."""
         nodes = reachable(self._routes.onward, sorted(self._here))
         sites = (site for node in nodes for site in (self._routes.sites[node], *self._routes.inner(node)))
-        return [site.name for site in sites if isinstance(site.block, Agent | Step) or site.name in nodes]
+        return [
+            site.name for site in sites if isinstance(site.block, Agent | Ask | Step) or site.name in nodes
+        ]
 
     def skipped(self, started: set[str] | None) -> Iterator[str]:
         """The blocks that would never run. `started` has those that the journal names, if there is one."""
@@ -113,7 +115,7 @@ def _sure_to_run(site: Site, heard: Container[str]) -> Iterator[Site]:
     """The agents and steps that a block runs whenever it finishes, by the route that was heard."""
     if site.before and not any(inner.name in heard for child in site.children for inner in child.walk()):
         return  # Its hook may have answered in its place.
-    if isinstance(site.block, Agent | Step) and not site.children:
+    if isinstance(site.block, Agent | Ask | Step) and not site.children:
         yield site
     for child in site.children:
         inside = list(child.walk())
@@ -133,7 +135,7 @@ def _speakers(entries: Sequence[Entry]) -> dict[str, int]:
     found = {}
     closed = {entry["block"]: index for index, entry in enumerate(entries) if entry["kind"] == "items"}
     for index, entry in enumerate(entries):
-        if entry["kind"] in ("answer", "withdraw", "transfer"):
+        if entry["kind"] in ("answer", "withdraw", "transfer") or (entry["kind"] == "question" and "value" in entry):
             found[entry["agent"]] = index
         elif entry["kind"] == "item" and index < closed[entry["block"]]:
             found |= dict.fromkeys(_speakers(entry["entries"]), index)

@@ -10,7 +10,7 @@ import traceback
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NoReturn, TypeVar
 
 import psycopg
@@ -107,6 +107,7 @@ class Attempt:
         elif given is not None:
             given = policy.clean_input(stored.graph, redacted(given), first_turn=not stored.turn_number(None))
         request = Request(given, policy.message_id(context, given), answers, address.get("checkpoint_id"))
+        request = replace(request, new_turn=bool(context.get(wire.NEW_TURN_FIELD)))
         hold = self._hold = self.records.hold(stored.thread, address["run_id"], user, self.graph_id)
         if not hold.plan:
             return engine.begin(request)
@@ -142,6 +143,8 @@ class Attempt:
 
     def admit(self, request: Request, run: Run) -> Request:
         policy.check_checkpoint(self.stored.saver, self.config["configurable"])
+        if request.input is not None and self.stored.turn_number(None):
+            policy.check_inputs(self.stored.graph, request.input, first_turn=False)
         return request
 
     def keep(self, plan: Plan, request: Request, started: TurnStarted) -> None:

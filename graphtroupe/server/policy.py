@@ -145,10 +145,17 @@ def clean_input(graph: Graph, given: Mapping[str, Any], *, first_turn: bool) -> 
     if "messages" in given or wiring:
         cleaned["messages"] = clean_messages(graph, given.get("messages", []))
     if wiring:
+        if first_turn:  # A later message may turn out to be an answer, which needs no inputs.
+            check_inputs(graph, given, first_turn=True)
+        said = [each for each in cleaned["messages"] if each.type == "human"]
+        check_message(said, optional=bool(given.keys() - {"messages"}))
+    return cleaned
+
+
+def check_inputs(graph: Graph, given: Mapping[str, Any], *, first_turn: bool) -> None:
+    if wiring := wiring_of(graph):
         inputs = {name: value for name, value in given.items() if name != "messages"}
         clean_inputs(wiring, inputs, held=() if first_turn else wiring.keys)
-        check_message([each for each in cleaned["messages"] if each.type == "human"], optional=bool(inputs))
-    return cleaned
 
 
 def clean_messages(graph: Graph, given: Any) -> list[BaseMessage]:

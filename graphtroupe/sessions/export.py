@@ -34,10 +34,14 @@ def _summary(turn: Timeline) -> dict[str, Any]:
     return {name: getattr(turn, name) for name in names} | {"cost": turn.spending.cost, "costs": turn.costs()}
 
 
+def _from_user(text: str, attachments: Sequence[str]) -> Iterator[str]:
+    yield from ("**User**", _block(text))
+    if attachments:
+        yield f"Attached: {', '.join(map(_code, attachments))}"
+
+
 def _turn(turn: Timeline) -> Iterator[str]:
-    yield from ("**User**", _block(turn.message))
-    if turn.attachments:
-        yield f"Attached: {', '.join(map(_code, turn.attachments))}"
+    yield from _from_user(turn.message, turn.attachments)
     last_answer = None
     for event in turn.distinct_events():
         who = f"**{_inline(event.agent)}**"
@@ -50,6 +54,10 @@ def _turn(turn: Timeline) -> Iterator[str]:
                 yield _block(event.result)
             case events.ApprovalNeeded():
                 yield f"{who if event.agent else 'The graph'} asked about {_call(event.name, event.args)}"
+            case events.QuestionAsked():
+                yield from (f"{who} asked", _block(event.text))
+            case events.QuestionAnswered():
+                yield from _from_user(event.text, event.attachments)
             case events.Transferred(kept=False):
                 yield f"{who} handed over to **{_inline(event.to)}**."
             case events.BranchSkipped():

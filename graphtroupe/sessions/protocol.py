@@ -33,9 +33,10 @@ class SessionProtocol(Protocol):
         attachments: Sequence[Any] = (),
         inputs: Mapping[str, Any] | None = None,
         id: str | None = None,
+        new_turn: bool = False,
         on_event: OnEvent | None = None,
     ) -> Result:
-        """Run a turn. One that fails, pauses or is stopped returns a `Result` that says so."""
+        """Answer the question that waits, or else run a turn. The `Result` says how the run ended."""
 
     def resume(
         self,

@@ -14,13 +14,14 @@ from graphtroupe.declare.graphs import Graph
 from graphtroupe.declare.schemas import Schema, explain, schema_of
 from graphtroupe.declare.template import as_text
 from graphtroupe.errors import UsageError
-from graphtroupe.events import AgentFinished, Event
-from graphtroupe.format import LOG, AnswerEntry, Entry, Spoken, SummaryEntry, WroteEntry
+from graphtroupe.events import AgentFinished, Event, QuestionAnswered
+from graphtroupe.format import LOG, AnswerEntry, Entry, QuestionEntry, Spoken, SummaryEntry, WroteEntry
 from graphtroupe.nodes import log
 from graphtroupe.nodes.answers import answer_entry, given_by_code, value_of
 from graphtroupe.nodes.keys import key_updates, stored_keys
 from graphtroupe.nodes.nested import notes_in, with_notes
 from graphtroupe.nodes.publish import message_for
+from graphtroupe.nodes.questions import messages_of
 from graphtroupe.wiring import Wiring, wiring_of
 
 
@@ -64,9 +65,14 @@ def with_answers(state: Mapping[str, Any], values: Mapping[str, Any]) -> dict[st
     """The update that sets the keys, and rewrites the answers that they came from."""
     entries = list(state[LOG])
     changes: dict[str, tuple[Spoken, Spoken | None]] = {}
+    answered: list[BaseMessage] = []
     for name, value in values.items():
         wrote = log.last(entries, AnswerEntry, WroteEntry, key=name)
-        if wrote and wrote["kind"] == "answer":
+        asked = log.last(entries[entries.index(wrote) if wrote else 0 :], QuestionEntry, key=name)
+        if asked:
+            entries[entries.index(asked)] = asked = {**asked, "answer": as_text(value), "value": value}
+            answered.append(messages_of(asked)[1])
+        elif wrote and wrote["kind"] == "answer":
             changes[wrote["id"]] = wrote, _saying(wrote, value)
         elif wrote and isinstance(items := items_of(value), list):
             changes |= _item_changes(entries, name, state.get(name) or [], items)
@@ -77,7 +83,7 @@ def with_answers(state: Mapping[str, Any], values: Mapping[str, Any]) -> dict[st
         if text != summary["text"]:
             changes[summary["id"]] = summary, {**summary, "text": text}
     update = key_updates(state, values)
-    if not changes:
+    if not (changes or answered):
         return update
     rewritten = (changes[entry["id"]][1] if entry.get("id") in changes else entry for entry in entries)
     said = {message.id for message in state["messages"]} & changes.keys()
@@ -88,17 +94,26 @@ def with_answers(state: Mapping[str, Any], values: Mapping[str, Any]) -> dict[st
         if not isinstance(message, RemoveMessage):
             notes = notes_in([each for each in state["messages"] if each.id == message.id])
             messages[index] = next(iter(with_notes([message], notes)), message)
-    return {**update, LOG: Overwrite([entry for entry in rewritten if entry]), "messages": messages}
+    return {
+        **update,
+        LOG: Overwrite([entry for entry in rewritten if entry]),
+        "messages": [*messages, *answered],
+    }
 
 
 def in_events(events: Sequence[Event], values: Mapping[str, Any]) -> list[Event]:
     """The events, with each edited key's last writer giving the new value."""
     result, left = list(events), visible(dict(values))
+    answers: dict[str, str] = {}
     for index, event in reversed(list(enumerate(events))):
         if isinstance(event, AgentFinished) and (names := [name for name in event.keys if name in left]):
             keys = {**event.keys, **{name: left.pop(name) for name in names}}
             answer = event.answer and as_text(next(iter(keys.values())))
             result[index] = replace(event, keys=keys, answer=answer)
+            if event.answer is None:  # It may be an `Ask`.
+                answers[event.span] = as_text(keys[names[0]])
+        elif isinstance(event, QuestionAnswered) and event.call.startswith(f"{event.span}-q"):
+            result[index] = replace(event, text=answers.pop(event.span, event.text))
     return result
 
 
