@@ -23,7 +23,10 @@ class Turn:
     inputs: Mapping[str, Any] = field(default_factory=dict)
     approve: bool | None = None
     """The answer to every approval. None leaves the turn paused."""
+    new_turn: bool = False
+    """Whether the message starts a turn even if a question waits."""
     status: str = "done"
+    question: Matcher | None = None
     route: str | Sequence[str] | None = None
     """Who gives the reply, or agents that work in this order."""
     tools: Sequence[ExpectedCall] | None = None

@@ -15,7 +15,8 @@ from graphtroupe.evals.documents import Fields, Items, Mistake, Node, Text, plai
 from graphtroupe.evals.matching import Matcher
 from graphtroupe.events import Status
 
-_TURN = ("message", "attach", "inputs", "approve", "status", "route", "tools", "keys", "reply", "judge")
+_GIVEN = ("message", "attach", "inputs", "approve", "new_turn")
+_TURN = (*_GIVEN, "status", "route", "tools", "keys", "reply", "question", "judge")
 TESTS = ("equals", "contains", "excludes", "matches")
 _MORE = ("...", "…")
 
@@ -53,7 +54,7 @@ def _turn_fields(node: Node) -> dict[str, Node]:
 def _turn(fields: dict[str, Node], line: int, path: Path, load: Load) -> Turn:
     if not fields.keys() & {"message", "attach", "inputs"}:
         raise Mistake(line, 'there is no "message". Check the dashes and the indentation.')
-    turn: dict[str, Any] = {"message": ""}
+    turn: dict[str, Any] = {"message": "", "status": "paused" if "question" in fields else "done"}
     for name, node in fields.items():
         match name:
             case "message":
@@ -64,10 +65,10 @@ def _turn(fields: dict[str, Node], line: int, path: Path, load: Load) -> Turn:
                 turn[name] = plain(node)
             case "inputs":
                 raise Mistake(node.line, '"inputs" takes names and values, as in {topic: tides}.')
-            case "approve" if isinstance(node, Text) and isinstance(node.value, bool):
+            case "approve" | "new_turn" if isinstance(node, Text) and isinstance(node.value, bool):
                 turn[name] = node.value
-            case "approve":
-                raise Mistake(node.line, '"approve" is true or false.')
+            case "approve" | "new_turn":
+                raise Mistake(node.line, f'"{name}" is true or false.')
             case "status" if isinstance(node, Text) and node.lower() in get_args(Status):
                 turn[name] = node.lower()
             case "status":
@@ -80,8 +81,8 @@ def _turn(fields: dict[str, Node], line: int, path: Path, load: Load) -> Turn:
                 turn["other_tools"] = len(turn[name]) < len(calls)
             case "keys":
                 turn[name], turn["paths"] = _keys(node), list(_paths(node))
-            case "reply":
-                turn[name] = _reply(node)
+            case "reply" | "question":
+                turn[name] = _wording(node, name)
             case "judge":
                 turn[name] = _texts(node, name)
     return Turn(where=f"{path}, line {line}", **turn)
@@ -127,10 +128,10 @@ def _paths(node: Node) -> Iterator[str]:
                     yield from (f"{name}.{path}" for path in _paths(wanted) if path not in TESTS)
 
 
-def _reply(node: Node) -> Matcher:
+def _wording(node: Node, field: str) -> Matcher:
     if isinstance(node, Fields) and node:
-        return _tests(_fields(node, TESTS, '"reply"'))
-    return matching.every([matching.containing(part) for part in _texts(node, "reply")])
+        return _tests(_fields(node, TESTS, f'"{field}"'))
+    return matching.every([matching.containing(part) for part in _texts(node, field)])
 
 
 def _value(node: Node) -> Matcher:

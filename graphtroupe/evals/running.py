@@ -19,6 +19,7 @@ from graphtroupe.evals.scoring import Check, check_average, check_turn
 from graphtroupe.evals.trajectory import Trajectory, trajectory_of
 from graphtroupe.events import Event
 from graphtroupe.money import total
+from graphtroupe.nodes.questions import last_said
 from graphtroupe.runtime.workers import submit
 from graphtroupe.sessions.result import Result
 from graphtroupe.sessions.session import Session
@@ -122,11 +123,16 @@ class Runner:
         for number, turn in enumerate(case.turns, 1):
             began = time.monotonic()
             timeline = Timeline()
-            actual = self._send(session, turn, self._inputs(case, turn, number), timeline)
+            last = trial.turns[-1].result if trial.turns else None
+            answered = last if last and last.asked and not turn.new_turn else None
+            inputs = dict(turn.inputs) if answered else self._inputs(case, turn, number)
+            actual = self._send(session, turn, inputs, timeline)
             trial.seconds += time.monotonic() - began
             trial.turns.append(actual)
+            if not answered:  # A result counts its whole turn, with the runs before an answer.
+                before = trial.usage.copy(), trial.cost
+            trial.usage, trial.cost = before[0].copy(), total([before[1], actual.result.cost])
             _add(trial.usage, actual.result)
-            trial.cost = total([trial.cost, actual.result.cost])
             checks = [*check_turn(turn, actual, self._parallels), *self._judged(trial, turn, sessions)]
             trial.checks += [Check(kind, problem, number) for kind, problem in checks]
             if actual.result.status != turn.status:
@@ -155,16 +161,21 @@ class Runner:
     def _send(self, session: Session, turn: Turn, inputs: dict[str, Any], timeline: Timeline) -> Trajectory:
         listen = self._listener(timeline)
         self._check_stop()
-        result = session.send(turn.message, attachments=turn.attachments, inputs=inputs, on_event=listen)
+        result = session.send(
+            turn.message, attachments=turn.attachments, inputs=inputs, new_turn=turn.new_turn, on_event=listen
+        )
         for _ in range(_MOST_APPROVALS):
-            if result.status == "paused" and turn.approve is not None:
+            if result.approvals and turn.approve is not None:
                 result = session.resume(approve=turn.approve, on_event=listen)
         self._check_stop()
-        return trajectory_of(result, None if result.reply is None else session.history()[-1].name, timeline)
+        return trajectory_of(
+            result, None if result.reply is None else last_said(session.history()).name, timeline
+        )
 
     def _judged(self, trial: Trial, turn: Turn, sessions: list[Session]) -> Iterator[tuple[str, str | None]]:
         said = [
-            (t.message, actual.result.reply) for t, actual in zip(trial.case.turns, trial.turns, strict=False)
+            (t.message, actual.result.question or actual.result.reply)
+            for t, actual in zip(trial.case.turns, trial.turns, strict=False)
         ]
         for criterion in turn.judge:
             if said[-1][1] is None:

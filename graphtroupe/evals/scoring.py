@@ -11,7 +11,7 @@ from graphtroupe.evals.trajectory import ToolUse, Trajectory
 @dataclass(frozen=True)
 class Check:
     kind: str
-    """"status", "route", "tools", "keys", "reply", "judge" or the name of an ADK criterion."""
+    """"status", "route", "tools", "keys", "reply", "question", "judge" or the name of an ADK criterion."""
     problem: str | None
     turn: int | None = None
     """From 1. None for a check of the whole case."""
@@ -33,6 +33,9 @@ def check_turn(
     if turn.reply is not None:
         why = turn.reply(actual.result.reply)
         yield "reply", why and f"it {why}"
+    if turn.question is not None:
+        why = turn.question(asked) if (asked := actual.result.question) else "was never asked"
+        yield "question", why and f"it {why}"
 
 
 def check_average(average: Average, turns: Sequence[Trajectory]) -> Check:
@@ -50,6 +53,8 @@ def _status(turn: Turn, actual: Trajectory) -> str | None:
         return None
     if result.approvals:
         return f"it waits for approval of {result.approvals[0].name}; answer with `approve: true` or false"
+    if result.status == "paused" and result.question:
+        return f"it asks {shown(result.question)}; expect that with `question:`, and answer in the next turn"
     return result.error or f"it is {result.status}, not {turn.status}"
 
 

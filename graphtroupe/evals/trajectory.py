@@ -38,6 +38,7 @@ class Trajectory:
     def to_json(self) -> dict[str, Any]:
         return {
             **{name: getattr(self.result, name) for name in ("status", "reply", "state", "error")},
+            **({"question": self.result.question} if self.result.asked else {}),
             "route": [path[-1] for path in self.route],
             "tools": [{"name": call.name, "args": call.args} for call in self.tools],
         }

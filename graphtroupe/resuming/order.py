@@ -135,7 +135,8 @@ def _speakers(entries: Sequence[Entry]) -> dict[str, int]:
     found = {}
     closed = {entry["block"]: index for index, entry in enumerate(entries) if entry["kind"] == "items"}
     for index, entry in enumerate(entries):
-        if entry["kind"] in ("answer", "withdraw", "transfer") or (entry["kind"] == "question" and "value" in entry):
+        asked = entry["kind"] == "question" and "value" in entry  # Not in a tool or an inner graph.
+        if entry["kind"] in ("answer", "withdraw", "transfer") or (entry["kind"] == "question" and asked):
             found[entry["agent"]] = index
         elif entry["kind"] == "item" and index < closed[entry["block"]]:
             found |= dict.fromkeys(_speakers(entry["entries"]), index)

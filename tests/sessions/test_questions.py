@@ -1,28 +1,34 @@
 """`Ask` and `ask_user`: the next message answers, and the same turn goes on."""
 
 import asyncio
+import io
 from typing import Literal
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
+from PIL import Image
 
 from graphtroupe import (
     Agent,
     Ask,
+    Context,
     ForEach,
     Loop,
     Parallel,
     Sequential,
     Session,
     Step,
+    Switch,
     Tool,
     WiringError,
     ask_user,
     build,
 )
+from graphtroupe.attachments import attachments_of
 from graphtroupe.errors import UsageError
-from graphtroupe.testing import ScriptedModel, call
+from graphtroupe.events import ModelStarted
+from graphtroupe.testing import ScriptedModel, call, recording, replaying
 
 
 def returns(**options):
@@ -264,3 +270,124 @@ def test_build_checks_the_question_and_the_key_that_it_writes():
         build(Sequential("all", blocks))
     early, unknown, blank = (problem.message for problem in caught.value.problems)
     assert '"which" has not written' in early and "nobody writes" in unknown and "empty" in blank
+
+
+def test_a_file_sent_with_an_answer_reaches_the_agents_and_the_history():
+    def names(context: Context) -> list[str]:
+        return [each.name for each in context.attachments]
+
+    blocks = [Ask("photo", "A photo?"), Step("look", names, output_key="names"), Agent("clerk", "Judge.")]
+    model = ScriptedModel({"clerk": ["Broken."]})
+    session = Session(build(Sequential("claim", blocks)), model=model)
+    session.send("It broke")
+    assert session.send("", attachments=[("dent.png", png())]).state == {"names": ["dent.png"]}
+    for message in (model.requests[0].messages[-1], session.history()[2]):
+        assert [each.name for each in attachments_of(message)] == ["dent.png"]
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("files", [False, True])
+def test_an_answer_outlasts_a_run_that_dies_before_its_checkpoint(monkeypatch, files):
+    def die(*_, **__):
+        raise Killed
+
+    session = Session(two_questions())
+    session.send("Go")
+    answer = {"id": "1", "attachments": [("a.png", png())] if files else []}
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr("langgraph.pregel.Pregel.invoke", die)
+        session.send("a", **answer)
+    assert session.send("a", **answer).status == "stopped"
+    heard = []
+    result = session.resume(on_event=heard.append)
+    assert result.question == ("One?" if files else "Two, after a?")
+    assert any("Send it again" in getattr(event, "text", "") for event in heard) == files
+
+
+def test_a_question_stays_open_while_another_branch_fails():
+    payer = Agent("payer", "Pay.", tools=[Tool(settle, approval=True)])
+    graph = build(Parallel("both", [payer, Ask("sure", "Sure?", output_key="sure")]))
+    script = {"payer": [call("settle"), ValueError("Down."), "Paid."]}
+    session = Session(graph, model=ScriptedModel(script))
+    session.send("Go")
+    failed = session.resume(approve=True)
+    assert (failed.status, failed.question, session.result().question) == ("failed", "Sure?", "Sure?")
+    assert session.send("yes").state["sure"] == "yes" and session.result().status == "done"
+
+
+def test_a_fork_asks_again_or_edits_the_answer():
+    model = ScriptedModel({"clerk": lambda request: f"Refunded {request.last.text}."})
+    session = Session(returns(), model=model)
+    session.send("A return")
+    session.send("12")
+    edited = session.fork({"order": 13})
+    assert edited.resume().reply == "Refunded 13." and said(edited)[2] == ("human", "13")
+    assert "```text\n13\n```" in edited.export("markdown")
+    again = session.fork({}, at="turn.start")
+    assert again.resume().question == "Which order is it?"
+    assert again.send("14").reply == "Refunded 14." and said(session)[2] == ("human", "12")
+
+
+def test_a_recording_replays_with_the_answers_that_are_sent(tmp_path):
+    def play(model, answer):
+        session = Session(build(Agent("planner", "Plan.", tools=[ask_user])), model=model)
+        return [session.send("A trip").question, session.send(answer).reply, session.send("Thanks").reply]
+
+    model = ScriptedModel({"planner": [call("ask_user", question="Where?"), "Booked.", "Bye."]})
+    with recording(tmp_path / "tape.json"):
+        first = play(model, "Rome")
+    assert seen(model.requests[-1]) == ["A trip", "", "Rome", "Booked.", "Thanks"]
+    with replaying(tmp_path / "tape.json"):
+        assert play(None, "Rome") == first == ["Where?", "Booked.", "Bye."]
+    with pytest.raises(AssertionError, match="Oslo"), replaying(tmp_path / "tape.json"):
+        play(None, "Oslo")
+
+
+def test_a_question_and_its_answer_are_no_turn_of_their_own():
+    blocks = [Ask("which", "Which?"), Agent("clerk", "Go.", history=1)]
+    model = ScriptedModel({"clerk": ["One.", "Two."]})
+    session = Session(build(Sequential("all", blocks)), model=model)
+    for text in ("First", "a", "Second", "b"):
+        session.send(text)
+    asked = "[which said]\nWhich?"
+    assert seen(model.requests[1]) == ["First", asked, "a", "One.", "Second", asked, "b"]
+    started = next(event for event in session.events() if isinstance(event, ModelStarted))
+    assert [part["text"] for part in session.request(started.call)[1:]] == seen(model.requests[1])
+
+
+@pytest.mark.parametrize("edit", [[], [Step("which", lambda: "x")], [Ask("other", "Other?")]])
+def test_an_answer_is_refused_when_an_edit_has_removed_its_question(edit):
+    def graph(blocks):
+        return build(Sequential("all", [*blocks, Step("end", lambda: "End.")]))
+
+    Session(graph([Ask("which", "Which?")]), "t").send("Go")
+    with pytest.raises(UsageError, match=r'"which".*new_turn=True'):
+        Session(graph(edit), "t").send("a", id="1")
+    reworded = Session(graph([Ask("which", "Reworded?")]), "t")
+    assert reworded.send("a", id="1").reply == "End." and said(reworded)[1] == ("which", "Which?")
+
+
+def test_a_switch_case_may_ask_and_the_diagram_says_so():
+    first = Ask("kind", "Buy or return?", output_key="kind", output_schema=Literal["buy", "return"])
+    cases = {"buy": Ask("what", "What?", output_key="it"), "return": Ask("which", "Which?", output_key="it")}
+    graph = build(Sequential("desk", [first, Switch("route", on="kind", cases=cases)]))
+    session = Session(graph)
+    session.send("Hello")
+    assert "Answer with buy or return." in session.send("neither").question
+    assert session.send("Return").question == "Which?"
+    assert session.send("A7").state == {"kind": "return", "it": "A7"}
+    assert "asks the user → kind" in graph._repr_mimebundle_()["text/html"]
+
+
+def png():
+    file = io.BytesIO()
+    Image.new("RGB", (2, 2)).save(file, "PNG")
+    return file.getvalue()
+
+
+def settle() -> str:
+    """Pay."""
+    return "Paid."

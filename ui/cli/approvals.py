@@ -46,6 +46,15 @@ def ask(approvals: Sequence[ApprovalNeeded]) -> dict[str, Any]:
     return answers
 
 
+def read_answer() -> str:
+    """For the question that was just printed. Empty if the person leaves it for later."""
+    try:
+        return input("Your answer (nothing for later): ").strip()
+    except (EOFError, KeyboardInterrupt):
+        tell("")
+        return ""
+
+
 def _decide() -> dict[str, Any] | None:
     while True:
         match input("Approve? [y]es, [n]o, [e]dit, [l]ater: ").strip().lower():

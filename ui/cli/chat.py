@@ -9,12 +9,12 @@ from typing import Any
 
 from graphtroupe.errors import BusyError, UsageError
 from graphtroupe.sessions.result import Result
-from ui.cli.output import DIM, RED, tell
+from ui.cli.output import DIM, RED, YELLOW, tell
 from ui.cli.runner import TurnRunner
 from ui.cli.values import piped_lines
 
 _LEAVE = ("exit", "quit", "/exit", "/quit")
-_RESUME = "/resume"
+_RESUME, _NEW = "/resume", "/new"
 
 
 def send(
@@ -23,12 +23,24 @@ def send(
     attachments: Sequence[str],
     inputs: Mapping[str, Any],
     id: str | None = None,
+    *,
+    new_turn: bool = False,
 ) -> Result:
-    return runner.take(partial(runner.session.send, message, attachments=attachments, inputs=inputs, id=id))
+    given: dict[str, Any] = {"attachments": attachments, "inputs": inputs, "id": id, "new_turn": new_turn}
+    return runner.take(partial(runner.session.send, message, **given))
+
+
+def _say(runner: TurnRunner, line: str, attachments: Sequence[str], inputs: Mapping[str, Any]) -> Result:
+    """One line of a chat. An answer goes without the inputs, which its turn has already."""
+    command, _, rest = line.partition(" ")
+    if command == _NEW:
+        return send(runner, rest.strip(), attachments, inputs, new_turn=True)
+    return send(runner, line, attachments, {} if runner.question else inputs)
 
 
 def chat(runner: TurnRunner, name: str, attachments: Sequence[str], inputs: Mapping[str, Any]) -> int:
     """The attachments go with the first message, and the inputs with each. Returns the exit code."""
+    runner.chatting = True
     if sys.stdin.isatty():
         return _typed(runner, name, attachments, inputs)
     return _piped(runner, attachments, inputs)
@@ -39,7 +51,12 @@ def _typed(runner: TurnRunner, name: str, attachments: Sequence[str], inputs: Ma
         importlib.import_module("readline")  # Gives `input` line editing and history.
     tell(f"Chatting with {name}. Type exit to leave, or {_RESUME} to finish a turn that broke off.", DIM)
     code = 0
+    if (last := runner.session.result()) and last.question:
+        tell(f"A question is waiting: {last.question}", YELLOW)
+        runner.question = last.question
     while True:
+        if runner.question:
+            tell(f"Your next message answers it. To give the turn up, type {_NEW} MESSAGE.", DIM)
         try:
             message = input("\nyou> ").strip()
         except (EOFError, KeyboardInterrupt):
@@ -51,7 +68,7 @@ def _typed(runner: TurnRunner, name: str, attachments: Sequence[str], inputs: Ma
             if message == _RESUME:
                 code = runner.report(runner.take(runner.session.resume))
             elif message or attachments:
-                code = runner.report(send(runner, message, attachments, inputs))
+                code = runner.report(_say(runner, message, attachments, inputs))
                 attachments = ()
         except (UsageError, BusyError) as error:
             if not runner.session.events():  # A wrong option would refuse every message.
@@ -60,14 +77,19 @@ def _typed(runner: TurnRunner, name: str, attachments: Sequence[str], inputs: Ma
 
 
 def _piped(runner: TurnRunner, attachments: Sequence[str], inputs: Mapping[str, Any]) -> int:
-    sent = 0
-    for message in filter(None, map(str.strip, piped_lines())):
+    result = None
+    for sent, message in enumerate(filter(None, map(str.strip, piped_lines()))):
         if message.lower() in _LEAVE:
-            return 0
+            if result is None:
+                return 0
+            break
         if sent == 1:
             tell("Each line is a message. To send all the input as one, give - as the message.", DIM)
-        # The next line would give up a turn that is not done.
-        if code := runner.report(send(runner, message, () if sent else attachments, inputs)):
+        result = _say(runner, message, () if sent else attachments, inputs)
+        # The next line would give up a turn that is not done, unless it answers a question.
+        if (code := runner.report(result)) and not (result.status == "paused" and result.question):
             return code
-        sent += 1
-    return 0 if sent else runner.report(send(runner, "", attachments, inputs))
+    runner.chatting = False
+    if result is None:
+        return runner.report(send(runner, "", attachments, inputs))
+    return runner.report(result) if result.question and not result.approvals else code

@@ -36,6 +36,7 @@ def run(args: Namespace) -> int:
     settings = load_settings()
     if wiring := wiring_of(target.graph):
         lines = [f"{target.name}: no wiring problems.", "", *_keys(wiring), "", *_calls(wiring, settings)]
+        lines += _questions(wiring)
     else:
         lines = [
             f"{target.name} compiles. It is hand-written, so its keys cannot be checked.",
@@ -90,6 +91,18 @@ def _told(key: "Key") -> list["Site"]:
 
 def _names(sites: Iterable["Site"]) -> list[str]:
     return list(dict.fromkeys(site.name for site in sites))
+
+
+def _questions(wiring: "Wiring") -> list[str]:
+    from graphtroupe.declare.blocks import Ask
+    from graphtroupe.declare.options import ask_user
+
+    askers = _names(
+        site
+        for site in wiring.root.walk(tools=True)
+        if isinstance(site.block, Ask) or any(tool.source is ask_user for tool in site.tools.values())
+    )
+    return [f"A turn may pause for a question from {', '.join(askers)}."] if askers else []
 
 
 def _calls(wiring: "Wiring", settings: "Settings") -> Iterator[str]:

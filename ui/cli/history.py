@@ -117,5 +117,6 @@ def _show(turns: list[list[events.Event]], verbose: bool) -> None:
                 f"\nThis turn is not finished: {turn.status}.",
                 turn.error,
                 *map(describe, turn.approvals),
+                (turn.question and number == len(turns) and "The next message answers its question.") or None,
             ]
             print(styled("\n".join(filter(None, outcome)), YELLOW, sys.stdout))

@@ -120,6 +120,11 @@ class EventPrinter:
                     self._line(event, f"-> {one_line(call, _ARGUMENT_CHARS)}")
             case events.ToolFinished():
                 self._show_result(event)
+            case events.QuestionAsked():
+                self._screen.heading(event.call, f"{self._title(event)} asks")
+                self._screen.reply(event.text, whole=True)
+            case events.QuestionAnswered():
+                self._line(event, f"<- the user: {' '.join([one_line(event.text), *event.attachments])}")
             case events.Transferred(to=to, kept=kept):
                 self._line(event, f"-> {'stays with' if kept else 'transfers to'} {to}")
             case events.RoundEnded(outcome="exited"):

@@ -25,7 +25,7 @@ def configure(parser: ArgumentParser) -> None:
         )
     parser.add_argument("--args", metavar="JSON", help="arguments to change in the approved call")
     parser.add_argument("--reason", metavar="TEXT", help="tell the model why a call is rejected")
-    parser.add_argument("--answer", metavar="VALUE", help="answer a hand-written interrupt, in JSON or text")
+    parser.add_argument("--answer", metavar="VALUE", help="answer a question or a hand-written interrupt")
     add_turn_options(parser)
 
 
@@ -35,13 +35,20 @@ def run(args: Namespace) -> int:
     _check(args)
     session, _ = reopen(args)
     last = session.result()
-    if last and last.status in ("stopped", "failed") and not last.approvals and (args.approve or args.reject):
-        said = _repeated(args)
+    decides = bool(args.approve or args.reject)
+    if last and last.question and args.answer is not None:
+        if decides:
+            raise UsageError("Answer the question and the waiting calls in separate commands.")
+        start = partial(session.send, args.answer)
+    elif last and last.status in ("stopped", "failed") and not last.approvals and decides:
+        start = partial(session.resume, **_repeated(args))
+    elif last and last.question and not last.approvals and decides:
+        raise UsageError('Nothing is waiting for approval. A question waits: give --answer "TEXT".')
     else:
-        said = {"answers": _answers(args, last.approvals if last else [])}
+        start = partial(session.resume, answers=_answers(args, last.approvals if last else []))
     runner = TurnRunner(session, args)
     with recorded(args):
-        result = runner.take(partial(session.resume, **said))
+        result = runner.take(start)
     return runner.report(result)
 
 
@@ -71,7 +78,9 @@ def _answers(args: Namespace, approvals: "list[ApprovalNeeded]") -> dict[str, An
     answers: dict[str, Any] = {}
     if args.answer is not None:
         if not questions:
-            raise UsageError("No hand-written interrupt is waiting. Tool calls take --approve or --reject.")
+            raise UsageError(
+                "No question and no hand-written interrupt is waiting. Tool calls take --approve or --reject."
+            )
         answers[questions[0]] = json_or_text(args.answer)
     if (args.approve or args.reject) and not approvals:
         raise UsageError("Nothing is waiting for approval. Resume without --approve or --reject.")

@@ -17,6 +17,9 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--thread", metavar="ID", help="the conversation to start or to go on with")
     parser.add_argument("--id", help="names the message, so that sending it again starts nothing")
     parser.add_argument(
+        "--new-turn", action="store_true", help="give up a turn whose question the message would answer"
+    )
+    parser.add_argument(
         "--attach", metavar="FILE", action="append", default=[], help="an image to send (repeatable)"
     )
     parser.add_argument(
@@ -32,6 +35,8 @@ def run(args: Namespace) -> int:
         raise UsageError(
             "--id names one message, so it cannot chat. Give a message, or - for standard input."
         )
+    if args.new_turn and message is None:
+        raise UsageError("--new-turn goes with one message. In a chat, type /new MESSAGE.")
     backend = backend_of(args)
     target = backend.load(args.target)
 
@@ -45,7 +50,7 @@ def run(args: Namespace) -> int:
     with recorded(args):
         if message is None:
             return chat(runner, target.name, args.attach, inputs)
-        result = send(runner, message, args.attach, inputs, args.id)
+        result = send(runner, message, args.attach, inputs, args.id, new_turn=args.new_turn)
     return runner.report(result)
 
 

@@ -32,21 +32,32 @@ class TurnRunner:
         self._told: set[str] = set()
         self._signals = 0
         self._replies: list[Event] = []
+        self.chatting = False
+        """Whether the caller reads more messages, of which the next answers a question."""
+        self.question: str | None = None
+        """What the last run left open."""
 
     def take(self, start: Start) -> Result:
         """Run until the turn ends, or until it waits for an answer that nobody gives now."""
         result = self._watch(start)
-        while result.approvals and not self._args.json and approvals.can_ask():
-            if not (answers := approvals.ask(result.approvals)):
+        left_for_later = False
+        while result.status == "paused" and not self._args.json and approvals.can_ask():
+            if result.approvals and not left_for_later:
+                answers = approvals.ask(result.approvals)
+                left_for_later = len(answers) < len(result.approvals)
+                if answers:
+                    result = self._watch(partial(self.session.resume, answers=answers))
+            elif result.question and not self.chatting and (answer := approvals.read_answer()):
+                result = self._watch(partial(self.session.send, answer))
+            else:
                 break
-            left_for_later = len(answers) < len(result.approvals)
-            result = self._watch(partial(self.session.resume, answers=answers))
-            if left_for_later:
-                break
+        self.question = result.question
         return result
 
     def report(self, result: Result) -> int:
         """Say how the turn ended and what can be done next, and return the exit code."""
+        if self.chatting and result.status == "paused" and not result.approvals:
+            return _EXIT_CODES["paused"]
         turn = self._calls_of(result)
         if self._args.json:
             print_json({**result.to_json(), "costs": turn and turn.costs()})
@@ -83,6 +94,10 @@ class TurnRunner:
             return f"What finished is kept. To try the rest again: {resume}"
         if result.status == "stopped":
             return f"Stopped. What finished is kept. To go on: {resume}"
+        asked = [f'To answer the question: {resume} --answer "TEXT"'] if result.question else []
+        asked += ["To give the turn up, send a message with --new-turn."] if asked else []
+        if not result.approvals:
+            return "\n".join(["\nPaused.", *asked])
         several = len(result.approvals) > 1
         lines = [
             f"  {f'{waiting.call}: ' if several else ''}{approvals.describe(waiting)}"
@@ -92,7 +107,7 @@ class TurnRunner:
             how = "--answer VALUE"
         else:
             how = "--approve [ID] (or --reject [ID])" if several else "--approve (or --reject)"
-        return "\n".join(["\nPaused.", *lines, f"To answer: {resume} {how}"])
+        return "\n".join(["\nPaused.", *lines, f"To answer: {resume} {how}", *asked])
 
     def _watch(self, start: Start) -> Result:
         printer = EventPrinter(self._told, quiet=self._args.json, verbose=self._args.verbose)

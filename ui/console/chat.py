@@ -11,9 +11,10 @@ from PIL import Image
 
 from graphs.catalogue import PATTERNS
 from graphtroupe.attachments import Attachment, attachments_of
-from graphtroupe.display.markup import data, join, tag
+from graphtroupe.display.markup import data, join, prose, tag
 from graphtroupe.errors import UsageError
 from graphtroupe.events import ApprovalNeeded
+from graphtroupe.nodes.questions import is_mid_turn
 from graphtroupe.sessions.timeline import Timeline
 from ui.console import composer, submits
 from ui.console.components import callout, icon
@@ -28,6 +29,7 @@ _THUMBNAIL_SIZE = (640, 300)
 
 
 def show(chat: Chat, running: bool) -> None:
+    asked = None
     with st.container(key="transcript", height=500, border=False, autoscroll=bool(chat.turns)):
         if not chat.turns:
             _welcome(chat)
@@ -38,8 +40,9 @@ def show(chat: Chat, running: bool) -> None:
             st.button(label, "earlier", type="tertiary", on_click=st.session_state.update, args=(more,))
         for number in range(max(hidden, 0) + 1, chat.turns + 1):
             with st.container(key=f"turn-{number}", gap="xsmall"):
-                _turn(chat, chat.turn(number), running and number == chat.turns)
-    composer.show(chat, running)
+                _turn(chat, turn := chat.turn(number), running and number == chat.turns)
+                asked = turn.question
+    composer.show(chat, running, asked)
 
 
 def _welcome(chat: Chat) -> None:
@@ -63,6 +66,13 @@ def _welcome(chat: Chat) -> None:
 def _turn(chat: Chat, turn: Timeline, running: bool) -> None:
     with st.chat_message("user"):
         html(tag("div.gt-asked", tag("div", turn.message, dir="auto"), _attachments(chat, turn)))
+    for question in turn.questions.values():
+        if answer := question.answer:
+            with st.chat_message("assistant"):
+                html(tag("div.gt-reply", prose(question.asked.text)))
+            with st.chat_message("user"):
+                files = (tag("span.gt-chip", icon("image"), name) for name in answer.attachments)
+                html(tag("div.gt-asked", tag("div", answer.text, dir="auto"), files))
     with st.chat_message("assistant"):
         if running:
             _follow(chat)
@@ -76,8 +86,11 @@ def _turn(chat: Chat, turn: Timeline, running: bool) -> None:
         elif turn.approvals:
             for waiting in turn.approvals:
                 _approval(chat, turn, waiting)
-        else:
+        elif not (turn.status == "paused" and turn.question):
             _unfinished(chat, turn)
+        if asked := turn.question:
+            hint = is_last and tag("p.gt-muted", "Your next message answers it.")
+            html(callout("waiting" if is_last else "note", f"{asked.agent} asks", prose(asked.text), hint))
 
 
 @st.fragment(run_every=_REDRAW_SECONDS)
@@ -156,7 +169,7 @@ def _attachments(chat: Chat, turn: Timeline) -> Markup:
     kept: dict[tuple[str, int], Markup] = st.session_state.setdefault("thumbnails", {})
     place = (chat.session.thread, turn.number)
     if place not in kept:
-        asked = [message for message in chat.session.history() if message.type == "human"]
+        asked = [each for each in chat.session.history() if each.type == "human" and not is_mid_turn(each)]
         # The message may not be stored yet, and a hand-written graph may have added or dropped some.
         if len(asked) == chat.turns:
             kept[place] = join(map(_thumbnail, attachments_of(asked[turn.number - 1])))

@@ -8,6 +8,7 @@ import streamlit as st
 from graphtroupe.declare.graphs import input_names
 from graphtroupe.display.markup import tag
 from graphtroupe.errors import UsageError
+from graphtroupe.events import QuestionAsked
 from graphtroupe.wiring import wiring_of
 from ui.console import submits
 from ui.console.components import callout
@@ -21,7 +22,7 @@ class Input(NamedTuple):
     is_text: bool
 
 
-def show(chat: Chat, running: bool) -> None:
+def show(chat: Chat, running: bool, asked: QuestionAsked | None) -> None:
     def submit() -> None:
         if given := st.session_state["message"]:
             text, files = (given, []) if isinstance(given, str) else (given.text, given.files)
@@ -31,10 +32,18 @@ def show(chat: Chat, running: bool) -> None:
         with st.container(gap="xsmall"):
             if refusal := st.session_state.get("refusal"):
                 html(callout("failed", "", refusal))
+            submits.mark_question(asked)
+            label, key = (
+                "Give this turn up, and start a new one with my message",
+                _new_turn_key(submits.snapshot()),
+            )
+            answering = asked is not None and not st.checkbox(label, key=key)
             if inputs := _inputs(chat):
                 with st.expander("Inputs", expanded=not chat.turns), st.grid(min_column_width=160):
                     for name, about in inputs.items():
-                        st.text_input(plain(name), key=_key(chat, name), placeholder=about.hint)
+                        st.text_input(
+                            plain(name), key=_key(chat, name), placeholder=about.hint, disabled=answering
+                        )
         with st.container(horizontal=True, vertical_alignment="center", wrap=False, gap="xsmall"):
             # Never disabled: it would lose the cursor after every message.
             st.chat_input("Send a message", key="message", accept_file="multiple", on_submit=submit)
@@ -44,9 +53,17 @@ def show(chat: Chat, running: bool) -> None:
 
 
 def send(chat: Chat, text: str, files: Sequence[tuple[str, bytes]], snapshot: submits.PageSnapshot) -> None:
-    if not try_action(lambda: chat.send(text, files, _given(chat), snapshot)):
+    new_turn = bool(st.session_state.get(_new_turn_key(snapshot)))
+    answering = snapshot.question and not new_turn
+    if not try_action(
+        lambda: chat.send(text, files, {} if answering else _given(chat), snapshot, new_turn=new_turn)
+    ):
         st.session_state["message"] = text  # Back in the box, to be sent again.
         st.session_state["refusal"] += " Then attach the images again." * bool(files)
+
+
+def _new_turn_key(snapshot: submits.PageSnapshot) -> str:
+    return f"new-turn-{snapshot.question}"
 
 
 def _about_model() -> str:

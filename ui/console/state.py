@@ -10,16 +10,16 @@ from typing import Any
 import streamlit as st
 
 from graphtroupe.errors import GraphtroupeError, UsageError
-from graphtroupe.events import Event
+from graphtroupe.events import Event, TurnStarted
 from graphtroupe.sessions.admission import another_graph
 from graphtroupe.sessions.handles import OnEvent
 from graphtroupe.sessions.protocol import SessionProtocol
-from graphtroupe.sessions.timeline import ModelCall, Timeline, fold
+from graphtroupe.sessions.timeline import ModelCall, Timeline, fold, open_question
 from graphtroupe.storage.store import Conversation
 from ui.backend import Backend
 from ui.console import runs
 from ui.console.catalogue import GraphEntry
-from ui.console.submits import PageSnapshot, digest, once, snapshot
+from ui.console.submits import PageSnapshot, digest, once, question_mark, snapshot
 from ui.targets import Target
 
 _ABOUT_ONE_CHAT = ("inspected", "call", "shown", "refusal", "forking", "thumbnails", "live_timeline")
@@ -69,14 +69,36 @@ class Chat:
         return [{"text": missing, **part} for part in started.messages]
 
     def send(
-        self, text: str, files: Sequence[tuple[str, bytes]], inputs: Mapping[str, Any], snapshot: PageSnapshot
+        self,
+        text: str,
+        files: Sequence[tuple[str, bytes]],
+        inputs: Mapping[str, Any],
+        snapshot: PageSnapshot,
+        *,
+        new_turn: bool = False,
     ) -> None:
+        """It answers a question only if the page showed that question."""
         # `row` may be from before the last message.
         session = self.open(st.query_params.get("thread") or snapshot.new_thread(self.entry.name))
-        id = f"console-{digest(snapshot.turns, text, files, inputs)}"  # The same in another tab.
-        send = functools.partial(session.send, text, attachments=files, inputs=inputs, id=id)
+        place = (snapshot.turns, snapshot.question) if snapshot.question else snapshot.turns
+        id = f"console-{digest(place, text, files, inputs)}"  # The same in another tab.
+        send = functools.partial(
+            session.send, text, attachments=files, inputs=inputs, id=id, new_turn=new_turn
+        )
+
+        def start() -> None:
+            events = session.events()
+            if any(isinstance(event, TurnStarted) and event.id == id for event in events):
+                return
+            asked = open_question(events)
+            if not new_turn and question_mark(asked) != snapshot.question:
+                raise UsageError(
+                    "That message was not sent: the turn has moved on. Send it again if it still fits."
+                )
+            runs.start(session, send, events if asked and not new_turn else ())
+
         # Known here without its files, which Streamlit hands over only once.
-        once((session.thread, snapshot.turns, text), lambda: runs.start(session, send))
+        once((session.thread, place, text), start)
         navigate(self.entry.name, session.thread)
 
     def resume(self, shown: Timeline, answers: Mapping[str, Any] | None = None) -> None:

@@ -12,13 +12,17 @@ from typing import NamedTuple
 
 import streamlit as st
 
-_DRAFT, _TURNS = "seen-draft", "seen-turns"
+from graphtroupe.events import QuestionAsked
+
+_DRAFT, _TURNS, _QUESTION = "seen-draft", "seen-turns", "seen-question"
 
 
 class PageSnapshot(NamedTuple):
     draft: int
     """Names the next conversation that this tab starts."""
     turns: int
+    question: int = 0
+    """The `question_mark` of the question that a message would answer."""
 
     def new_thread(self, graph: str) -> str:
         return digest(self.draft, graph)
@@ -26,9 +30,8 @@ class PageSnapshot(NamedTuple):
 
 def snapshot() -> PageSnapshot:
     """What the browser's request says that it showed. After `mark`, what it is about to show."""
-    return PageSnapshot(
-        st.session_state.get(_DRAFT) or secrets.randbits(48), st.session_state.get(_TURNS) or 0
-    )
+    draft, turns, question = (st.session_state.get(key) or 0 for key in (_DRAFT, _TURNS, _QUESTION))
+    return PageSnapshot(draft or secrets.randbits(48), turns, question)
 
 
 def mark(turns: int, graphs: Collection[str], threads: Collection[str]) -> None:
@@ -37,8 +40,20 @@ def mark(turns: int, graphs: Collection[str], threads: Collection[str]) -> None:
     while any(now.new_thread(graph) in threads for graph in graphs):
         now = PageSnapshot(int(digest(now.draft), 16), turns)
     for key, value in ((_DRAFT, now.draft), (_TURNS, now.turns)):
-        st.session_state[key] = value
-        st.number_input(key, step=1, key=key)
+        _hidden(key, value)
+
+
+def question_mark(asked: QuestionAsked | None) -> int:
+    return int(digest(asked.call), 16) if asked else 0
+
+
+def mark_question(asked: QuestionAsked | None) -> None:
+    _hidden(_QUESTION, question_mark(asked))
+
+
+def _hidden(key: str, value: int) -> None:
+    st.session_state[key] = value
+    st.number_input(key, step=1, key=key)
 
 
 def once(submit: Hashable, act: Callable[[], object]) -> None:
