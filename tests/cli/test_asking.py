@@ -8,8 +8,9 @@ from graphtroupe import Ask, Sequential, Step, build
 def total(count: int, size: str) -> str:
     return f"{count} of size {size}."
 
-asks = [Ask("many", "How many?", output_key="count", output_schema=int), Ask("big", "Size?", output_key="size")]
-graph = build(Sequential("form", [*asks, Step("total", total)]), inputs={"shop": str | None})
+many = Ask("many", "How many?", output_key="count", output_schema=int)
+big = Ask("big", "Size?", output_key="size")
+graph = build(Sequential("form", [many, big, Step("total", total)]), inputs={"shop": str | None})
 """
 THREAD = ("--thread", "t")
 

@@ -17,7 +17,7 @@ def form(tmp_path):
 
 def test_the_same_words_answer_two_questions_and_then_start_a_turn(form):
     page = say(visit(form), "Tea")
-    assert "many asks" in text_of(page) and page.text_input[0].disabled
+    assert "many asks" in text_of(page) and page.text_input(key="input-form-shop").disabled
     assert "2 of size 2." in text_of(say(say(page, "2"), "2"))
     assert "How many?" in text_of(page) and not page.checkbox
     say(page, "2")

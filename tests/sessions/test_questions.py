@@ -319,7 +319,7 @@ def test_a_question_stays_open_while_another_branch_fails():
 
 
 def test_a_fork_asks_again_or_edits_the_answer():
-    model = ScriptedModel({"clerk": lambda request: f"Refunded {request.last.text}."})
+    model = ScriptedModel({"clerk": lambda request: f"Refunded {request.messages[-1].text}."})
     session = Session(returns(), model=model)
     session.send("A return")
     session.send("12")
