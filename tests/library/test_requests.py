@@ -72,6 +72,8 @@ def test_earlier_turns_give_the_user_s_words_own_answers_and_the_reply():
     session.send("Two")
     assert shown(model.requests_of("a")[-1]) == [
         ("human", "One"),
+        ("ai", ""),
+        ("tool", "pong"),
         ("ai", "a1"),
         ("human", "[c said]\nc1"),
         ("human", "Two"),

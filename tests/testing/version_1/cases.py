@@ -117,7 +117,13 @@ def inner_graph():
     return build(Step("inner", inner)), script, lambda session: [session.send("One"), session.send("Two")]
 
 
-CASES = [spaced_key, inner_graph, tools, hand_written, hook_result]
+def earlier_calls():
+    script = {"clerk": [call("price", item="tea"), "2.50.", call("price", item="jam"), "The same."]}
+    graph = build(Agent("clerk", "Help.", tools=[price]))
+    return graph, script, lambda session: [session.send("Tea?"), session.send("Jam?")]
+
+
+CASES = [earlier_calls, spaced_key, inner_graph, tools, hand_written, hook_result]
 """Each gives a graph, a script, and a function that talks to a session and returns the results."""
 
 if __name__ == "__main__":
