@@ -190,7 +190,12 @@ class _Player(Effects):
 
 
 def _key(request: dict[str, Any]) -> str:
-    return json.dumps(request, ensure_ascii=False, sort_keys=True)
+    """Without the indents of tools' descriptions, which Python strips from docstrings since 3.13."""
+    tools = [
+        {**tool, "description": re.sub(r"\n[ \t]+", "\n", tool.get("description", ""))}
+        for tool in request.get("tools", ())
+    ]
+    return json.dumps({**request, "tools": tools}, ensure_ascii=False, sort_keys=True)
 
 
 def _fits(recorded: str, now: str) -> bool:
