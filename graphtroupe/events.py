@@ -103,6 +103,8 @@ class Text(Event):
 
     call: str
     text: str
+    from_code: bool = False
+    """True if the call is `ask_model`'s, and so not an `Agent`'s own."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -263,11 +265,15 @@ class Notice(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class Progress(Event):
-    """A long preparation, such as the first model download. Not stored."""
+    """A line from `context.progress`, or a long preparation, such as the first model download. Not stored."""
 
     label: str
     done: int
     total: int | None = None
+    from_code: bool = False
+    """True if a tool, step or hook gave the `label`, through `context.progress`."""
+    call: str | None = None
+    """The tool call that it is about, if any."""
 
 
 _KINDS = {kind.__name__: (kind, {f.name for f in fields(kind)}) for kind in Event.__subclasses__()}

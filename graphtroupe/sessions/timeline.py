@@ -199,6 +199,9 @@ class Timeline:
         self.notices: list[str] = []
         """Those that belong to no activation."""
         self.progress: ev.Progress | None = None
+        """Of a preparation that is under way."""
+        self.progress_lines: dict[str, ev.Progress] = {}
+        """The last `context.progress` of each tool call, step or hook that is still at work."""
         self.spending = Spending()
         """The sum over the `model_calls` that were answered."""
         self.spending_by_agent: defaultdict[str, Spending] = defaultdict(Spending)
@@ -280,8 +283,7 @@ class Timeline:
         self.event_count += 1
         if event.path:  # A fork adds the turn's own events long after the work.
             self.advance(event.time)
-        if not isinstance(event, ev.Notice):
-            self.progress = event if isinstance(event, ev.Progress) else None
+        self._note_progress(event)
         if not isinstance(event, ev.Text | ev.Progress):
             about = getattr(event, "call", None) or getattr(event, "text", getattr(event, "index", None))
             self._distinct[type(event), event.span, event.path, about] = event
@@ -330,6 +332,23 @@ class Timeline:
                 self._skip_branch(event)
             case ev.Notice():
                 self.activations.get(event.span, self).notices.append(event.text)
+
+    def _note_progress(self, event: ev.Event) -> None:
+        match event:
+            case ev.Notice():
+                return
+            case ev.Progress(from_code=True):
+                call = self.last_tool_attempt.get(event.call or "")
+                if not (call and call.finished):  # One that timed out may still be running.
+                    self.progress_lines[event.call or event.span] = event
+                return
+            case ev.TurnStarted() | ev.TurnEnded():
+                self.progress_lines.clear()
+            case ev.ToolFinished():
+                self.progress_lines.pop(event.call, None)
+            case _:
+                self.progress_lines.pop(event.span, None)
+        self.progress = event if isinstance(event, ev.Progress) else None
 
     def _start_run(self, event: ev.TurnStarted) -> None:
         for call in [call for call in self._open_calls if call.state == "running"]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from markupsafe import Markup
 
 from graphtroupe.display.markup import data, join, prose, tag
+from graphtroupe.events import Progress
 from graphtroupe.sessions.timeline import Activation, ModelCall, Timeline, ToolCall
 from ui.console.components import action, callout, dot, heading, icon, source_links
 from ui.console.outline import Branches, Items, Outline, Part, Rounds
@@ -42,7 +43,8 @@ def trace(outline: Outline, *, unfolded: bool) -> Markup:
         action("gt-link", ["turn", turn.number], "Inspect"),
     )
     steps = _parts(outline, outline.top())
-    return join([tag("details.gt-trace", summary, steps, open=unfolded), notices, _progress(turn)])
+    progress = [_progress(step) for step in (turn.progress, *turn.progress_lines.values()) if step]
+    return join([tag("details.gt-trace", summary, steps, open=unfolded), notices, progress])
 
 
 def reply(turn: Timeline) -> Markup:
@@ -204,9 +206,7 @@ def _changes(before: str, after: str) -> tuple[Markup, Markup]:
     return size, tag("details.gt-diff", summary, tag("pre", rows), open=is_revision)
 
 
-def _progress(turn: Timeline) -> Markup | None:
-    if (step := turn.progress) is None:
-        return None
+def _progress(step: Progress) -> Markup:
     share = f"{step.done / step.total:.0%}" if step.total else ""
     bar = tag("progress", value=step.done if step.total else None, max=step.total)
     return tag("div.gt-progress", tag("span", step.label), tag("span.meta", share), bar)
