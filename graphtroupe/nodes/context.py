@@ -16,7 +16,7 @@ from graphtroupe.declare.graphs import Graph
 from graphtroupe.declare.template import TODAY, as_text
 from graphtroupe.declare.tools import REQUEST
 from graphtroupe.events import AgentStarted
-from graphtroupe.format import DONE, Entry, ResultEntry
+from graphtroupe.format import DONE, LOG, Entry, ResultEntry
 from graphtroupe.langgraph_internals import needs_event_loop
 from graphtroupe.nodes import log
 from graphtroupe.nodes.questions import answers_in
@@ -151,7 +151,7 @@ class NodeContext:
                 output = self.frame.wait_for(running, ours=not self.site.graph)
             else:
                 output = self.subgraph.invoke(given or {}, self.config, **options)
-        return dict(output or {})
+        return {LOG: [], **(output or {})}  # LangGraph leaves out a channel that nobody wrote.
 
 
 def request_text(arguments: Mapping[str, Any]) -> str:

@@ -118,8 +118,8 @@ class Engine:
         journal = Journal(self._host, plan.turn, events, self.run.receipts)
         journal.start([*opening, *notices], {} if attempted else {APPROVED: plan.approved})
         self.journal = journal
-        self.run.listener, self.run.spent = journal.record, journal.usage["model_calls"]
-        self.run.cost, self._resumed = journal.cost, started.resumed
+        self.run.listener, self.run.spent = journal.record, journal.timeline.spending.model_calls
+        self.run.cost, self._resumed = journal.timeline.spending.cost, started.resumed
         return None
 
     @contextmanager
@@ -170,12 +170,10 @@ class Engine:
         """Store how the run ended. The host then passes on the result's `last_events`."""
         assert self.journal is not None
         result = replace(
-            result,
+            self.journal.totals(result),
             reply=redacted(result.reply),
             state=redacted(result.state),
             thread=self.stored.thread,
-            usage=self.journal.usage,
-            cost=self.journal.cost,
             approvals=[pauses.to_show(waiting, self._approved_before) for waiting in result.approvals],
         )
         if result.status in ("stopped", "failed"):

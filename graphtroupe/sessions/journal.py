@@ -1,4 +1,4 @@
-"""Takes the events of one run: counts usage, stores them, and passes them on."""
+"""Takes the events of one run: folds them, stores them, and passes them on."""
 
 import logging
 import threading
@@ -8,11 +8,10 @@ from typing import Any, Protocol
 
 from graphtroupe import events
 from graphtroupe.events import Event
-from graphtroupe.money import total
 from graphtroupe.runtime.receipts import Receipts
 from graphtroupe.runtime.secrets import redacted
-from graphtroupe.sessions.result import Result, Usage, no_usage
-from graphtroupe.sessions.timeline import cost_of
+from graphtroupe.sessions.result import Result, with_totals
+from graphtroupe.sessions.timeline import Timeline
 from graphtroupe.storage.store import DamageError, Store
 
 logger = logging.getLogger("graphtroupe")
@@ -56,12 +55,13 @@ class Journal:
         self._unsaved: list[Record] = []
         self._lock = threading.RLock()
         self._closed = self._holds_reply = False
-        self.usage, self.cost = usage_of(earlier), cost_of(earlier)
+        self.timeline = Timeline(earlier)
 
     def start(self, opening: Sequence[Event], beside_first: Record) -> None:
         first, *others = (event.to_json() for event in opening)
         self._sink.store(self._turn, [first | beside_first, *others], "running")
         for event in opening:
+            self.timeline.add(event)
             self._sink.publish(event)
 
     def record(self, event: Event) -> None:
@@ -69,12 +69,15 @@ class Journal:
         with self._lock:
             if self._closed:  # A tool that timed out may still be running.
                 return
-            _count(self.usage, event)
-            if isinstance(event, events.ModelFinished):
-                self.cost = total([self.cost, cost_of([event])])
             if not isinstance(event, events.Text | events.Progress):
+                self.timeline.add(event)
                 self._store(event)
             self._sink.publish(event)
+
+    def totals(self, result: Result) -> Result:
+        """Under the lock, since a branch or a tool may have outlived a run that failed."""
+        with self._lock:
+            return with_totals(result, self.timeline)
 
     def end(self, result: Result) -> None:
         with self._lock:
@@ -143,21 +146,6 @@ def parsed(records: Iterable[dict[str, Any]]) -> list[Event]:
     return [event for data in records if (event := events.from_json(data))]
 
 
-def waiting_in(turn: Sequence[Event]) -> list[events.ApprovalNeeded]:
-    """What the turn waits for, if it is paused."""
-    if not (turn and isinstance(turn[-1], events.TurnEnded) and turn[-1].status == "paused"):
-        return []
-    began = max(index for index, event in enumerate(turn) if isinstance(event, events.TurnStarted))
-    return [event for event in turn[began:] if isinstance(event, events.ApprovalNeeded)]
-
-
-def usage_of(turn: Iterable[Event]) -> Usage:
-    usage = no_usage()
-    for event in turn:
-        _count(usage, event)
-    return usage
-
-
 def _ends_node(event: Event) -> bool:
     return (
         bool(event.tool_calls) if isinstance(event, events.ModelFinished) else isinstance(event, _ENDS_NODE)
@@ -167,10 +155,3 @@ def _ends_node(event: Event) -> bool:
 def _without_secrets(event: Event) -> Event:
     fields = redacted(vars(event))
     return event if fields is vars(event) else type(event)(**fields)
-
-
-def _count(usage: Usage, event: Event) -> None:
-    if isinstance(event, events.ModelFinished) and event.answered:
-        usage["model_calls"] += 1
-        usage["input_tokens"] += event.input_tokens
-        usage["output_tokens"] += event.output_tokens

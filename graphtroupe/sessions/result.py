@@ -1,7 +1,7 @@
 """How a run ended."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -10,6 +10,8 @@ from graphtroupe.declare.exact import visible
 from graphtroupe.events import ApprovalNeeded, QuestionAsked, Status
 from graphtroupe.money import dollars
 from graphtroupe.nodes.questions import last_said
+from graphtroupe.runtime.secrets import redacted
+from graphtroupe.sessions.timeline import Timeline
 from graphtroupe.sessions.timeline import Usage as Usage
 from graphtroupe.sessions.timeline import no_usage as no_usage
 
@@ -31,6 +33,8 @@ class Result:
     """For the whole turn, with the runs before a resume."""
     cost: float | None = 0.0
     """Of the same calls, in US dollars. None if the price of any is unknown."""
+    sources: list[dict[str, str]] = field(default_factory=list)
+    """The `title` and `url` of each page that the turn's tools or providers named, once each."""
     error: str | None = None
     """Why the turn failed, and what to do about it."""
     approvals: list[ApprovalNeeded] = field(default_factory=list)
@@ -54,6 +58,8 @@ class Result:
             name: getattr(self, name)
             for name in ("status", "reply", "state", "thread", "usage", "cost", "error")
         }
+        if self.sources:
+            data["sources"] = self.sources
         if self.asked:
             data["question"] = self.question
         if self.approvals:
@@ -63,6 +69,11 @@ class Result:
                 for waiting in self.approvals
             ]
         return data
+
+
+def with_totals(result: Result, turn: Timeline) -> Result:
+    sources = [{"title": title, "url": url} for url, title in turn.sources().items()]
+    return replace(result, usage=turn.usage, cost=turn.spending.cost, sources=redacted(sources))
 
 
 def keys_in(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """One conversation as a graph sees it: its row, its journal and its checkpoints."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -11,10 +11,10 @@ from langgraph.types import StateSnapshot
 
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.errors import UsageError
-from graphtroupe.events import Event, TurnEnded
+from graphtroupe.events import Event
 from graphtroupe.sessions import journal
-from graphtroupe.sessions.result import Result, keys_in, reply_in
-from graphtroupe.sessions.timeline import cost_of, open_question
+from graphtroupe.sessions.result import Result, keys_in, reply_in, with_totals
+from graphtroupe.sessions.timeline import fold
 from graphtroupe.storage.store import Conversation, Store
 
 MAX_NAME_CHARS = 200
@@ -89,16 +89,15 @@ class StoredThread:
         return self.result_of(turn, events) if events else None
 
     def result_of(self, turn: int, events: Sequence[Event]) -> Result:
-        ended = events[-1] if isinstance(events[-1], TurnEnded) else TurnEnded(status="stopped")
-        values = self.values_after(turn)
+        timeline, values = fold(events), self.values_after(turn)
+        assert timeline.status != "running"
         result = Result(
-            status=ended.status,
+            status=timeline.status,
+            reply=reply_in(values) if timeline.status == "done" else None,
             state=keys_in(values),
             thread=self.thread,
-            usage=journal.usage_of(events),
-            cost=cost_of(events),
-            error=ended.error,
-            approvals=journal.waiting_in(events),
-            asked=open_question(events) if turn == self.turn_number(None) else None,
+            error=timeline.error,
+            approvals=timeline.approvals,
+            asked=timeline.question if turn == self.turn_number(None) else None,
         )
-        return replace(result, reply=reply_in(values)) if ended.status == "done" else result
+        return with_totals(result, timeline)

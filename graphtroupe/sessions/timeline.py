@@ -30,11 +30,6 @@ def no_usage() -> Usage:
     return {"model_calls": 0, "input_tokens": 0, "output_tokens": 0}
 
 
-def cost_of(events: Iterable[ev.Event]) -> float | None:
-    """In US dollars, over the calls that were answered. None if the cost of any is unknown."""
-    return total(event.cost for event in events if isinstance(event, ev.ModelFinished) and event.answered)
-
-
 def open_question(turn: Iterable[ev.Event]) -> ev.QuestionAsked | None:
     """The question that the next message answers. A run that fails or is stopped leaves it open."""
     asked, in_this_run = None, False
