@@ -30,13 +30,14 @@ QUIET = {
     "LANGSMITH_TRACING": "false",
 }
 REFUNDS = '''
-from graphtroupe import Agent, Tool, build
+from graphtroupe import Agent, Ask, Tool, build
 
 def refund(amount: int) -> str:
     """Pay money back."""
     return f"Paid {amount}."
 
 graph = build(Agent("clerk", "Give refunds.", tools=[Tool(refund, approval=True)]))
+form = build(Ask("many", "How many?", output_key="count", output_schema=int))
 '''
 
 
@@ -51,6 +52,7 @@ def studio(tmp_path_factory):
     folder = tmp_path_factory.mktemp("studio")
     config = json.loads((ROOT / "langgraph.json").read_text())
     config["graphs"]["refunds"] = "refunds:graph"
+    config["graphs"]["form"] = "refunds:form"
     (folder / "langgraph.json").write_text(json.dumps(config))
     (folder / "refunds.py").write_text(REFUNDS)
     with socket.create_server(("127.0.0.1", 0)) as spare:
@@ -185,3 +187,12 @@ def test_an_approval_is_answered_through_the_sdk(studio, answer, outcome):
     output = studio.client.runs.wait(thread, "refunds", command={"resume": {waiting["id"]: answer}})
     assert outcome in text_of(output["messages"][-1])
     assert studio.provider.agents == ["clerk", "clerk"]
+
+
+def test_a_question_is_answered_through_the_sdk(studio):
+    thread = studio.client.threads.create()["thread_id"]
+    (waiting,) = studio.client.runs.wait(thread, "form", input={"messages": "Tea"})["__interrupt__"]
+    assert waiting["value"]["question"] == "How many?"
+    (again,) = studio.client.runs.wait(thread, "form", command={"resume": "lots"})["__interrupt__"]
+    assert '"count"' in again["value"]["problem"]
+    assert studio.client.runs.wait(thread, "form", command={"resume": 2})["count"] == 2

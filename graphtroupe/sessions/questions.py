@@ -17,7 +17,7 @@ from graphtroupe.declare.exact import visible
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.declare.template import as_text
 from graphtroupe.errors import UsageError
-from graphtroupe.events import Event, Notice, QuestionAnswered, QuestionAsked
+from graphtroupe.events import Event, QuestionAnswered, QuestionAsked
 from graphtroupe.format import CONTENT, is_question
 from graphtroupe.nodes.questions import answer_message, question_message
 from graphtroupe.nodes.turn import check_message
@@ -25,6 +25,7 @@ from graphtroupe.runtime.secrets import redacted
 from graphtroupe.wiring import Site, wiring_of
 
 GIVE_UP = "To give the turn up, send the message with new_turn=True (--new-turn on the command line)."
+_FILES_LOST = "The run ended before the files of your answer were stored. Send it again."
 
 
 def next_question(
@@ -34,7 +35,14 @@ def next_question(
     shown = [_stem(event.call) for event in turn if isinstance(event, QuestionAsked)][-1:]
     values = [each.value for each in interrupts if is_question(each.value)]
     value = min(values, key=lambda v: (_stem(v["call"]) not in shown, _order(graph, v)), default=None)
-    return value and _asked(value)
+    if value is None:
+        return None
+    asked = _asked(value)
+    if any(
+        isinstance(each, QuestionAnswered) and each.call == asked.call and each.attachments for each in turn
+    ):
+        return replace(asked, text=f"{_FILES_LOST}\n{asked.text}", problem=_FILES_LOST)
+    return asked
 
 
 def answer_in(graph: Graph, given: Mapping[str, Any], state: Mapping[str, Any]) -> dict[str, Any]:
@@ -92,9 +100,7 @@ def deliver(
             place: dict[str, Any] = {"path": asked.path, "span": asked.span, "call": call}
             events += [] if last else [asked]  # An SDK sees every question at once.
             events.append(QuestionAnswered(**place, text=str(message.text), attachments=names))
-        elif again and isinstance(last, QuestionAnswered) and last.attachments:
-            events.append(Notice(text="The run ended before the answer's files were stored. Send it again."))
-        elif again and isinstance(last, QuestionAnswered):
+        elif again and isinstance(last, QuestionAnswered) and not last.attachments:
             values[interrupt.id] = {CONTENT: last.text}
     return values, events
 
@@ -116,8 +122,10 @@ def missing_from(messages: Iterable[BaseMessage], turn: Iterable[Event]) -> list
 
 
 def _asked(value: Mapping[str, Any]) -> QuestionAsked:
-    asked = QuestionAsked(path=tuple(value["path"]), span=value["span"], call=value["call"], text="")
-    return replace(asked, text=redacted(value["question"]), problem=redacted(value.get("problem")))
+    text, problem = redacted(value["question"]), redacted(value.get("problem"))
+    return QuestionAsked(
+        path=tuple(value["path"]), span=value["span"], call=value["call"], text=text, problem=problem
+    )
 
 
 def _stem(call: str) -> str:

@@ -26,6 +26,7 @@ NAMES = (
     "lingering",
     "awaiting",
     "cards",
+    "form",
 )
 BUDGET = 12
 

@@ -13,7 +13,19 @@ from langgraph.runtime import Runtime
 from langgraph.types import interrupt
 from pydantic import AfterValidator, BaseModel, SecretStr
 
-from graphtroupe import Agent, Context, Loop, Parallel, Sequential, Step, Tool, ask_model, build
+from graphtroupe import (
+    Agent,
+    Ask,
+    Context,
+    Loop,
+    Parallel,
+    Sequential,
+    Step,
+    Tool,
+    ask_model,
+    ask_user,
+    build,
+)
 
 STUCK = 13
 """Paying this amount does not return while the file MESSAGE.stuck exists."""
@@ -123,3 +135,12 @@ def read_card(card: Card) -> str:
 
 
 cards = build(Step("read", read_card), inputs={"card": Card}, keep=["card"])
+
+_asks = [
+    Ask("many", "How many for {shop}?", output_key="count", output_schema=int),
+    Agent("guide", "Ask.", tools=[ask_user]),
+    Agent("payer", "Pay.", tools=[Tool(pay, approval=True)]),
+]
+form = build(
+    Sequential("form", [Parallel("asks", _asks), Agent("closer", "Order {count}.")]), inputs={"shop": str}
+)

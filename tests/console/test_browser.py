@@ -17,6 +17,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import ui
+from tests.cli.test_asking import FORM
 from tests.conftest import SETTING_PREFIXES
 from tests.support.network import free_port
 from tests.support.providers import FakeProvider, Reply, bad_request, call
@@ -67,8 +68,9 @@ def console(tmp_path_factory):
         pytest.skip("Chromium is not on PATH.")
     folder, port = tmp_path_factory.mktemp("console"), free_port()
     (folder / "team.py").write_text(TEAM)
+    (folder / "form.py").write_text(FORM)
     shutil.copy(REFUND, folder)
-    command = [sys.executable, "-m", "ui.cli", "ui", "poet_and_translator", "team.py", "refund.py"]
+    command = [sys.executable, "-m", "ui.cli", "ui", "poet_and_translator", "team.py", "refund.py", "form.py"]
     with FakeProvider(script) as provider, sync_playwright() as playwright:
         env = {name: value for name, value in os.environ.items() if not name.startswith(SETTING_PREFIXES)}
         env |= {**provider.env("openai"), "GRAPHTROUPE_HOME": str(folder / "home")}
@@ -249,6 +251,24 @@ def test_an_answer_reaches_only_the_call_that_was_shown(console, page):
     page.get_by_role("button", name="Reject").click()
     expect(page.locator(".gt-reply")).to_have_text("Dear you.")
     assert paid(console, "both") == [250]
+
+
+def test_an_answer_that_is_submitted_twice_answers_one_question(console, page):
+    page.add_init_script(KEEP_SUBMITS)
+    page.goto("/?graph=form")
+    say(page, "Tea")
+    question = page.locator(".gt-callout.waiting")
+    expect(question).to_contain_text("How many?")
+    again(page)
+    say(page, "lots")
+    expect(question).to_contain_text("whole number")
+    say(page, "2")
+    expect(question).to_contain_text("Size?")
+    again(page)
+    expect(question).to_contain_text("Size?")
+    page.screenshot(path="/tmp/ask_shot.png")
+    say(page, "L")
+    expect(page.locator(".gt-reply").last).to_have_text("2 of size L.")
 
 
 def test_retry_fork_and_delete_count_once(console, page):

@@ -301,10 +301,7 @@ def test_an_answer_outlasts_a_run_that_dies_before_its_checkpoint(monkeypatch, f
         patch.setattr("langgraph.pregel.Pregel.invoke", die)
         session.send("a", **answer)
     assert session.send("a", **answer).status == "stopped"
-    heard = []
-    result = session.resume(on_event=heard.append)
-    assert result.question == ("One?" if files else "Two, after a?")
-    assert any("Send it again" in getattr(event, "text", "") for event in heard) == files
+    assert session.resume().question.endswith("Send it again.\nOne?" if files else "Two, after a?")
 
 
 def test_a_question_stays_open_while_another_branch_fails():
