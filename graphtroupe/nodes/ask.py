@@ -186,7 +186,7 @@ def _choices(shapes: Iterable[dict[str, Any]]) -> Iterator[Any]:
 
 def _form(schema: Schema) -> str:
     """What fits, in words for the person who answers."""
-    forms = []
+    forms: list[str] = []
     for shape in schema.shapes():
         if choices := list(_choices([shape])):
             forms += map(as_text, choices)

@@ -21,7 +21,7 @@ def test_a_remote_session_answers_on_any_server(cluster):
     one, heard = remote(cluster.a, "teams:form"), []
     other = remote(cluster.b, "teams:form", one.thread)
     one.send("Given up", inputs={"shop": "Oslo"})
-    with pytest.raises(UsageError, match='"shop".*missing'):
+    with pytest.raises(UsageError, match=r'"shop".*missing'):
         one.send("Tea form", new_turn=True)
     first = one.send("Tea form", inputs={"shop": "Rome"}, new_turn=True, on_event=heard.append)
     assert [each.text for each in heard if isinstance(each, QuestionAsked)] == ["How many for Rome?"]
