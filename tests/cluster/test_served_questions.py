@@ -43,7 +43,8 @@ def test_the_sdk_answers_interrupts_in_any_order(cluster):
     cluster.model.script(SCRIPT)
     sdk = cluster.a.sdk()
     thread = new_thread(sdk)
-    waiting = sdk.runs.wait(thread, "teams:form", input={**ask("Sdk form"), "shop": "Rome"})["__interrupt__"]
+    sdk.runs.wait(thread, "teams:form", input={**ask("Sdk form"), "shop": "Rome"})
+    waiting = sdk.threads.get_state(thread)["interrupts"]
     ids = {each["value"]["path"][-1]: each["id"] for each in waiting}
     sdk.runs.wait(thread, "teams:form", command={"resume": {ids["guide"]: "Home", ids["payer"]: False}})
     assert remote(cluster.b, "teams:form", thread).result().question == "How many for Rome?"

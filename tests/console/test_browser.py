@@ -266,7 +266,6 @@ def test_an_answer_that_is_submitted_twice_answers_one_question(console, page):
     expect(question).to_contain_text("Size?")
     again(page)
     expect(question).to_contain_text("Size?")
-    page.screenshot(path="/tmp/ask_shot.png")
     say(page, "L")
     expect(page.locator(".gt-reply").last).to_have_text("2 of size L.")
 
