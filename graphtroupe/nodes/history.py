@@ -46,7 +46,7 @@ def earlier_turns(
             turns[-1][0].append(_from_user(message))
         elif turns and is_answer(message):
             turns[-1][1].append(message)
-        if calls and turns and message.id in calls:
+        if calls and turns and message.id and message.id in calls:
             turns[-1][1].append(calls[message.id])
     return [joined([*asked, *_answers_seen(answers, agent)]) for asked, answers in turns]
 

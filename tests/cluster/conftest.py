@@ -26,6 +26,7 @@ NAMES = (
     "lingering",
     "awaiting",
     "cards",
+    "brief",
     "form",
 )
 BUDGET = 12

@@ -60,6 +60,7 @@ relay = build(
     )
 )
 chat = build(Agent("talker", "Talk."))
+brief = build(Agent("clerk", "Help.", tools=[choose_file], history=History(turns=2, summarize=True)))
 cashier = build(Agent("cashier", "Pay.", tools=[Tool(pay, approval=True)]))
 memory = build(Agent("keeper", "Known: [{user:note?}]", output_key="user:note"))
 fan = build(
