@@ -235,3 +235,14 @@ def test_an_agent_has_its_own_cap_on_tool_rounds(rounds):
             {"messages": [("user", "tea")]}, context={"model": model}
         )
     assert len(model.requests) == rounds + 1
+
+
+def test_running_a_turn_again_from_any_checkpoint_remembers_each_call_once():
+    model, graph = ScriptedModel({"seller": finds()}), build(seller(), checkpointer=InMemorySaver())
+    thread, context = {"configurable": {"thread_id": "t"}}, {"model": model}
+    for text in "ab":
+        graph.invoke({"messages": [("user", text)]}, thread, context=context)
+    for snapshot in list(graph.get_state_history(thread))[1:5]:  # As Studio does.
+        graph.invoke(None, snapshot.config, context=context)
+        graph.invoke({"messages": [("user", "c")]}, thread, context=context)
+        assert results(model.requests[-1]) == ["sku-a", "sku-b", "sku-c"]
