@@ -55,9 +55,10 @@ def turn_starts(messages: Sequence[BaseMessage]) -> list[int]:
     """Where the user speaks first, and again after each answer."""
     starts, answered = [], True
     for index, message in enumerate(messages):
-        if message.type == "human" and answered:
+        opens = message.type == "human" and not is_mid_turn(message)
+        if opens and answered:
             starts.append(index)
-        answered = message.type != "human" and (answered or is_answer(message))
+        answered = not opens and (answered or is_answer(message))
     return starts
 
 

@@ -17,6 +17,7 @@ from graphtroupe import (
     Agent,
     Ask,
     Context,
+    History,
     Loop,
     Parallel,
     Sequential,

@@ -6,7 +6,7 @@ import itertools
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
-from graphtroupe import Agent, ForEach, History, Hooks, Parallel, Sequential, Session, Step, Tool, build
+from graphtroupe import Agent, Ask, ForEach, History, Hooks, Parallel, Sequential, Session, Step, Tool, build
 from graphtroupe.events import ModelStarted, Notice
 from graphtroupe.testing import ScriptedModel, call, recording, replaying
 
@@ -130,6 +130,17 @@ def test_a_small_window_bounds_the_summary_and_its_request():
     assert max(len(request.text) for request in model.requests) < 3000 * 3.3
     assert "A part was left out" in model.requests[-1].messages[0].text
     assert not any("was not shown" in text for text in notices(session))
+
+
+def test_a_question_and_its_answer_are_summarised_with_their_turn():
+    model = scripted()
+    session = Session(build(Sequential("desk", [Ask("which", "Which?"), helper(2)])), model=model)
+    for number in range(1, 5):
+        session.send(f"Message {number}.")
+        session.send(f"Answer {number}.")
+    (summary,) = model.requests_of("helper.summary")
+    assert "Answer 2." in summary.text and "Message 3." not in summary.text
+    assert model.requests[-1].messages[1].text == "Message 3."
 
 
 def three() -> list[int]:

@@ -2,7 +2,7 @@
 
 import itertools
 
-from graphtroupe import Agent, Session, Tool, build
+from graphtroupe import Agent, Session, Tool, ask_user, build
 from tests.support.providers import ALL_PROVIDERS, Call, Reply, call
 
 
@@ -41,6 +41,19 @@ def test_ids_that_repeat_across_turns(serve, any_provider):
     assert [send(text, find).reply for text in "abc"] == ["Found."] * 3
     server.assert_done()
     assert len({made.id for message in server.requests[-1].messages for made in message.calls}) == 3
+
+
+def test_calls_keep_their_place_around_a_question(serve, any_provider):
+    replies = call("ask_user", question="Which?"), call("find", name="jam"), "Found.", "Bye."
+    server = serve(any_provider, *replies, thinking=True)
+    assert [send(text, find, ask_user).status for text in ("Buy.", "Jam.", "Thanks.")] == [
+        "paused",
+        "done",
+        "done",
+    ]
+    server.assert_done()
+    text = server.requests[-1].text
+    assert text.index("Buy.") < text.index("Jam.") < text.index("sku-jam") < text.index("Found.")
 
 
 def test_every_switch_of_provider_between_turns(serve, monkeypatch):
