@@ -22,6 +22,8 @@ These are the public names. Other modules may change. This page is made from the
 
 # Storage's own methods on a public type.
 INTERNAL = {"Conversation.damaged", "Conversation.from_json", "Conversation.readable"}
+# What every generator has.
+INTERNAL |= {"Stream.send", "Stream.throw", "AsyncStream.asend", "AsyncStream.athrow", "AsyncStream.aclose"}
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 

@@ -26,12 +26,14 @@ if TYPE_CHECKING:
     from graphtroupe.sessions.result import Result
     from graphtroupe.sessions.session import Session
     from graphtroupe.sessions.steps import ForkPoint
+    from graphtroupe.sessions.streams import AsyncStream, Stream
     from graphtroupe.sessions.timeline import Usage
     from graphtroupe.storage.store import Conversation
 
 __all__ = [
     "Agent",
     "Ask",
+    "AsyncStream",
     "Attachment",
     "Block",
     "Context",
@@ -49,6 +51,7 @@ __all__ = [
     "Sequential",
     "Session",
     "Step",
+    "Stream",
     "Switch",
     "Tool",
     "Usage",
@@ -81,6 +84,7 @@ _MODULES = {
     "files.file": ("File",),
     "models.request": ("ModelRequest",),
     "sessions.result": ("Result",),
+    "sessions.streams": ("AsyncStream", "Stream"),
     "sessions.timeline": ("Usage",),
     "sessions.steps": ("ForkPoint",),
     "storage.store": ("Conversation",),

@@ -49,6 +49,10 @@ class BusyError(GraphtroupeError):
     """Another run holds the conversation."""
 
 
+class ReplyWithdrawnError(GraphtroupeError):
+    """The text that `reply_text` has given is not the reply after all. The stream's `result` says what is."""
+
+
 class StorageError(GraphtroupeError):
     """The conversation store is damaged, too new, full or out of reach."""
 

@@ -214,7 +214,7 @@ def _await_reply(
                 raise _Abandoned
             last_heard, timeout = time.monotonic(), limit if text else timeout
             if text and frame.run.options.stream:
-                frame.emit(Text, call=call, text=text)
+                frame.emit(Text, call=call, text=text, from_code=frame.from_code)
 
     # Only a streaming model can be told to stop, and the embedded one would keep the processor busy.
     streams = must_stream or frame.run.options.stream or model.patient or _langgraph_listens()

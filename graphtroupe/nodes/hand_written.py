@@ -102,7 +102,7 @@ def _frame(agent: str) -> tuple[Frame, bool]:
     else:
         counter = frame.run.shared(("counter", frame.task), itertools.count)
     span = f"{frame.task}-{agent}" if is_new or outer is None else outer.span
-    return replace(frame, span=span, counter=counter), is_new
+    return replace(frame, span=span, counter=counter, from_code=True), is_new
 
 
 def _hooks(frame: Frame, call_id: str | None = None) -> HookChain:

@@ -42,6 +42,8 @@ class Frame:
     counter: Iterator[int] = field(default_factory=itertools.count)
     place: tuple[int, ...] = ()
     """Which item, or which call of a reply, at each level. It tells twins apart in every run alike."""
+    from_code: bool = False
+    """Inside `ask_model` or `call_tool`."""
     thread: str | None = None
     graph_deps: Any = field(default=None, repr=False)
     """The `deps` of the nearest graph that was built with some."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import queue
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Generator
 from concurrent.futures import Future, wait
 from typing import Any, NamedTuple
 
@@ -38,7 +38,7 @@ async def aresult_of(run: RunHandle) -> Result:
         raise
 
 
-def events_of(launch: Callable[[OnEvent], RunHandle]) -> Iterator[Event]:
+def events_of(launch: Callable[[OnEvent], RunHandle]) -> Generator[Event, None, None]:
     waiting: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
     run = launch(waiting.put)
     run.future.add_done_callback(lambda _: waiting.put(None))
@@ -50,7 +50,7 @@ def events_of(launch: Callable[[OnEvent], RunHandle]) -> Iterator[Event]:
     run.future.result()
 
 
-async def aevents_of(launch: Callable[[OnEvent], RunHandle]) -> AsyncIterator[Event]:
+async def aevents_of(launch: Callable[[OnEvent], RunHandle]) -> AsyncGenerator[Event, None]:
     loop = asyncio.get_running_loop()
     waiting: asyncio.Queue[Event | None] = asyncio.Queue()
     run = launch(lambda event: loop.call_soon_threadsafe(waiting.put_nowait, event))

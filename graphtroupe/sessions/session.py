@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from graphtroupe.errors import UsageError
 from graphtroupe.events import Event
 from graphtroupe.runtime.forking import reset_after_fork
 from graphtroupe.runtime.run import Run, RunOptions, deps_in, limits_in
-from graphtroupe.runtime.secrets import hiding, redacted
+from graphtroupe.runtime.secrets import hiding, redacted, secrets_among
 from graphtroupe.runtime.threads import submit
 from graphtroupe.sessions import archive, forks, handles, journal, questions, requests
 from graphtroupe.sessions.admission import check_graph
@@ -25,8 +25,10 @@ from graphtroupe.sessions.local import LocalHost
 from graphtroupe.sessions.message import read_message
 from graphtroupe.sessions.pauses import Answers
 from graphtroupe.sessions.plan import Request
+from graphtroupe.sessions.reply_text import ReplyText
 from graphtroupe.sessions.result import Result
 from graphtroupe.sessions.steps import ForkPoint, steps_of
+from graphtroupe.sessions.streams import AsyncStream, Stream
 from graphtroupe.sessions.thread import StoredThread
 from graphtroupe.settings import load_settings
 from graphtroupe.storage.opening import open_store
@@ -134,9 +136,9 @@ class Session:
         inputs: Mapping[str, Any] | None = None,
         id: str | None = None,
         new_turn: bool = False,
-    ) -> Iterator[Event]:
-        """Like `send`, but yields the events. Leaving the loop early stops the turn."""
-        return handles.events_of(self._sending(message, attachments, inputs, id, new_turn=new_turn))
+    ) -> Stream:
+        """Like `send`, but yields the events, or the reply's text. Leaving the loop early stops the turn."""
+        return Stream(self._sending(message, attachments, inputs, id, new_turn=new_turn), self._reply_text)
 
     def astream(
         self,
@@ -146,10 +148,10 @@ class Session:
         inputs: Mapping[str, Any] | None = None,
         id: str | None = None,
         new_turn: bool = False,
-    ) -> AsyncIterator[Event]:
+    ) -> AsyncStream:
         """The async form of `stream`."""
         launch = self._sending(message, attachments, inputs, id, new_turn=new_turn)
-        return handles.aevents_of(lambda on_event: launch(on_event, asyncio.get_running_loop()))
+        return AsyncStream(launch, self._reply_text)
 
     def resume(
         self,
@@ -183,6 +185,30 @@ class Session:
         """The async form of `resume`. Cancelling it stops the turn."""
         request = Request(answers=Answers(approve, args, reason, answers))
         return await handles.aresult_of(self._launch(lambda: request, on_event, asyncio.get_running_loop()))
+
+    def stream_resume(
+        self,
+        *,
+        approve: bool | None = None,
+        args: Mapping[str, Any] | None = None,
+        reason: str | None = None,
+        answers: Mapping[str, Any] | None = None,
+    ) -> Stream:
+        """Like `resume`, but streamed as by `stream`."""
+        request = Request(answers=Answers(approve, args, reason, answers))
+        return Stream(functools.partial(self._launch, lambda: request), self._reply_text)
+
+    def astream_resume(
+        self,
+        *,
+        approve: bool | None = None,
+        args: Mapping[str, Any] | None = None,
+        reason: str | None = None,
+        answers: Mapping[str, Any] | None = None,
+    ) -> AsyncStream:
+        """The async form of `stream_resume`."""
+        request = Request(answers=Answers(approve, args, reason, answers))
+        return AsyncStream(functools.partial(self._launch, lambda: request), self._reply_text)
 
     def stop(self) -> bool:
         """Ask this session's run to stop, from any thread. False if it has none. `resume` goes on later."""
@@ -261,6 +287,10 @@ class Session:
             self._stored.row(even_damaged=True)
             self._stored.saver.delete_thread(self.thread)  # The graph may have a checkpointer of its own.
             self._stored.store.delete(self.thread)
+
+    def _reply_text(self, live: bool) -> ReplyText:
+        secrets = secrets_among(Run(api_key=self._api_key).secrets())
+        return ReplyText(wiring_of(self._stored.graph) if live else None, secrets)
 
     def _sending(self, *given: Any, new_turn: bool) -> Callable[..., RunHandle]:
         def read_request() -> Request:  # On the worker, since it reads files.
