@@ -38,6 +38,13 @@ def _draw_tree(root: Site, marks: Marks, *, compact: bool = False) -> Figure:
 
 
 def _draw(site: Site, marks: Marks) -> Figure:
+    if not (site.before or site.after):
+        return _block(site, marks)
+    parts = [part for part in (site.before, site, site.after) if part]
+    return shapes.column([_block(part, marks) for part in parts], [marks.reached(p.path) for p in parts])
+
+
+def _block(site: Site, marks: Marks) -> Figure:
     match site.block:
         case Sequential():
             return _in_order(site, marks)
@@ -115,7 +122,8 @@ def _worker(site: Site, marks: Marks) -> Figure:
     """An agent or a step, with its function tools inside it."""
     is_agent = isinstance(site.block, Agent)
     role = "supervisor" if site.children else "agent" if is_agent else "step"
-    about = f"→ {site.writes[0]}" if site.writes else f"{role} as a tool" if site.role == "tool" else role
+    keys = ", ".join(dict.fromkeys([*site.writes[:1], *site.sets]))
+    about = f"→ {keys}" if keys else f"{role} as a tool" if site.role == "tool" else role
     if isinstance(site.block, Ask):
         about = f"asks the user → {site.writes[0]}" if site.writes else "asks the user"
     note = " · ".join(filter(None, [about, marks.notes.get(site.path)]))

@@ -5,6 +5,7 @@ from typing import Any
 
 from graphtroupe.declare.tools import EXIT, TRANSFER
 from graphtroupe.events import AgentFinished, AgentStarted, ToolStarted, Transferred
+from graphtroupe.format import after_name, before_name
 from graphtroupe.nodes.transfer import ARGUMENT
 from graphtroupe.sessions.result import Result
 from graphtroupe.sessions.timeline import Timeline
@@ -52,6 +53,8 @@ def trajectory_of(result: Result, speaker: str | None, timeline: Timeline) -> Tr
         activation = timeline.activations.get(event.span)
         nested = bool(activation and activation.started.parent_call)
         match event:
+            case AgentStarted() if event.agent.endswith((before_name(""), after_name(""))):
+                pass  # A workflow's hook is no stop on the route.
             case AgentStarted() | Transferred(kept=True):
                 route.append(event.path)
             case ToolStarted():

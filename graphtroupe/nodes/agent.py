@@ -12,11 +12,11 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from graphtroupe.declare.tools import EXIT
 from graphtroupe.errors import ModelError
 from graphtroupe.events import Notice
-from graphtroupe.format import CallEntry, ResultEntry, SpentEntry, Then
+from graphtroupe.format import CallEntry, SpentEntry, Then
 from graphtroupe.models.faults import ContextOverflow, NoVision
 from graphtroupe.nodes import log
 from graphtroupe.nodes.answers import Answer, Answering, SchemaMismatch, arguments_of, reply_text
-from graphtroupe.nodes.call_order import next_calls
+from graphtroupe.nodes.call_order import next_calls, results_of
 from graphtroupe.nodes.calls import ParsedCalls, parse_calls, report_refused, start_tools
 from graphtroupe.nodes.context import NodeContext, Outcome
 from graphtroupe.nodes.history import result_message
@@ -33,12 +33,11 @@ def run_agent(node: NodeContext) -> Outcome:
     latest = next((entry for entry in reversed(node.own_log) if entry["kind"] != "spent"), None)
     if latest and latest["kind"] == "result" and (called := log.last(node.own_log, CallEntry)):
         node = node.in_span(called["span"])
-        ids = {call["id"] for call in called["calls"]}
-        results = {each["call"]: each for each in log.only(node.own_log, ResultEntry) if each["call"] in ids}
-        if held_back := [call for call in called["calls"] if call["id"] not in results]:
+        results, held_back = results_of(called, node.own_log)
+        if held_back:
             return Outcome(send=next_calls(node.site, held_back))
         then = called["then"]
-        if any(result.get("exits") for result in results.values()):
+        if any(result.get("exits") for result in results):
             then = {"answer": then.get("answer") if then else None}
         with report_failure(node.frame):
             return _leave(node, then) if then else _loop(node, arguments_of(node))

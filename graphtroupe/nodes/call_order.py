@@ -4,8 +4,23 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from graphtroupe.declare.options import key_names
-from graphtroupe.format import Call
+from graphtroupe.format import Call, CallEntry, Entry, ResultEntry
+from graphtroupe.nodes import log
 from graphtroupe.wiring import Site
+
+
+def results_of(asked: CallEntry, entries: Sequence[Entry]) -> tuple[list[ResultEntry], list[Call]]:
+    """The results of a reply's calls so far, and the calls that have none."""
+    results = {entry["call"]: entry for entry in log.only(entries, ResultEntry)}
+    finished = [results[call["id"]] for call in asked["calls"] if call["id"] in results]
+    return finished, [call for call in asked["calls"] if call["id"] not in results]
+
+
+def must_wait(site: Site, asked: CallEntry, entries: Sequence[Entry]) -> list[Call]:
+    """The calls that are held back. One may have been sent all the same, before the graph was edited."""
+    unfinished = results_of(asked, entries)[1] if site.sets else []
+    ready = {packet["call"] for _, packet in next_calls(site, unfinished)}
+    return [call for call in unfinished if call["id"] not in ready]
 
 
 def next_calls(site: Site, unfinished: Sequence[Call]) -> list[tuple[str, dict[str, Any]]]:

@@ -12,6 +12,7 @@ from graphtroupe.errors import HookError, StepError
 from graphtroupe.format import LOG, CallEntry, Entry, QuestionEntry, ResultEntry, SpentEntry
 from graphtroupe.nodes import log
 from graphtroupe.nodes.ask import call_ask_user
+from graphtroupe.nodes.call_order import must_wait
 from graphtroupe.nodes.context import NodeContext, Outcome
 from graphtroupe.nodes.hooks import attribute_errors, hooks_of, report_failure
 from graphtroupe.nodes.prompt import global_instruction
@@ -102,6 +103,8 @@ def _answer_call(node: NodeContext, execute: Execute | None, spent: list[Entry])
     asked = log.last(node.own_log, CallEntry)
     assert asked is not None
     call = next(call for call in asked["calls"] if call["id"] == node.packet["call"])
+    if call in must_wait(node.site, asked, node.own_log):
+        return Outcome()  # The agent's node sends it again.
     node = node.in_span(asked["span"])
     with report_failure(node.frame):
         declared = node.site.tool_called(call["name"])

@@ -6,9 +6,10 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig
+from langgraph.store.base import BaseStore
 from langgraph.types import Overwrite
 
-from graphtroupe.declare.exact import contents, is_same, sealed
+from graphtroupe.declare.exact import contents, is_same, sealed, visible
 from graphtroupe.declare.schemas import explain
 from graphtroupe.declare.template import USER_PREFIX
 from graphtroupe.errors import UsageError
@@ -18,7 +19,7 @@ from graphtroupe.langgraph_internals import runtime_of
 from graphtroupe.models.cost_cap import check_prices
 from graphtroupe.nodes.answers import answer_entry
 from graphtroupe.nodes.history import is_answer
-from graphtroupe.nodes.keys import key_updates, recall, stored_keys
+from graphtroupe.nodes.keys import key_updates, recall, remember, stored_keys
 from graphtroupe.nodes.nested import forgotten, kept_entry, last_note, note_name
 from graphtroupe.nodes.questions import is_mid_turn
 from graphtroupe.nodes.recall import remember_last_turn
@@ -53,6 +54,9 @@ def start_turn(
         state = {**state, **update}
     elif TURN not in state and note_name(wiring, config) and (text := forgotten(wiring, messages[:start])):
         frame.emit(Notice, text=text)
+    if frame.run.receipts and frame.run.receipts.given_up and not note_name(wiring, config):
+        update |= _carried_over(frame.run.receipts.given_up, state, runtime.store, frame.run.options.user)
+        state = {**state, **update}
     for name, key in wiring.keys.items():
         if not wiring.outlasts_turn(name) or inputs.get(name) is not None:
             continue
@@ -87,6 +91,17 @@ def start_turn(
         "blocks": [site.name for site in wiring.root.walk(tools=True)],
     }
     return update
+
+
+def _carried_over(
+    writes: Mapping[str, Any], state: Mapping[str, Any], store: BaseStore | None, user: str | None
+) -> dict[str, Any]:
+    """The writes of a turn that was given up, as far as its last checkpoint lacks them."""
+    missing = {name: value for name, value in writes.items() if visible(value) != visible(state.get(name))}
+    for name in (name for name in missing if name.startswith(USER_PREFIX)):
+        if recall(store, user, name) in (None, state.get(name)):  # Otherwise it has been written since.
+            remember(store, user, name, missing[name])
+    return missing
 
 
 def today() -> str:

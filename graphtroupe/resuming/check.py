@@ -21,11 +21,10 @@ from graphtroupe.format import (
     Entry,
     ItemEntry,
     ItemsEntry,
-    ResultEntry,
     is_question,
 )
 from graphtroupe.nodes import log
-from graphtroupe.nodes.call_order import next_calls
+from graphtroupe.nodes.call_order import must_wait, results_of
 from graphtroupe.nodes.keys import stored_keys
 from graphtroupe.resuming.keys import PROMISED, follow_keys
 from graphtroupe.resuming.order import Changed, Order, speakers
@@ -266,15 +265,17 @@ def _position(progress: Progress, routes: Routes, entries: Sequence[Entry]) -> s
 
 
 def _check_calls(site: Site, asked: CallEntry, entries: Sequence[Entry], progress: Progress) -> None:
-    results = {entry["call"]: entry for entry in log.only(entries, ResultEntry)}
-    done = [results[call["id"]] for call in asked["calls"] if call["id"] in results]
-    if not site.may_exit and any(result.get("exits") for result in done):
+    results, unfinished = results_of(asked, entries)
+    if not site.may_exit and any(result.get("exits") for result in results):
         raise Changed(f'a tool of "{site.name}" has ended a loop, and no longer can')
     sent = {send.arg.get("call") for send in progress.sends}
-    together = [call for call in asked["calls"] if call["id"] in sent]
-    if len(next_calls(site, together)) < len(together):
-        raise Changed(f'calls of "{site.name}" were running side by side, and now share a key')
-    for call in (call for call in asked["calls"] if call["id"] not in (*sent, *results)):
+    untouched = {packet["call"] for task, packet in progress.unfinished() if packet and not task.interrupts}
+    for call in must_wait(site, asked, entries):
+        tool = site.tool_called(call["name"])
+        # It would be sent again later, without its answer or the work that it has done.
+        if call["id"] in sent and (call["id"] not in untouched or (tool and tool.call is None)):
+            raise Changed(f'calls of "{site.name}" were under way side by side, and now share a key')
+    for call in (call for call in unfinished if call["id"] not in sent):
         if not (site.tool_called(call["name"]) or site.toolsets):
             raise Changed(f'"{site.name}" no longer has the tool "{call["name"]}" that it has called')
 

@@ -62,6 +62,8 @@ class Receipts:
         """`reusable` is the part of the `journal` whose calls are not to be made again."""
         self.tools = _finished_tools(reusable)
         """By call id."""
+        self.given_up: dict[str, Any] = {}
+        """What tools wrote in the turn before, if it was given up."""
         self.asked: dict[str, str] = {}
         """The tool of each call that a person was asked about."""
         self.unsettled: set[str] = set()

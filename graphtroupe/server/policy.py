@@ -95,7 +95,7 @@ def check_command(command: Command[Any]) -> None:
 
 
 def check_edits(graph: Graph, names: Iterable[str], finished: Collection[str]) -> None:
-    """Nothing that a `Step` wrote, or may have checked. `finished` names what ran just before the edit."""
+    """Nothing that code wrote, or a `Step` may have checked. `finished` names what ran just before."""
     wiring = wiring_of(graph)
     for name in names:
         if wiring is None:
@@ -108,6 +108,9 @@ def check_edits(graph: Graph, names: Iterable[str], finished: Collection[str]) -
             raise UsageError(f'The graph has no key "{name}". It has: {", ".join(wiring.keys) or "none"}.')
         if _has_step(site for writer in key.writers for site in writer.walk()):
             raise UsageError(f'"{name}" is written by a Step, so on a server it cannot be edited.')
+        is_constant = name in wiring.initial and not key.writers and name not in wiring.inputs
+        if is_constant or any(name in writer.sets for writer in key.writers):
+            raise UsageError(f'"{name}" is set by the graph\'s own code, so on a server it cannot be edited.')
         writers = {site.name for site in key.writers} | ({TURN_START} if name in wiring.inputs else set())
         if _has_step(key.readers) and writers.isdisjoint(finished):
             raise UsageError(

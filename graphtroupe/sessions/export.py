@@ -52,6 +52,9 @@ def _turn(turn: Timeline) -> Iterator[str]:
             case events.ToolFinished():
                 yield f"{who} called {_call(event.name, turn.last_tool_attempt[event.call].started.args)}"
                 yield _block(event.result)
+                yield from _writes(who, event.keys)
+            case events.KeysWritten():
+                yield from _writes(who, event.keys)
             case events.ApprovalNeeded():
                 yield f"{who if event.agent else 'The graph'} asked about {_call(event.name, event.args)}"
             case events.QuestionAsked():
@@ -70,6 +73,11 @@ def _turn(turn: Timeline) -> Iterator[str]:
         yield "\n".join(_cost_table(turn))
     if turn.status != "done":
         yield f"This turn ended as {turn.status}. {_inline(turn.error or '')}".strip()
+
+
+def _writes(who: str, keys: dict[str, Any]) -> Iterator[str]:
+    for name, value in keys.items():
+        yield f"{who} set {_code(name)} to {_code(json.dumps(value, ensure_ascii=False))}"
 
 
 def _cost_table(turn: Timeline) -> Iterator[str]:

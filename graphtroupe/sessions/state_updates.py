@@ -14,7 +14,7 @@ from graphtroupe.declare.graphs import Graph
 from graphtroupe.declare.schemas import Schema, explain, schema_of
 from graphtroupe.declare.template import as_text
 from graphtroupe.errors import UsageError
-from graphtroupe.events import AgentFinished, Event, QuestionAnswered
+from graphtroupe.events import AgentFinished, Event, KeysWritten, QuestionAnswered, ToolFinished
 from graphtroupe.format import LOG, AnswerEntry, Entry, QuestionEntry, Spoken, SummaryEntry, WroteEntry
 from graphtroupe.nodes import log
 from graphtroupe.nodes.answers import answer_entry, given_by_code, value_of
@@ -110,6 +110,10 @@ def in_events(events: Sequence[Event], values: Mapping[str, Any]) -> list[Event]
             keys = {**event.keys, **{name: left.pop(name) for name in names}}
             answer = event.answer and as_text(next(iter(keys.values())))
             result[index] = replace(event, keys=keys, answer=answer)
+        elif isinstance(event, KeysWritten | ToolFinished):
+            result[index] = replace(
+                event, keys={name: left.pop(name, old) for name, old in event.keys.items()}
+            )
             if event.answer is None:  # It may be an `Ask`.
                 answers[event.span] = as_text(keys[names[0]])
         elif isinstance(event, QuestionAnswered) and event.call.startswith(f"{event.span}-q"):
@@ -147,7 +151,7 @@ def _check_type(annotation: Any, value: Any) -> None:
 
 def _no_such_key(wiring: Wiring | None, name: str, names: Sequence[str]) -> str:
     for site in wiring.root.walk(tools=True) if wiring else ():
-        if name in site.writes:
+        if name in (*site.writes, *site.sets):
             owner = site.space.keys[name].private_to
             inside = f'each item of "{owner.name}"' if owner else "a block that is used as a tool"
             return (

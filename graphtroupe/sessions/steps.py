@@ -84,6 +84,8 @@ def _block_finished(wiring: Wiring, tasks: tuple[PregelTask, ...]) -> str | None
     if BRANCHES in result or (route and "send" in route):
         return None
     for site in wiring.root.walk():
+        if node in (hook.name for hook in (site.before, site.after) if hook):
+            return node
         if node == (join_name(site.name) if isinstance(site.block, Parallel) else site.name):
             inside = log.last(entries, ResultEntry, ItemEntry) and not route and node == site.name
             return None if inside else site.name

@@ -135,6 +135,8 @@ class Activation(Interval):
     finished: ev.AgentFinished | None = None
     calls: list[ModelCall | ToolCall] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    keys: dict[str, Any] = field(default_factory=dict)
+    """What it wrote, with its tools and hooks."""
     transfer: ev.Transferred | None = None
     choice: ev.CaseChosen | None = None
     closes: dict[str, ev.RoundEnded] = field(default_factory=dict)
@@ -215,6 +217,7 @@ class Timeline:
         self.event_count = 0
 
         self._turning_points: list[ev.Event] = []
+        self._keys: dict[str, Any] = {}
         self._distinct: dict[tuple[object, ...], ev.Event] = {}
         self._open_calls: set[ModelCall | ToolCall] = set()
         self._unfinished: set[Activation] = set()
@@ -258,8 +261,7 @@ class Timeline:
         return {source["url"]: source["title"] for finished in usable for source in finished.sources}
 
     def keys_written(self) -> dict[str, Any]:
-        ends = (each.finished for each in self.activations.values() if not each.started.parent_call)
-        return {name: value for end in ends if end for name, value in end.keys.items()}
+        return {name: value for name, value in self._keys.items() if value is not None}
 
     def clock(self, time: float | None = None) -> float:
         """Seconds of work up to `time`, or in all. The waits between runs do not count."""
@@ -281,6 +283,7 @@ class Timeline:
         self._note_progress(event)
         if not isinstance(event, ev.Text | ev.Progress):
             about = getattr(event, "call", None) or getattr(event, "text", getattr(event, "index", None))
+            about = tuple(event.keys) if isinstance(event, ev.KeysWritten) else about
             self._distinct[type(event), event.span, event.path, about] = event
         if isinstance(event, ev.TurnStarted | ev.TurnEnded | ev.QuestionAsked | ev.QuestionAnswered):
             self._turning_points.append(event)
@@ -296,7 +299,10 @@ class Timeline:
             case ev.AgentFinished():
                 activation = self._activation(event)
                 activation.finished = event
+                self._write(activation, event.keys)
                 self._finish_agent(activation, event.time)
+            case ev.KeysWritten():
+                self._write(self._activation(event), event.keys)
             case ev.AgentFailed():
                 self._finish_agent(self._activation(event), event.time, event.error)
             case ev.ModelStarted():
@@ -458,6 +464,12 @@ class Timeline:
         call.finished = event
         call.finish(event.time, event.error)
         self._open_calls.discard(call)
+        self._write(call.activation, event.keys)
+
+    def _write(self, activation: Activation, keys: dict[str, Any]) -> None:
+        activation.keys |= keys
+        if not activation.started.parent_call:
+            self._keys |= keys
 
     def _open(self, call: ModelCall | ToolCall, earlier: ModelCall | ToolCall | None) -> None:
         if earlier:

@@ -64,7 +64,11 @@ def _key(wiring: "Wiring", top: "Site", key: "Key") -> str:
     inside = key.private_to or (None if top is wiring.root else top)
     notes = [str(key.schema)]
     notes += [f"inside {inside.name}"] if inside else ["kept between turns"] * wiring.outlasts_turn(key.name)
-    writers = _names(key.writers)
+    writers = list(dict.fromkeys(name for site in key.writers for name in _writers(site, key.name)))
+    if inside is None and key.name in wiring.initial:
+        writers.insert(0, "its initial value")
+    elif key.name in top.passed_down:
+        writers.insert(0, "its caller")
     if inside is None and key.name in wiring.inputs:
         writers.insert(0, "the turn's input")
     elif not writers:
@@ -77,6 +81,16 @@ def _key(wiring: "Wiring", top: "Site", key: "Key") -> str:
         f"{key.name} ({', '.join(notes)})\n"
         f"  written by {', '.join(writers)}\n  read by {', '.join(readers) or 'nobody'}"
     )
+
+
+def _writers(site: "Site", key: str) -> Iterator[str]:
+    if key in site.writes:
+        yield site.name
+    if key in site.sets:
+        tools = [name for name, tool in site.tools.items() if key in tool.writes]
+        tools += [type(rules.tool).__name__ for rules in site.toolsets if key in rules.writes]
+        yield from (f"{site.name}'s tool {name}" for name in tools)
+        yield from (f"{site.name}'s hooks" for hooks in site.hooks if key in (hooks.writes or ()))
 
 
 def _told(key: "Key") -> list["Site"]:

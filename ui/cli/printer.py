@@ -120,6 +120,9 @@ class EventPrinter:
                     self._line(event, f"-> {one_line(call, _ARGUMENT_CHARS)}")
             case events.ToolFinished():
                 self._show_result(event)
+                self._show_keys(event)
+            case events.KeysWritten():
+                self._show_keys(event)
             case events.QuestionAsked():
                 self._screen.heading(event.call, f"{self._title(event)} asks")
                 self._screen.reply(event.text, whole=True)
@@ -165,6 +168,10 @@ class EventPrinter:
         else:
             self._line(event, f"<- {event.name}: {one_line(event.result, _RESULT_CHARS)}")
         self._show_sources(event, event.sources)
+
+    def _show_keys(self, event: events.ToolFinished | events.KeysWritten) -> None:
+        for name, value in event.keys.items():
+            self._line(event, one_line(f"{name} = {json.dumps(value, ensure_ascii=False)}", _RESULT_CHARS))
 
     def _show_details(self, event: events.ModelFinished) -> None:
         for line in event.thoughts.splitlines():

@@ -147,6 +147,7 @@ def keys(wiring: Wiring | None, values: Mapping[str, Any], editable: set[str], t
     declared, cards = wiring.root.space.keys if wiring else {}, []
     for name in {**declared, **values}:
         key, is_input = declared.get(name), bool(wiring and name in wiring.inputs)
+        otherwise = "its initial value" if wiring and name in wiring.initial else "nobody"
         head = tag(
             "div.head",
             tag("code", tag("b", name)),
@@ -156,7 +157,7 @@ def keys(wiring: Wiring | None, values: Mapping[str, Any], editable: set[str], t
         flow = key and tag(
             "dl.gt-flow",
             tag("dt", "Written by"),
-            tag("dd", _names(key.writers, "the message" if is_input else "nobody")),
+            tag("dd", _names(key.writers, "the message" if is_input else otherwise)),
             tag("dt", "Read by"),
             tag("dd", _names(key.readers, "no instruction or step")),
         )

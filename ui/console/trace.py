@@ -118,6 +118,13 @@ def _activation(outline: Outline, activation: Activation) -> Markup:
     body.append(diff)
     if activation.finished and activation.answer is None:
         body += [data(value) for value in activation.finished.keys.values()]
+    told = {name for tool in tools if tool.finished for name in tool.finished.keys}
+    told.update(activation.finished.keys if activation.finished else ())
+    body += [
+        join([heading(f"Set {name}"), data(value)])
+        for name, value in activation.keys.items()
+        if name not in told
+    ]
     own_error = (
         activation.error if activation.error != turn.error else None
     )  # The turn's is shown once, below.
@@ -149,14 +156,9 @@ def _labels(activation: Activation, tools: Sequence[ToolCall], is_reply: bool) -
     if activation.transfer:
         verb = "stays with" if activation.transfer.kept else "transfers to"
         labels.append(tag("span.gt-chip.route", icon("forward"), f"{verb} {activation.transfer.to}"))
+    for key, value in activation.keys.items():  # A flag's bare name would read as if it were true.
+        labels.append(tag("span.gt-chip.key", f"→ {key}", isinstance(value, bool) and f": {brief(value)}"))
     if activation.finished:
-        for (
-            key,
-            value,
-        ) in activation.finished.keys.items():  # A flag's bare name would read as if it were true.
-            labels.append(
-                tag("span.gt-chip.key", f"→ {key}", isinstance(value, bool) and f": {brief(value)}")
-            )
         labels += [tag("span.gt-chip.route", "exit_loop")] * activation.finished.exited_loop
     labels += [tag("span.gt-chip", "skipped")] * activation.skipped + [
         tag("span.gt-chip", "reply")
@@ -177,6 +179,9 @@ def _tool(outline: Outline, call: ToolCall) -> Markup:
         cut = len(result.result) > _MOST_CHARS
         note = cut and tag("span.meta", f"the first {_MOST_CHARS:,} characters")
         body += [heading("Result", note), data(result.result[:_MOST_CHARS])]
+        body += [
+            part for name, value in result.keys.items() for part in (heading(f"Set {name}"), data(value))
+        ]
     nested = outline.under(call)
     return tag(
         "div.gt-tool",
