@@ -45,7 +45,8 @@ async def _astream(graph: Graph, input: Any, config: Any = None, **options: Any)
     if address := _resumed_at(graph, input, config):
         await asyncio.wrap_future(submit(_check, graph, address))
     parts: Any = type(graph).astream(graph, input, config, **options)
-    if trace := _trace(graph, input, config):
+    # Loading the settings reads files, which `langgraph dev` refuses on its event loop.
+    if trace := await asyncio.wrap_future(submit(_trace, graph, input, config)):
         parts = trace.around_async(parts)
     async with aclosing(parts):
         async for part in parts:
