@@ -83,6 +83,8 @@ class EventPrinter:
                 self._screen.status("")
             case events.Notice(text=text):
                 self._screen.remark(f"Note: {text}", YELLOW)
+            case events.Progress(from_code=True):
+                self._show_progress_line(event)
             case events.Progress():
                 self._warn_of_embedded_model()  # Before its download, which a key would spare.
                 self._show_progress(event)
@@ -194,6 +196,14 @@ class EventPrinter:
         for source in sources:
             title = "" if source["title"] == source["url"] else f"{one_line(source['title'], 80)}  "
             self._line(event, f"   {title}{one_line(source['url'])}")
+
+    def _show_progress_line(self, event: events.Progress) -> None:
+        line = one_line(f"{event.agent}: {event.label}")
+        if is_terminal(sys.stderr):
+            self._screen.status(line)
+        elif self._progress != (line, 0):
+            self._progress = line, 0
+            self._screen.remark(line)
 
     def _show_progress(self, event: events.Progress) -> None:
         percent = min(100, 100 * event.done // event.total) if event.total else 0
