@@ -110,14 +110,14 @@ def in_events(events: Sequence[Event], values: Mapping[str, Any]) -> list[Event]
             keys = {**event.keys, **{name: left.pop(name) for name in names}}
             answer = event.answer and as_text(next(iter(keys.values())))
             result[index] = replace(event, keys=keys, answer=answer)
-        elif isinstance(event, KeysWritten | ToolFinished):
-            result[index] = replace(
-                event, keys={name: left.pop(name, old) for name, old in event.keys.items()}
-            )
             if event.answer is None:  # It may be an `Ask`.
                 answers[event.span] = as_text(keys[names[0]])
         elif isinstance(event, QuestionAnswered) and event.call.startswith(f"{event.span}-q"):
             result[index] = replace(event, text=answers.pop(event.span, event.text))
+        elif isinstance(event, KeysWritten | ToolFinished):
+            result[index] = replace(
+                event, keys={name: left.pop(name, old) for name, old in event.keys.items()}
+            )
     return result
 
 
