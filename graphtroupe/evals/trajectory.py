@@ -6,6 +6,7 @@ from typing import Any
 from graphtroupe.declare.tools import EXIT, TRANSFER
 from graphtroupe.events import AgentFinished, AgentStarted, ToolStarted, Transferred
 from graphtroupe.format import after_name, before_name
+from graphtroupe.nodes.summary import summary_name
 from graphtroupe.nodes.transfer import ARGUMENT
 from graphtroupe.sessions.result import Result
 from graphtroupe.sessions.timeline import Timeline
@@ -55,6 +56,8 @@ def trajectory_of(result: Result, speaker: str | None, timeline: Timeline) -> Tr
         match event:
             case AgentStarted() if event.agent.endswith((before_name(""), after_name(""))):
                 pass  # A workflow's hook is no stop on the route.
+            case AgentStarted(path=(*_, owner, name)) if name == summary_name(owner):
+                pass  # Whether one is due says nothing of what the agents did.
             case AgentStarted() | Transferred(kept=True):
                 route.append(event.path)
             case ToolStarted():

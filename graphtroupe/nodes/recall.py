@@ -59,7 +59,7 @@ def remember_last_turn(wiring: Wiring, state: Mapping[str, Any], frame: Frame) -
     recaps = {recap["agent"]: recap for recap in log.only(past, RecapEntry)}
     logged = {recap["agent"]: recap for recap in log.only(with_rounds(state.get(LOG, ())), RecapEntry)}
     new_recaps = [recap for agent, recap in logged.items() if recap["text"] and recap != recaps.get(agent)]
-    new = [used for used in _last_turn(state) if _remembers(wiring, used["agent"])]
+    new = [used for used in _last_turn(wiring, state, frame) if _remembers(wiring, used["agent"])]
     by_agent = defaultdict(list)
     for used in (*log.only(past, UsedEntry), *new):
         by_agent[used["agent"]].append(used)
@@ -99,17 +99,38 @@ def as_messages(
     return placed
 
 
-def _last_turn(state: Mapping[str, Any]) -> Iterator[UsedEntry]:
+def _last_turn(wiring: Wiring, state: Mapping[str, Any], frame: Frame) -> Iterator[UsedEntry]:
     if TURN not in state:
         return
     turn = state[TURN]
     said = {message.id for message in state["messages"][turn["start"] :]}
     after = turn["last"]
-    for entry in with_rounds(state.get(LOG, ())):
+    for entry in _with_given_up(list(with_rounds(state.get(LOG, ()))), wiring, frame):
         if entry["kind"] == "used" and after:
             yield {**entry, "after": after, "turn": turn["id"]}
         elif entry.get("id") in said:
             after = messages_of(entry)[1].id if entry["kind"] == "question" else entry.get("id")
+
+
+def _with_given_up(entries: list[Entry], wiring: Wiring, frame: Frame) -> list[Entry]:
+    """Adds the calls that finished in a step that did not. They are in the journal, but not in the log."""
+    replies = {used["call"].rpartition(".")[0]: used for used in log.only(entries, UsedEntry)}
+    for call, (path, receipt) in frame.run.receipts.given_up_calls.items() if frame.run.receipts else ():
+        reply, _, index = call.rpartition(".")
+        if used := replies.get(reply):
+            if used["results"][int(index)] == _NO_RESULT:
+                used["results"][int(index)] = receipt.result.text
+        elif path and path[-1] in wiring.sites and wiring.sites[path[-1]].path == path:
+            made: dict[str, Any] = {
+                "content": "",
+                "tool_calls": [{"name": receipt.name, "args": receipt.args}],
+            }
+            used = UsedEntry(
+                kind="used", agent=path[-1], call=call, message=made, results=[receipt.result.text]
+            )
+            made["tool_calls"] = _renamed_calls(used)
+            entries.append(used)
+    return entries
 
 
 def _remembers(wiring: Wiring, name: str) -> bool:

@@ -43,6 +43,10 @@ _INSTRUCTION = (
 )
 
 
+def summary_name(agent: str) -> str:
+    return f"{agent}.summary"
+
+
 @dataclass
 class _Shared:
     """The items of a `ForEach` need the same summary at once, and one of them writes it."""
@@ -113,7 +117,7 @@ class Summary:
 
     def _write(self, conversation: str, words: int) -> str:
         """It is shown, counted and traced as the work of an agent of its own, `NAME.summary`."""
-        node, name = self._node, f"{self._name}.summary"
+        node, name = self._node, summary_name(self._name)
         run = node.frame.run
         if run.spent + 1 >= (run.options.max_model_calls or run.settings.max_model_calls):
             raise LimitError("The turn's budget of model calls has no room for it.")

@@ -60,10 +60,12 @@ class Receipts:
 
     def __init__(self, journal: _Journal = (), reusable: _Journal = ()) -> None:
         """`reusable` is the part of the `journal` whose calls are not to be made again."""
-        self.tools = _finished_tools(reusable)
+        self.tools = finished_tools(reusable)
         """By call id."""
         self.given_up: dict[str, Any] = {}
         """What tools wrote in the turn before, if it was given up."""
+        self.given_up_calls: dict[str, tuple[tuple[str, ...], ToolReceipt]] = {}
+        """That turn's finished calls by id, each with its agent's path."""
         self.asked: dict[str, str] = {}
         """The tool of each call that a person was asked about."""
         self.unsettled: set[str] = set()
@@ -110,7 +112,7 @@ def request_digest(
     return hashlib.sha256(ascii((task, path, len(messages), ends, tools)).encode()).hexdigest()[:16]
 
 
-def _finished_tools(journal: _Journal) -> dict[str, ToolReceipt]:
+def finished_tools(journal: _Journal) -> dict[str, ToolReceipt]:
     """A call that went wrong before the turn failed gets another try."""
     fresh = _since_failure(journal)
     started: dict[str, Mapping[str, Any]] = {}

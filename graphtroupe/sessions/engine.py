@@ -27,7 +27,7 @@ from graphtroupe.runtime.run import Run
 from graphtroupe.runtime.secrets import redacted
 from graphtroupe.sessions import message_ids, pauses, questions
 from graphtroupe.sessions.admission import check_turn
-from graphtroupe.sessions.given_up import writes_in
+from graphtroupe.sessions.given_up import calls_in, writes_in
 from graphtroupe.sessions.journal import Journal, Record, Sink, parsed, read_to_show
 from graphtroupe.sessions.message_ids import Repeat
 from graphtroupe.sessions.plan import Plan, Request, as_answer, make_plan
@@ -117,6 +117,7 @@ class Engine:
         self._events = [*events, *opening]
         self.run.receipts = Receipts(earlier, reusable=attempted if asks_again else earlier)
         self.run.receipts.given_up = writes_in(stored, plan.turn - 1) if plan.gives_up else {}
+        self.run.receipts.given_up_calls = calls_in(stored, plan.turn - 1) if plan.gives_up else {}
         journal = Journal(self._host, plan.turn, events, self.run.receipts)
         journal.start([*opening, *notices], {} if attempted else {APPROVED: plan.approved})
         self.journal = journal

@@ -1,15 +1,30 @@
-"""What tools wrote in a turn that is being given up.
+"""What tools wrote and returned in a turn that is being given up.
 
 LangGraph drops an unfinished step whole, with its finished calls and the work inside its branches.
-Those calls have had their effect, so their writes are taken from the journal.
+Those calls have had their effect, so their writes and results are taken from the journal.
 """
 
 from contextlib import suppress
 from typing import Any
 
 from graphtroupe.errors import StorageError
+from graphtroupe.runtime.receipts import ToolReceipt, finished_tools
 from graphtroupe.sessions.thread import StoredThread
 from graphtroupe.wiring import wiring_of
+
+
+def calls_in(stored: StoredThread, turn: int) -> dict[str, tuple[tuple[str, ...], ToolReceipt]]:
+    """The finished tool calls by id, each with its agent's path."""
+    with suppress(StorageError):
+        # Without its ends, since a failure of the turn voids the receipts of the calls that failed.
+        records = [each for each in stored.store.events(stored.thread, turn) if each["event"] != "TurnEnded"]
+        paths = {each["call"]: tuple(each["path"]) for each in records if each["event"] == "ToolStarted"}
+        replies: dict[str, list[str]] = {}
+        for call in (finished := finished_tools(records)):
+            replies.setdefault(call.rpartition(".")[0], []).append(call)
+        # The calls of one reply end in any order, and a replay must find them in the same.
+        return {call: (paths[call], finished[call]) for calls in replies.values() for call in sorted(calls)}
+    return {}
 
 
 def writes_in(stored: StoredThread, turn: int) -> dict[str, Any]:

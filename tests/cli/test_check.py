@@ -97,6 +97,7 @@ FINAL = Agent("final", "Go.", description="Works.", transfer_to=())
             {"a": wasteful(3, to("plain")), "plain": wasteful(3, to("a"))},
         ),
         (Agent("a", "Go.", sub_agents=[FINAL]), {"a": wasteful(3, to("final")), "final": wasteful(3, "A")}),
+        (Agent("a", "Go.", tools=[noop], max_tool_rounds=5), {"a": wasteful(1, call("noop"))}),
         (Step("inner", build(PLAIN)), {"plain": wasteful(3, "A")}),
     ],
 )

@@ -194,6 +194,26 @@ def test_a_call_that_was_given_up_gets_a_result_that_says_so():
     assert "given up" in results(model.requests[1])[0]
 
 
+def pay() -> str:
+    """Pay."""
+    return "Paid."
+
+
+@pytest.mark.parametrize(
+    ("place", "unanswered"), [(lambda agent: agent, 1), (lambda agent: Parallel("both", [agent, other()]), 0)]
+)
+def test_calls_that_finished_in_a_turn_that_was_given_up_are_remembered(place, unanswered):
+    script = [call("find", name="tea"), [call("find", name="jam"), call("pay")], "Fine."]
+    model = ScriptedModel({"seller": script})
+    session = Session(build(place(seller(tools=[find, Tool(pay, approval=True)]))), model=model)
+    assert [session.send(text).status for text in ("Buy.", "Never mind.")] == ["paused", "done"]
+    seen = results(model.requests[-1])
+    assert (
+        seen[:2] == ["sku-tea", "sku-jam"]
+        and ["given up" in text for text in seen[2:]] == [True] * unanswered
+    )
+
+
 def test_a_removed_tool_is_told_as_text():
     model = ScriptedModel({"seller": [call("find", name="tea"), "Found.", "Bye."]})
     for tools in ([find], []):

@@ -7,7 +7,9 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
 from graphtroupe import Agent, Ask, ForEach, History, Hooks, Parallel, Sequential, Session, Step, Tool, build
+from graphtroupe.evals.trajectory import trajectory_of
 from graphtroupe.events import ModelStarted, Notice
+from graphtroupe.sessions.timeline import fold
 from graphtroupe.testing import ScriptedModel, call, recording, replaying
 
 
@@ -141,6 +143,12 @@ def test_a_question_and_its_answer_are_summarised_with_their_turn():
     (summary,) = model.requests_of("helper.summary")
     assert "Answer 2." in summary.text and "Message 3." not in summary.text
     assert model.requests[-1].messages[1].text == "Message 3."
+
+
+def test_a_summary_is_no_part_of_the_route_that_evals_check():
+    session, results = talk(helper(0), scripted(), 2)
+    assert results[-1].usage["model_calls"] == 2
+    assert trajectory_of(results[-1], "helper", fold(session.events())).route == [("helper",)]
 
 
 def three() -> list[int]:
