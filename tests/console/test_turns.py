@@ -199,3 +199,16 @@ def test_a_skipped_branch_stays_failed(provider):
 def test_the_view_model_does_not_import_streamlit():
     program = "import sys, ui.console.trace, ui.console.panels; sys.exit('streamlit' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+
+
+def test_each_running_tools_progress_is_shown_as_text_until_it_ends():
+    def line(call, label):
+        return ev.Progress(**A, call=call, label=label, done=0, from_code=True)
+
+    calls = [ev.ToolStarted(**A, call=call, name="search") for call in "xy"]
+    events = [*STREAMING[:2], *calls, line("x", "Old"), line("x", "<b>New</b>"), line("y", "Other")]
+    both = trace(Outline(None, Timeline(events)), unfolded=True)
+    assert "&lt;b&gt;New" in both and "Other" in both and "Old" not in both
+    events += [ev.ToolFinished(**A, call="x", name="search"), line("x", "Late")]
+    one = trace(Outline(None, Timeline(events)), unfolded=True)
+    assert "Other" in one and "New" not in one and "Late" not in one

@@ -5,7 +5,7 @@ import threading
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
-from graphtroupe import Agent, Loop, Parallel, Sequential, Session, Step, build, exit_loop
+from graphtroupe import Agent, ForEach, Loop, Parallel, Sequential, Session, Step, build, exit_loop
 from graphtroupe.errors import LimitError, StepError
 from graphtroupe.events import AgentFinished, AgentStarted, RoundEnded
 from graphtroupe.testing import ScriptedModel, call
@@ -179,3 +179,15 @@ def test_plain_streaming_gives_the_same_events_as_json():
     )
     [finished] = [part for part in parts if part["event"] == AgentFinished.__name__]
     assert (finished["path"], finished["keys"]) == (("p", "s", "a"), {"out": "x"})
+
+
+def test_an_item_or_a_branch_may_consist_of_silent_steps():
+    ran = []
+
+    def silent(name):
+        return Step(name, lambda: ran.append(name))
+
+    each = ForEach("each", silent("item"), over="numbers")
+    root = Parallel("both", [each, Sequential("steps", [silent("first"), silent("second")])])
+    build(root, inputs={"numbers": list[int]}).invoke({"messages": "Go", "numbers": [1, 2]})
+    assert sorted(ran) == ["first", "item", "item", "second"]
