@@ -76,6 +76,8 @@ class Site:
     cases: list[Case] = field(default_factory=list)
     writes: list[str] = field(default_factory=list)
     reads: tuple[Read, ...] = ()
+    never_reads: bool = False
+    """Whether a `Step` of `exit_loop` always ends the loop before this block reads its keys."""
     schema: Schema | None = None
     """The type of the block's value, where it has one."""
     may_be_none: bool = False

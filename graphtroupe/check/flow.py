@@ -72,8 +72,14 @@ class Flow:
         return After(must if site.may_be_none else must | written, may | written)
 
     def _in_order(self, site: Site, must: int, may: int) -> After:
-        at_exit = _NEVER
+        at_exit, reached = _NEVER, must >= 0
         for child in site.children:
+            if reached and must < 0:
+                fix = "Put the exit in a Switch, or move it to the end."
+                self._report.add(
+                    child, "It never runs, because the loop is always left before it.", fix, warning=True
+                )
+                reached = False
             must, may, leaving = self.follow(child, must, may)
             at_exit &= leaving
         return After(must, may, at_exit)
@@ -168,6 +174,7 @@ class Flow:
             self._check_read(site, read, must, may, "until" if isinstance(site.block, Loop) else "It")
 
     def _check_read(self, site: Site, read: Read, must: int, may: int, who: str) -> bool:
+        site.never_reads = must < 0
         if read.key == TODAY:
             return self._check_type(site, read, schema_of(str), who)
         key = site.space.keys.get(read.key)

@@ -96,6 +96,7 @@ def this_turn(scope: Scope, agent: str, quoted: Collection[str], instruction: st
         elif entry["kind"] == "result":
             results[entry["call"]] = entry
     groups: list[Group] = []
+    open_calls: set[str] = set()
     for entry in scope.log:
         if entry["kind"] == "answer":
             speaker = entry["agent"]
@@ -108,12 +109,16 @@ def this_turn(scope: Scope, agent: str, quoted: Collection[str], instruction: st
         elif entry["kind"] == "question" and not _in_sibling_branches(scope, agent, entry["agent"]):
             answer = _from_user(messages_of(entry)[1])
             if entry["agent"] != agent or entry.get("call") not in results:
-                groups.append([_said(entry["agent"], entry["text"]), answer])
+                # One from a block that it called goes before the call, or it would read as a new request.
+                groups.insert(len(groups) - bool(open_calls), [_said(entry["agent"], entry["text"]), answer])
             elif "attachments" in entry:  # The call's result has only the text.
                 groups.append([answer])
         elif entry["kind"] == "call" and entry["agent"] == agent:
             replies = (result_message(call, results[call["id"]]["text"]) for call in entry["calls"])
             groups.append([AIMessage(**entry["message"]), *replies])
+            open_calls = {call["id"] for call in entry["calls"]}
+        elif entry["kind"] == "result":
+            open_calls.discard(entry["call"])
         elif entry["kind"] == "transfer" and entry["to"] == agent and entry["tell"]:
             groups.append([HumanMessage(f"[{entry['agent']} handed the conversation to you]")])
     return groups

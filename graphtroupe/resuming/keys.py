@@ -43,6 +43,8 @@ def follow_keys(
 
 
 def _check_reads(wiring: Wiring, site: Site, keys: Mapping[str, Any]) -> None:
+    if site.never_reads:
+        return
     reads: list[Read] = list(site.reads)
     if isinstance(site.block, Agent):
         if site.block.input_schema is not None and site.role != "tool":

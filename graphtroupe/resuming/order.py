@@ -6,7 +6,7 @@ from typing import Any
 
 from langgraph.constants import END
 
-from graphtroupe.declare.blocks import Agent, Ask, Step
+from graphtroupe.declare.blocks import Agent, Ask, Step, Switch
 from graphtroupe.format import TURN_START, Entry
 from graphtroupe.resuming.progress import Progress
 from graphtroupe.resuming.routes import Routes, reachable
@@ -29,6 +29,7 @@ class Order:
         """`here` has the nodes at which the turn stands, and `blocks` the names that it began with."""
         self._routes, self._here = routes, here
         current = set(map(routes.name, here))
+        self._blocks = set(blocks)
         self._were_later = set(dropwhile(lambda name: name not in current, blocks))
         self.renamed: dict[str, str] = {}
         """For a node that is new, the finished one in whose place it stands."""
@@ -97,9 +98,7 @@ class Order:
     def _match_renamed(self, node: str) -> None:
         """A node that has not run stands for one that ran at the same point, and is gone."""
         routes, done = self._routes, self._done
-        while new := [
-            way for way in routes.onward[node] if way not in (END, *self._here) and way not in done
-        ]:
+        while new := self._new_ways(node):
             later = [at for at in done.values() if node not in done or at > done[node]]
             step = min(later, default=None)
             gone = sorted(old for old, at in done.items() if at == step and old not in routes.sites)
@@ -109,6 +108,14 @@ class Order:
                 return  # It was moved here, and its work is still owed.
             for node, old in zip(new, gone, strict=False):
                 done[node], self.renamed[node] = done.pop(old), old
+
+    def _new_ways(self, node: str) -> list[str]:
+        routes = self._routes
+        ways = [way for way in routes.onward[node] if way not in (END, *self._here) and way not in self._done]
+        if node in routes.sites and isinstance(routes.sites[node].block, Switch):
+            # A case that the turn began with has not run because it was not chosen.
+            return [way for way in ways if way.partition(".")[0] not in self._blocks]
+        return ways
 
 
 def _sure_to_run(site: Site, heard: Container[str]) -> Iterator[Site]:

@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 
 from graphtroupe import (
     Agent,
+    Ask,
     Context,
     ForEach,
     Loop,
@@ -21,7 +22,8 @@ from graphtroupe import (
     build,
     exit_loop,
 )
-from graphtroupe.events import CaseChosen
+from graphtroupe.errors import WiringWarning
+from graphtroupe.events import CaseChosen, Notice
 from graphtroupe.testing import ScriptedModel, call
 from tests.support.teams import EXIT, problem, run, transfer
 
@@ -259,3 +261,26 @@ def test_a_resume_does_not_decide_again():
     session = Session(graph, model=ScriptedModel({"clerk": [call("refund"), "Done."]}))
     assert session.send("Hi").status == "paused"
     assert session.resume(approve=True).reply == "Done."
+
+
+def test_a_case_that_leaves_the_loop_need_not_write_and_what_never_runs_is_named():
+    def rounds(other):
+        route = Switch("route", on=lambda: True, cases={True: Step("stop", exit_loop), False: other})
+        return Loop("rounds", [route, Step("use", lambda note: note)], max_iterations=2)
+
+    assert run(rounds(says("write", output_key="note")), {})[0]["rounds"]["outcome"] == "exited"
+    with pytest.warns(WiringWarning, match="use: It never runs"):
+        build(rounds(Sequential("last", [says("write", output_key="note"), Step("end", exit_loop)])))
+
+
+def test_a_renamed_case_is_not_taken_for_one_that_was_never_chosen():
+    def session(name):
+        cases = {"buy": says("seller"), "return": Sequential("returns", [says(name), Ask("which", "Which?")])}
+        return Session(build(desk(cases=cases)), "t", model=model)
+
+    model, events = ScriptedModel({"triage": [{"kind": "return"}]}), []
+    assert session("clerk").send("Hi").question == "Which?"
+    assert session("helper").send("That", on_event=events.append).status == "done"
+    assert [event.text for event in events if isinstance(event, Notice)] == [
+        '"clerk" ran in this turn, and "helper" is now in its place. It is not run again.'
+    ]

@@ -12,11 +12,15 @@ from langgraph.types import Command
 
 from graphtroupe import (
     Agent,
+    Ask,
+    Context,
     ForEach,
     Loop,
     Parallel,
     Sequential,
     Session,
+    Step,
+    Switch,
     Tool,
     WiringError,
     build,
@@ -30,15 +34,21 @@ from tests.library.test_random_trees import Director, accepted_trees
 TRIALS_PER_SEED = 12
 NAMES = [f"b{n}" for n in range(80)]
 EDITS = ["prompt", "append", "rename", "insert", "remove", "reorder", "move", "wrap", "regroup", "key"]
-GROUPS = ("sequence", "parallel", "loop", "each")
+GROUPS = ("sequence", "parallel", "loop", "each", "switch", "once")
+LEAVES = ["agent", "payer", "payer", "ask"]
 
 
 def random_tree(rng, names, depth):
-    """Plain data, so that it can be edited. A caller uses its block as a tool."""
-    kind = rng.choice([*GROUPS, "sequence", "caller", "supervisor"] if depth else ["agent", "payer"])
+    """Plain data, so that it can be edited.
+
+    A caller uses its block as a tool. "once" is a loop that a step ends in its first round. A switch has a
+    case for each block, and goes by a name, which may be none of theirs.
+    """
+    kind = rng.choice([*GROUPS, "sequence", "switch", "caller", "supervisor"] if depth else LEAVES)
     count = 0 if not depth else 1 if kind in ("each", "caller", "supervisor") else 2
     inside = [random_tree(rng, names, rng.randrange(depth)) for _ in range(count)]
-    return {"kind": kind, "name": next(names), "inside": inside, "prompt": "Work."}
+    name, value = next(names), rng.choice([None, *(child["name"] for child in inside * 2)])
+    return {"kind": kind, "name": name, "case": name, "value": value, "inside": inside, "prompt": "Work."}
 
 
 def walk(node):
@@ -50,7 +60,7 @@ def walk(node):
 def edit(rng, root, names):
     """Changes the tree in place. Gives the kind of edit, and the old name of a block that it renamed."""
     nodes = list(walk(root))
-    lists = [node["inside"] for node in nodes if node["kind"] in ("sequence", "parallel", "loop")]
+    lists = [node["inside"] for node in nodes if node["kind"] in GROUPS and node["kind"] != "each"]
     node, members, fresh = rng.choice(nodes[1:]), rng.choice(lists), random_tree(rng, names, 0)
     agents = [each for each in nodes if each["kind"] not in GROUPS]
     how = rng.choice(EDITS)
@@ -73,7 +83,9 @@ def edit(rng, root, names):
             target = rng.choice([each for each in walk(root) if each["kind"] == "sequence"])["inside"]
             target.insert(rng.randint(0, len(target)), moved)
         case "wrap":
-            node.update(fresh, kind=rng.choice(["sequence", "parallel"]), inside=[dict(node)])
+            node.update(
+                fresh, kind=rng.choice(["sequence", "parallel"]), inside=[dict(node)], case=node["case"]
+            )
         case "regroup" if node["kind"] in ("sequence", "parallel"):
             node["kind"] = "sequence" if node["kind"] == "parallel" else "parallel"
         case "key":
@@ -93,8 +105,15 @@ def declare(node, pay):
             return Loop(name, inside, max_iterations=2, **about)
         case "each":
             return ForEach(name, inside[0], over="pair", item=f"{name}_item", concurrency=2, **about)
+        case "once":
+            return Loop(name, [*inside, Step(f"{node['case']}-stop", exit_loop)], max_iterations=2, **about)
+        case "switch":
+            cases = {child["case"]: block for child, block in zip(node["inside"], inside, strict=True)}
+            return Switch(name, on=lambda: node["value"], cases=cases, default=None, **about)
+        case "ask":
+            return Ask(name, f"{name}: {node['prompt']}", output_key=node.get("key"), **about)
     options = {
-        "payer": {"tools": [Tool(pay, approval=True)]},
+        "payer": {"tools": [Tool(pay, approval=True, writes={f"{node['case']}_paid": int})]},
         "caller": {"tools": inside},
         "supervisor": {"sub_agents": inside},
     }
@@ -103,10 +122,11 @@ def declare(node, pay):
 
 
 def work_of(node, times=1):
-    """How often each agent ends its work in one whole turn."""
+    """How often each agent or question ends its work in one whole turn."""
     own = collections.Counter({} if node["kind"] in GROUPS else {node["name"]: times})
     times *= 2 if node["kind"] in ("loop", "each") else 1
-    return sum((work_of(child, times) for child in node["inside"]), own)
+    chosen = [child for child in node["inside"] if node["kind"] != "switch" or child["case"] == node["value"]]
+    return sum((work_of(child, times) for child in chosen), own)
 
 
 class Trial:
@@ -114,7 +134,7 @@ class Trial:
 
     def __init__(self, plain):
         self.saver, self.plain, self.session = InMemorySaver(), plain, None
-        self.ended, self.asked, self.paid = [], [], []
+        self.ended, self.asked, self.paid, self.questions = [], [], [], []
         self.model = ScriptedModel(dict.fromkeys(NAMES, self.reply))
 
     def reply(self, request):
@@ -130,9 +150,10 @@ class Trial:
         return "Done."
 
     def use(self, tree):
-        def pay() -> str:
+        def pay(context: Context) -> str:
             """Pay."""
-            self.paid.append(1)
+            self.paid.append(key := f"{self.nodes[context.agent]['case']}_paid")
+            context.set(key, context.keys.get(key, 0) + 1)
             return "Paid."
 
         self.graph = build(declare(tree, pay), inputs={"pair": list[int]}, checkpointer=self.saver)
@@ -140,19 +161,25 @@ class Trial:
         self.session = Session(self.graph, self.session and self.session.thread, model=self.model)
 
     def go(self, *, start=False):
-        """Starts the turn, or approves all that waits. Says whether it has paused again."""
+        """Starts the turn, or answers what waits. Says whether it has paused again."""
         if self.plain:
             given = {"messages": "Go", "pair": [1, 2]} if start else Command(resume=self.waiting)
-            output = self.graph.invoke(
+            self.state = self.graph.invoke(
                 given, {"configurable": {"thread_id": "t"}}, context={"model": self.model}
             )
-            self.waiting = {each.id: True for each in output.get("__interrupt__", ())}
-            return bool(self.waiting)
-        result = (
-            self.session.send("Go", inputs={"pair": [1, 2]}) if start else self.session.resume(approve=True)
-        )
-        assert result.status in ("paused", "done"), result.error
-        return result.status == "paused"
+            asked = {each.id: each.value.get("question") for each in self.state.get("__interrupt__", ())}
+            self.waiting = {id: "Yes." if question else True for id, question in asked.items()}
+            answered, self.questions = self.questions, list(filter(None, asked.values()))
+        else:
+            if start:
+                result = self.session.send("Go", inputs={"pair": [1, 2]})
+            else:
+                result = self.session.send("Yes.") if self.questions else self.session.resume(approve=True)
+            assert result.status in ("paused", "done"), result.error
+            self.state, self.waiting = result.state, result.status == "paused"
+            answered, self.questions = self.questions, [result.question] if result.question else []
+        self.ended += [question.partition(":")[0] for question in answered]
+        return bool(self.waiting)
 
 
 def trials(rng):
@@ -191,6 +218,8 @@ def test_a_resume_after_an_edit_does_the_right_work_or_is_refused(seed):
             paused = trial.go()
 
         assert len(trial.paid) == len(trial.asked), (how, old, new)
+        for key in trial.state.keys() & trial.paid:  # Those of items and tools are private.
+            assert trial.state[key] == trial.paid.count(key), (key, how, old, new)
         ended, was = collections.Counter(trial.ended), work_of(old)
         # A block used as a tool is a tool's body: a call that has returned is not made again.
         callers = (node for node in walk(tree) if node["kind"] == "caller" and before[node["name"]])
@@ -209,7 +238,7 @@ def test_a_resume_after_an_edit_does_the_right_work_or_is_refused(seed):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_an_unedited_turn_is_never_refused_wherever_it_fails(seed, monkeypatch):
-    """These trees also have keys, `exit_loop` and transfers in every direction."""
+    """These trees also have keys, hooks, `exit_loop` and transfers in every direction."""
     for limit in ("MODEL_CALLS", "TRANSFERS", "TOOL_ROUNDS"):
         monkeypatch.setenv(f"GRAPHTROUPE_MAX_{limit}", "1000")
     for root, graph in itertools.islice(accepted_trees(random.Random(seed)), 4):
@@ -223,8 +252,8 @@ def test_an_unedited_turn_is_never_refused_wherever_it_fails(seed, monkeypatch):
         session = Session(graph, model=ScriptedModel(dict.fromkeys(director.agents, reply)))
         for text in ("One", "Two"):
             result = session.send(text, inputs={"pair": [1, 2]})
-            while result.status == "failed" and "Down." in result.error:
-                result = session.resume()
+            while result.question or (result.status == "failed" and "Down." in result.error):
+                result = session.send("Yes.") if result.question else session.resume()
             assert result.status == "done", result.error
 
 
