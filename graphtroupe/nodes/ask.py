@@ -160,9 +160,15 @@ def _value(record: _Record, schema: Schema) -> Any:
     errors = []
     for reading in _readings(text, schema):
         try:
-            return schema.dump(schema.load(reading))
+            value = schema.dump(schema.load(reading))
         except ValueError as error:
             errors.append(error)
+            continue
+        try:  # "nan" would pass every test of an amount's size.
+            json.dumps(visible(value), allow_nan=False)
+        except ValueError:
+            raise ValueError("it is not a finite number") from None
+        return value
     raise errors[0]
 
 
@@ -173,9 +179,7 @@ def _readings(text: str, schema: Schema) -> list[Any]:
         return named[:1]
     if schema.kinds() != {"string"}:
         with suppress(ValueError, RecursionError):
-            data = json.loads(text)
-            json.dumps(data, allow_nan=False)
-            return [data, text]
+            return [json.loads(text), text]
     return [text]
 
 

@@ -388,3 +388,22 @@ def png():
 def settle() -> str:
     """Pay."""
     return "Paid."
+
+
+def test_an_amount_must_be_finite():
+    session = Session(build(Ask("amount", "How much?", output_key="amount", output_schema=float)))
+    session.send("A refund")
+    for text in ("nan", "NaN", "inf", "1e999"):
+        assert "finite" in session.send(text).question
+    assert session.send("1.5").state == {"amount": 1.5}
+
+
+def test_an_answer_after_update_state_reaches_its_question():
+    asks = [Ask("first", "One?", output_key="one"), Ask("second", "After {one}?", output_key="two")]
+    graph = build(Sequential("form", [*asks, Ask("third", "Three?")]), checkpointer=InMemorySaver())
+    config = {"configurable": {"thread_id": "t"}}
+    graph.invoke({"messages": "Go"}, config)
+    graph.invoke(Command(resume="a"), config)
+    graph.update_state(config, {"one": "b"})
+    state = graph.invoke(Command(resume="c"), config)
+    assert (state["one"], state["two"], state["__interrupt__"][0].value["question"]) == ("b", "c", "Three?")
