@@ -4,6 +4,7 @@ import json
 import time
 from typing import Any
 
+from graphtroupe.events import CaseChosen
 from graphtroupe.sessions.timeline import Spending
 
 
@@ -40,3 +41,8 @@ def token_counts(spent: Spending) -> str:
 
 def spending_line(spent: Spending) -> str:
     return f"{counted(spent.model_calls, 'model call')}, {spent.tokens_text}, {spent.cost_text}"
+
+
+def choice_text(choice: CaseChosen) -> str:
+    value = brief(json.dumps(choice.value, ensure_ascii=False), 60)
+    return f"{value} runs {choice.to or 'nothing'}{', by default' * choice.by_default}"

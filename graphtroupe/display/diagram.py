@@ -6,7 +6,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from graphtroupe.declare.blocks import Agent, Ask, ForEach, Loop, Parallel, Sequential
+from graphtroupe.declare.blocks import Agent, Ask, ForEach, Loop, Parallel, Sequential, Switch
 from graphtroupe.display import shapes
 from graphtroupe.display.layers import draw_layers
 from graphtroupe.display.markup import join
@@ -49,7 +49,10 @@ def _block(site: Site, marks: Marks) -> Figure:
         case Sequential():
             return _in_order(site, marks)
         case Parallel():
-            return _framed(site, _side_by_side(site, marks), "parallel", marks, through=True)
+            branches = [(_draw(child, marks), _states_inside(child, marks)) for child in site.children]
+            return _framed(site, _side_by_side(branches), "parallel", marks, through=True)
+        case Switch():
+            return _switch(site, marks)
         case Loop(max_iterations=cap):
             return _framed(site, _round(site, marks), f"loop, at most {cap}", marks)
         case ForEach(over=over):
@@ -69,15 +72,36 @@ def _row(figures: Sequence[Figure]) -> tuple[list[float], float]:
     return starts, end - _BETWEEN
 
 
-def _side_by_side(site: Site, marks: Marks) -> Figure:
-    figures = [_draw(child, marks) for child in site.children]
+def _states_inside(site: Site, marks: Marks) -> set[str]:
+    return {state for path, state in marks.states.items() if path[: len(site.path)] == site.path}
+
+
+def _switch(site: Site, marks: Marks) -> Figure:
+    """The choice, over each case's values and block."""
+    cases = []
+    for case in site.cases:
+        taken = (site.name, case.target.name if case.target else "") in marks.moves
+        blocks = [_draw(case.target, marks)] if case.target else []
+        figure = shapes.column([shapes.terminal(str(case), taken), *blocks], [taken] * (1 + len(blocks)))
+        states = _states_inside(case.target, marks) if case.target else {"done"} if taken else set()
+        cases.append((figure, states))
+    note = f"switch on {', '.join(map(str, site.reads))}" if site.reads else "switch"
+    head = shapes.box(site.name, note, marks.states.get(site.path), tinted=False)
+    return shapes.column([head, _side_by_side(cases)], [False, False], gap=0)
+
+
+def _side_by_side(ways: Sequence[tuple[Figure, set[str]]]) -> Figure:
+    """Lines spread to the figures, and gather from them. Each comes with the states of the work in it."""
+    figures = [figure for figure, _ in ways]
     starts, width = _row(figures)
     axes = [start + figure.axis for start, figure in zip(starts, figures, strict=True)]
     axis = (axes[(len(axes) - 1) // 2] + axes[len(axes) // 2]) / 2
     bottom = _FAN + max(figure.height for figure in figures)
     parts = []
-    for child, figure, start, x in zip(site.children, figures, starts, axes, strict=True):
-        states = {state for path, state in marks.states.items() if path[: len(child.path)] == child.path}
+    # A line that was taken is drawn last, over the stretch that it shares.
+    for (figure, states), start, x in sorted(
+        zip(ways, starts, axes, strict=True), key=lambda w: bool(w[0][1])
+    ):
         gather = [(x, _FAN + figure.height), (x, bottom + 14), (axis, bottom + 14), (axis, bottom + 24)]
         parts += [
             edge([(axis, 0), (axis, 12), (x, 12), (x, _FAN)], bool(states)),

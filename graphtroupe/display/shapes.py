@@ -31,7 +31,7 @@ class Marks:
     """running, done, failed, waiting or stopped."""
     notes: dict[Path, str] = field(default_factory=dict)
     moves: set[tuple[str, str]] = field(default_factory=set)
-    """Transfers, by name. A loop that went round again moved to itself."""
+    """Transfers and cases, by name. A loop that went round again moved to itself, and an empty case to ''."""
     finished: bool = False
 
     def reached(self, path: Path) -> bool:
@@ -95,12 +95,14 @@ def chip(name: str, state: str | None) -> Figure:
 
 
 def terminal(name: str, reached: bool) -> Figure:
+    width = max(68, round(text_width(name, 11)) + 16)
     drawn = tag(
         f"g.terminal.{'taken' if reached else ''}",
-        _rectangle(68, 22, 11, _LINE, fill_opacity=0.16, stroke_opacity=0),
-        label(name, 34, 15, 11),
+        len(name) > _LONGEST_LABEL and tag("title", name),
+        _rectangle(width, 22, 11, _LINE, fill_opacity=0.16, stroke_opacity=0),
+        label(name, width / 2, 15, 11),
     )
-    return Figure(drawn, 68, 22, 34)
+    return Figure(drawn, width, 22, width / 2)
 
 
 def frame(width: float, height: float) -> Markup:
@@ -129,18 +131,18 @@ def edge(points: Sequence[Point], taken: bool, *, dashed: bool = False, head: bo
     )
 
 
-def column(figures: Sequence[Figure], taken: Sequence[bool]) -> Figure:
+def column(figures: Sequence[Figure], taken: Sequence[bool], gap: float = GAP) -> Figure:
     """One under another. `taken` says for each whether the arrow into it was followed."""
     axis = max(figure.axis for figure in figures)
     parts: list[Markup] = []
     y = 0.0
     for figure, followed in zip(figures, taken, strict=True):
-        if parts:
-            parts.append(edge([(axis, y - GAP), (axis, y)], followed, head=not figure.is_frame))
+        if parts and gap:
+            parts.append(edge([(axis, y - gap), (axis, y)], followed, head=not figure.is_frame))
         parts.append(figure.at(axis - figure.axis, y))
-        y += figure.height + GAP
+        y += figure.height + gap
     width = axis + max(figure.width - figure.axis for figure in figures)
-    return Figure(join(parts), width, y - GAP, axis, figures[0].is_frame)
+    return Figure(join(parts), width, y - gap, axis, figures[0].is_frame)
 
 
 def picture(figure: Figure, name: str) -> Markup:

@@ -63,6 +63,9 @@ def _turn(turn: Timeline) -> Iterator[str]:
                 yield from _from_user(event.text, event.attachments)
             case events.Transferred(kept=False):
                 yield f"{who} handed over to **{_inline(event.to)}**."
+            case events.CaseChosen():
+                chosen = f"**{_inline(event.to)}**" if event.to else "nothing"
+                yield f"{who} chose {chosen} for {_code(json.dumps(event.value, ensure_ascii=False))}."
             case events.BranchSkipped():
                 yield f"The turn went on without {who}: {_inline(event.error)}"
             case events.Notice():

@@ -35,7 +35,8 @@ def run(args: Namespace) -> int:
         return 2
     settings = load_settings()
     if wiring := wiring_of(target.graph):
-        lines = [f"{target.name}: no wiring problems.", "", *_keys(wiring), "", *_calls(wiring, settings)]
+        lines = [f"{target.name}: no wiring problems.", "", *_keys(wiring), ""]
+        lines += [*_switches(wiring), *_calls(wiring, settings)]
         lines += _questions(wiring)
     else:
         lines = [
@@ -101,6 +102,14 @@ def _told(key: "Key") -> list["Site"]:
     if each and isinstance(each.block, ForEach) and each.block.item == key.name:
         return [site for site in each.walk() if isinstance(site.block, Agent)]
     return []
+
+
+def _switches(wiring: "Wiring") -> Iterator[str]:
+    for site in (site for site in wiring.sites.values() if site.cases):
+        keys = ", ".join(map(str, site.reads)) or "the context"
+        yield f"{site.name} switches on {'a function of ' * bool(site.reader)}{keys}"
+        yield from (f"  {case}: {case.target.name if case.target else 'nothing'}" for case in site.cases)
+        yield ""
 
 
 def _names(sites: Iterable["Site"]) -> list[str]:

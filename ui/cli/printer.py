@@ -13,7 +13,7 @@ from graphtroupe.sessions.timeline import Spending, Timeline
 from graphtroupe.settings import load_settings
 from ui.cli.output import DIM, RED, YELLOW, is_terminal, one_line
 from ui.cli.screen import Screen
-from ui.formatting import counted, token_counts
+from ui.formatting import choice_text, counted, token_counts
 
 _ARGUMENT_CHARS, _RESULT_CHARS, _BAR_CHARS = 200, 160, 20
 _STOPPED = "Stopped."  # The terminal has echoed "^C" by then, so the reply cannot be erased cleanly.
@@ -132,6 +132,8 @@ class EventPrinter:
                 self._line(event, f"<- the user: {' '.join([one_line(event.text), *event.attachments])}")
             case events.Transferred(to=to, kept=kept):
                 self._line(event, f"-> {'stays with' if kept else 'transfers to'} {to}")
+            case events.CaseChosen():
+                self._line(event, f"-> {one_line(choice_text(event))}")
             case events.RoundEnded(outcome="exited"):
                 self._line(event, f"ended after {counted(event.round, 'round')}")
             case events.RoundEnded(outcome="exhausted"):

@@ -86,6 +86,7 @@ class Outline:
         marks.moves |= {
             (activation.name, activation.transfer.to) for activation in activations if activation.transfer
         }
+        marks.moves |= {(each.name, each.choice.to or "") for each in activations if each.choice}
         for path, site in self._sites.items():
             inside = [activation for activation in activations if activation.path[: len(path)] == path]
             if inside and isinstance(site.block, Loop):

@@ -12,7 +12,7 @@ from graphtroupe.events import Progress
 from graphtroupe.sessions.timeline import Activation, ModelCall, Timeline, ToolCall
 from ui.console.components import action, callout, dot, heading, icon, source_links
 from ui.console.outline import Branches, Items, Outline, Part, Rounds
-from ui.formatting import brief, counted, duration
+from ui.formatting import brief, choice_text, counted, duration
 
 _MOST_DIFF_LINES = 1000  # Comparing takes quadratic time.
 _MOST_CHARS = 20_000  # Of a tool's result. The next model call's request has all of it.
@@ -158,6 +158,8 @@ def _labels(activation: Activation, tools: Sequence[ToolCall], is_reply: bool) -
         labels.append(tag("span.gt-chip.route", icon("forward"), f"{verb} {activation.transfer.to}"))
     for key, value in activation.keys.items():  # A flag's bare name would read as if it were true.
         labels.append(tag("span.gt-chip.key", f"→ {key}", isinstance(value, bool) and f": {brief(value)}"))
+    if activation.choice:
+        labels.append(tag("span.gt-chip.route", icon("alt_route"), choice_text(activation.choice)))
     if activation.finished:
         labels += [tag("span.gt-chip.route", "exit_loop")] * activation.finished.exited_loop
     labels += [tag("span.gt-chip", "skipped")] * activation.skipped + [
