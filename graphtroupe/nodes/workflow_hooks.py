@@ -35,8 +35,9 @@ def run_after(workflow: Site, node: NodeContext) -> Outcome:
     with report_failure(node.frame):
         hooks, answer = _hooks(workflow, node), _answer(workflow, node)
         given = hooks.after("after_agent", result=answer)
-        is_new = given is not None and given != _answer(workflow, node)
-        value = hooks.checked("after_agent", _stored, given) if is_new else None
+        value = None if given is None else hooks.checked("after_agent", _stored, given)
+        if value is not None and visible(value) == visible(_stored(_answer(workflow, node))):
+            value = None  # It has been said already.
     return _finish(workflow, node, value, EXITED if log.exit_pending(node.own_log) else DONE)
 
 

@@ -6,7 +6,7 @@ Nothing reaches the state before the node ends, so a node that runs again starts
 import copy
 from collections.abc import Collection, Container, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import FrozenInstanceError, replace
 from typing import Any, NoReturn
 
 from graphtroupe.declare.context import Context
@@ -62,6 +62,10 @@ class Changes:
         keys = ReadOnlyKeys(self.keys, who, declared)
         try:
             yield replace(context, keys=keys, _writer=writer)
+        except FrozenInstanceError as error:
+            if str(error).endswith("'keys'"):
+                keys.update()
+            raise
         finally:
             writer.is_open = False
         for name in keys.changed_copies():

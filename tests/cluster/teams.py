@@ -146,3 +146,13 @@ _asks = [
 form = build(
     Sequential("form", [Parallel("asks", _asks), Agent("closer", "Order {count}.")]), inputs={"shop": str}
 )
+
+
+def add_item(sku: str, context: Context) -> str:
+    """Put a product in the cart."""
+    context.set("cart", [*context.keys["cart"], sku])
+    return "Added."
+
+
+_add = Tool(add_item, writes={"cart": list[str]}, approval=lambda sku: sku == "gin")
+basket = build(Agent("seller", "Cart: {cart}", tools=[_add]), keep=["cart"], initial={"cart": []})

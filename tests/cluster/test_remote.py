@@ -13,7 +13,7 @@ from tests.cluster import teams
 from tests.cluster.machines import PATIENCE, TOKENS
 from tests.cluster.runs import RELAY, held, remote, shown
 from tests.support import scenarios
-from tests.support.providers import bad_request, call
+from tests.support.providers import Reply, bad_request, call
 from ui.remote_backend import RemoteBackend
 
 pytestmark = pytest.mark.cluster
@@ -151,3 +151,12 @@ def test_approve_does_not_reach_a_call_that_nobody_was_shown(cluster):
     with pytest.raises(UsageError, match="Nothing is waiting"):
         session.resume(approve=True)
     assert session.resume().status == "paused" and cluster.payments(session.thread) == []
+
+
+def test_a_tool_s_writes_are_kept_in_order_across_servers(cluster):
+    calls = [made for sku in ("tea", "gin", "jam") for made in call("add_item", sku=sku).calls]
+    cluster.model.script({"seller": [Reply(calls=calls), "Done.", "Hello."]})
+    first = remote(cluster.a, "teams:basket")
+    assert first.send("Go").state == {"cart": ["tea"]}
+    second = remote(cluster.b, "teams:basket", first.thread)
+    assert second.resume(approve=True).state == second.send("Hi").state == {"cart": ["tea", "gin", "jam"]}

@@ -171,6 +171,7 @@ def test_a_call_that_fails_writes_nothing(how):
         (lambda c: c.keys.__setitem__("cart", []), r'context.keys\["cart"\].* context.set\("cart", value\)'),
         (lambda c: c.keys.update(cart=[]), r'context.set\("cart", value\)'),
         (lambda c: c.keys.update({"cart": []}), r'context.set\("cart", value\)'),
+        (lambda c: setattr(c, "keys", {}), "which is read-only. Call context.set"),
         (lambda c: c.keys.pop("cart"), r'context.set\("cart", value\)'),
     ],
 )
