@@ -1,21 +1,20 @@
 """Images that a model names, and the text in them."""
 
-import functools
 import hashlib
 import io
 import ipaddress
 import socket
-import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import wait
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from langchain_core.tools import ToolException
 
 from graphtroupe.attachments import MAX_BYTES, Attachment, load_attachment
 from graphtroupe.custom import lookup
 from graphtroupe.errors import UsageError
+from graphtroupe.files import ocr
 from graphtroupe.runtime.threads import submit
 from graphtroupe.settings import load_settings
 from tools._service import REQUEST_SECONDS, describe, shorten
@@ -28,8 +27,6 @@ _MAX_REDIRECTS = 5
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 # No compression, so that the size limit holds for what we keep in memory.
 _HEADERS = {"Accept": "image/*", "Accept-Encoding": "identity", "User-Agent": "graphtroupe"}
-
-_ocr_lock = threading.Lock()
 
 
 def load_image(reference: str, attachments: Sequence[Attachment]) -> Attachment:
@@ -73,25 +70,15 @@ def _recognise(attachment: Attachment) -> str:
         image = Image.open(io.BytesIO(load_attachment(attachment).data)).convert("RGB")
     except UsageError as error:
         raise ToolException(str(error)) from None
-    with _ocr_lock:  # The engine keeps the options of a call on itself.
-        engine = _ocr_engine()
-        try:
-            return "\n".join(engine(image).txts or ())
-        except Exception as error:
-            raise ToolException(f"OCR failed on {attachment.name} ({describe(error)}).") from error
-
-
-@functools.cache
-def _ocr_engine() -> Any:
     try:
-        from rapidocr import RapidOCR
-
-        return RapidOCR(params={"Global.log_level": "error"})
+        return "\n".join(text for text, _, _ in ocr.read_boxes(image))
     except ImportError as error:
         raise ToolException(
-            f'OCR is not installed ({describe(error)}). In a clone of graphtroupe, run: pip install ".[ocr]"'
+            f"OCR is not installed ({describe(error)}). {ocr.INSTALL}"
             " If that adds nothing, this platform has no wheel for it; use a model with vision instead."
         ) from None
+    except Exception as error:
+        raise ToolException(f"OCR failed on {attachment.name} ({describe(error)}).") from error
 
 
 def _download(url: str) -> tuple[str, bytes]:

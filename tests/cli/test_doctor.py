@@ -306,9 +306,6 @@ def test_ocr_reads_an_image(doctor):
 
 
 def test_missing_ocr_is_no_failure(doctor, monkeypatch):
-    from tools import images
-
-    images._ocr_engine.cache_clear()
     monkeypatch.setitem(sys.modules, "rapidocr", None)
     outcome = doctor("--only", "ocr")
     assert (outcome.code, outcome.statuses["ocr"]) == (0, "skipped")

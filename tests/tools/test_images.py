@@ -210,7 +210,6 @@ def test_white_lettering_on_nothing_is_read_and_a_blank_page_is_empty():
 
 
 def test_without_the_extra_the_message_says_what_to_install(monkeypatch):
-    monkeypatch.setattr(images, "_ocr_engine", images._ocr_engine.__wrapped__)
     monkeypatch.setitem(sys.modules, "rapidocr", None)
     with pytest.raises(ToolException, match=r"pip install \"\.\[ocr\]\""):
         read_text(SIGN)
