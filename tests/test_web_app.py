@@ -66,7 +66,7 @@ def test_a_refund_is_approved_and_streamed_and_repeats_do_nothing(clients):
         live = [("progress", "Refunding order 1"), ("text", "Refunded."), ("text", "\n\nBye"), end]
         assert post(ann, "c/resume", approving(paused)) == live
         assert post(ann, "c/messages", REFUND) == [("text", "Refunded.\n\nBye"), end]
-        assert ann.post("c/resume", json=approving(paused)).status_code in (200, 400)
+        assert ann.post("c/resume", json=approving(paused)).status_code == 400
         assert ann.post("c/messages", json={**REFUND, "text": "Other"}).status_code == 400
     assert list(app.state.orders.refunds.values()) == [1]
 

@@ -86,7 +86,7 @@ class ReplyText:
         sent, reply = "".join(self._sent), result.reply or ""
         if reply.startswith(sent):
             return reply[len(sent) :]
-        cause = "the model was asked again" if result.status == "done" else f"the turn is {result.status}"
+        cause = "the answer changed" if result.status == "done" else f"the turn is {result.status}"
         raise ReplyWithdrawnError(
             f"The text so far is not the reply, because {cause}. Remove it, and show the stream's `result`."
         )

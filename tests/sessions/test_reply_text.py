@@ -15,6 +15,7 @@ from graphtroupe import (
     Ask,
     Context,
     ForEach,
+    History,
     Hooks,
     Loop,
     Parallel,
@@ -162,6 +163,14 @@ def test_a_model_whose_thoughts_may_have_no_opening_tag_is_held_back():
 def test_a_hooks_own_model_call_under_the_agents_name_is_not_the_reply():
     writer = Agent("writer", "Write.", hooks=Hooks(before_agent=aside))
     assert read(session_of(writer, writer=["PRIVATE", "abcd"]).stream("Hi")) == (["abc", "d"], False)
+
+
+def test_a_summary_of_earlier_turns_is_not_the_reply():
+    writer = Agent("writer", "Write.", history=History(turns=0, summarize=True))
+    session = session_of(writer, **{"writer": ["First.", "abcd"], "writer.summary": "PRIVATE"})
+    session.send("Hi")
+    assert read(session.stream("Again")) == (["abc", "d"], False)
+    assert any(isinstance(event, ModelFinished) and event.text == "PRIVATE" for event in session.events())
 
 
 def test_a_retry_carries_on_if_it_says_the_same_and_is_otherwise_withdrawn():
