@@ -113,8 +113,7 @@ class ScriptedServer(Client):
 
     smollm3 = True
 
-    def __init__(self, odds, call=("weather", {"city": "Oslo"}), template="enable_thinking", text="Yes."):
-        self.text = text
+    def __init__(self, odds, call=("weather", {"city": "Oslo"}), template="enable_thinking"):
         self.odds, self.template, self.asked = odds, template, []
         self.call = {"name": call[0], "arguments": json.dumps(call[1])}
 
@@ -131,7 +130,7 @@ class ScriptedServer(Client):
         if options.get("tool_choice") == "required":
             return Completion(calls={0: self.call})
         thoughts = "Hm." if "reasoning_budget_tokens" in options else ""
-        return Completion("true" if "grammar" in options else self.text, thoughts)
+        return Completion("true" if "grammar" in options else "Yes.", thoughts)
 
 
 def run(monkeypatch, server, graph, **options):
@@ -154,10 +153,12 @@ def test_a_call_that_opens_in_any_form_is_made_properly(odds, schema, calls):
     assert bool(LocalModel(ScriptedServer(odds), "local:x").attempt(request, None).tool_calls) == calls
 
 
-def test_a_specialist_cannot_bounce_what_it_was_just_handed(monkeypatch):
-    server = ScriptedServer({"transfer": 1}, ("transfer_to_agent", {"agent_name": "order-agent"}))
-    result, _ = run(monkeypatch, server, SCENARIOS["support_agent"].load())
-    assert (result.reply, result.usage["model_calls"]) == ("Yes.", 2)
+def test_a_transfer_is_guided_and_the_specialist_cannot_bounce_it(monkeypatch):
+    monkeypatch.setattr("graphtroupe.models.local.guided.likeliest", lambda *_: 0)  # Always the first target.
+    server = ScriptedServer({"transfer": 1})
+    result, events = run(monkeypatch, server, SCENARIOS["support_agent"].load())
+    assert [event.to for event in events if isinstance(event, Transferred)] == ["order-agent"]
+    assert (result.reply, [asked["tools"] for asked in server.asked]) == ("Yes.", [[]])
 
 
 @pytest.mark.parametrize(
@@ -179,22 +180,6 @@ def test_thinking_is_off_unless_set_and_shows_in_events(monkeypatch, level, budg
     assert [event.thoughts for event in events if isinstance(event, ModelFinished)] == [
         "Hm." if budget else ""
     ]
-
-
-@pytest.mark.parametrize(
-    ("text", "made"),
-    [
-        ("I'll transfer you to our after-sale agent. Please wait.", True),
-        ("For faults, ask our after-sale agent.", False),
-        ("I can transfer you to after-sale-agent.", False),
-        ("Shall I transfer you to after-sale-agent?", False),
-        ("I won't transfer you to after-sale-agent.", False),
-        ("I transfer people to order-agent and after-sale-agent.", False),
-    ],
-)
-def test_a_transfer_that_is_announced_is_made(monkeypatch, text, made):
-    _, events = run(monkeypatch, ScriptedServer({}, text=text), SCENARIOS["support_agent"].load())
-    assert [event.to for event in events if isinstance(event, Transferred)] == ["after-sale-agent"] * made
 
 
 @pytest.mark.parametrize(

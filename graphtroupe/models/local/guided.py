@@ -33,15 +33,13 @@ def guided_reply(exchange: Exchange) -> Completion:
     request, turn = exchange.request, Turn()
     now = situation(request.messages)
     tools = {tool["name"]: tool for tool in request.tools}
-    transfer, may_exit = tools.pop(TRANSFER, None), tools.pop(EXIT, None) is not None
+    tools.pop(TRANSFER, None)
+    may_exit = tools.pop(EXIT, None) is not None
     about = {name: tool.get("description") or name for name, tool in tools.items()}
 
     if not turn.answered:
-        if transfer and not now.called:
-            targets = targets_of(transfer)
-            if target := _route(exchange, now, turn.open_targets(targets), about, turn.path):
-                turn.note_transfer(target, targets)
-                return _calling(TRANSFER, [{"agent_name": target}])
+        if transfer := guided_transfer(exchange, turn):
+            return transfer
         if name := _next_tool(exchange, now, about):
             return _call(exchange, now, tools[name])
 
@@ -51,6 +49,19 @@ def guided_reply(exchange: Exchange) -> Completion:
     if may_exit and reply.finish == "stop" and reply.text.strip() and approves(exchange, reply.text):
         reply.calls = _calling(EXIT, [{}]).calls
     return reply
+
+
+def guided_transfer(exchange: Exchange, turn: Turn) -> Completion | None:
+    """The call that hands the message on, if another agent's description fits it better."""
+    tools, now = {tool["name"]: tool for tool in exchange.request.tools}, situation(exchange.request.messages)
+    if TRANSFER not in tools or now.called:
+        return None
+    targets = targets_of(tools.pop(TRANSFER))
+    about = {name: tool.get("description") or name for name, tool in tools.items() if name != EXIT}
+    if not (target := _route(exchange, now, turn.open_targets(targets), about, turn.path)):
+        return None
+    turn.note_transfer(target, targets)
+    return _calling(TRANSFER, [{"agent_name": target}])
 
 
 def _route(

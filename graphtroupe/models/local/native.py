@@ -2,19 +2,18 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
 from graphtroupe.models.local.generation import Exchange
-from graphtroupe.models.local.guided import ordered_steps
+from graphtroupe.models.local.guided import guided_transfer, ordered_steps
 from graphtroupe.models.local.messages import native_chat, situation
 from graphtroupe.models.local.server import Chat, Completion
-from graphtroupe.models.local.turn import EXIT, TRANSFER, Turn, targets_of
+from graphtroupe.models.local.turn import EXIT, TRANSFER, Turn
 
 _CALL_THRESHOLD = 0.15  # Low, because a model that means to answer gives a call next to nothing.
-_ONLY_AN_OFFER = re.compile(r"\?|\b(if|can|could|would|may|not|cannot|unable)\b|n.t\b")
 _AS_JSON = "Give that answer as JSON, with the schema above."
 _ATTACHED = re.compile(r"^\[Attached: (.*)\]$", re.MULTILINE)
 # Without this, the model makes up a web address for an attached file.
@@ -43,15 +42,16 @@ def assisted_reply(exchange: Exchange) -> Completion:
 
     It then writes bare JSON, or the tool's name, which the user would get as the answer. So the odds of its
     first token are read beforehand, and if they point to a call in any form, the tag is written for it.
+    Transfers are guided: left to itself, it often answers for a specialist, or only says that it transfers.
     """
     if exchange.thinking_tokens:  # Then its first token only opens a thought.
         return native_reply(exchange)
     request, turn = exchange.request, Turn()
-    chat, specs = native_chat(request.messages), {tool["name"]: tool for tool in request.tools}
-    targets = targets_of(specs[TRANSFER]) if TRANSFER in specs else {}
-    if targets and not turn.open_targets(targets):
-        del specs[TRANSFER]
-    tools, own = _functions(list(specs.values())), [name for name in specs if name not in (TRANSFER, EXIT)]
+    if not turn.answered and (transfer := guided_transfer(exchange, turn)):
+        return transfer
+    specs = {tool["name"]: tool for tool in request.tools if tool["name"] != TRANSFER}
+    chat, tools = native_chat(request.messages), _functions(list(specs.values()))
+    own = [name for name in specs if name != EXIT]
     for message in chat:
         if own and message["role"] == "user":
             message["content"] = _ATTACHED.sub(rf"\g<0>\n{_ATTACHMENT_HINT}", message["content"])
@@ -59,7 +59,7 @@ def assisted_reply(exchange: Exchange) -> Completion:
     if tools and not turn.answered and (step := _due_step(exchange, own)):
         # With the name closed, llama.cpp would leave the first brace of the arguments out of its stream.
         reply = _call(exchange, chat, tools, f'{{"name": "{step}')
-    elif tools and not turn.answered and _means_to_call(exchange, chat, tools, [*specs, *targets]):
+    elif tools and not turn.answered and _means_to_call(exchange, chat, tools, list(specs)):
         reply = _call(exchange, chat, tools)
     elif request.schema is None:
         reply = exchange.text(chat, tools=tools)
@@ -67,13 +67,9 @@ def assisted_reply(exchange: Exchange) -> Completion:
         turn.note_answer()
         return exchange.answer(chat, request.schema, tools=tools, tool_choice="none")  # Its prompt is cached.
 
-    if TRANSFER in specs and not reply.calls and (target := _announced(reply.text, targets)):
-        reply.calls = {0: {"name": TRANSFER, "arguments": json.dumps({"agent_name": target})}}
     for call in reply.calls.values():
-        with suppress(ValueError, KeyError):  # A call that was cut short.
+        with suppress(ValueError):  # A call that was cut short.
             arguments = json.loads(call["arguments"])
-            if call["name"] == TRANSFER:
-                turn.note_transfer(arguments["agent_name"], targets)
             call["arguments"] = json.dumps(
                 {key: _as_attached(value, chat) for key, value in arguments.items()}
             )
@@ -93,16 +89,6 @@ def _call(exchange: Exchange, chat: Chat, tools: list[dict[str, Any]], start: st
     opened = {"role": "assistant", "reasoning_content": "\n\n", "content": f"\n<tool_call>\n{start}"}
     temperature = exchange.request.temperature or 0
     return exchange.text([*chat, opened], tools=tools, tool_choice="required", temperature=temperature)
-
-
-def _announced(text: str, targets: Mapping[str, str]) -> str | None:
-    """The agent that a reply says it is transferring to. The model may say so, and make no call."""
-    plain = re.sub(r"[-_]", " ", text).casefold()
-    for sentence in re.findall(r"[^.!?\n]+[.!?]?", plain):
-        named = [name for name in targets if re.sub(r"[-_]", " ", name).casefold() in sentence]
-        if len(named) == 1 and "transfer" in sentence and not _ONLY_AN_OFFER.search(sentence):
-            return named[0]
-    return None
 
 
 def _as_attached(value: Any, chat: Chat) -> Any:
