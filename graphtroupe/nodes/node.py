@@ -145,8 +145,11 @@ class Node:
         update = key_updates(context.state, outcome.keys) if self.level.is_root else dict(outcome.keys)
         entries = outcome.entries
         if self.started_by == "fan-out":  # The join writes the entries, in declared order.
-            update[BRANCHES] = {"name": self.site.name, "entries": entries}
-            entries = []
+            # Tool calls need no order among branches, and on that way would be stored twice more.
+            asks = any(entry["kind"] == "question" for entry in entries)
+            later = [entry for entry in entries if asks or entry["kind"] != "used"]
+            update[BRANCHES] = {"name": self.site.name, "entries": later}
+            entries = [] if asks else [entry for entry in entries if entry["kind"] == "used"]
         elif self.routed:
             route = RouteEntry(kind="route", block=self.site.name)
             if outcome.send:
