@@ -5,6 +5,8 @@ Sets of keys are bit masks, so that a thousand agents are checked as quickly, ea
 
 from collections.abc import Container, Iterable
 from dataclasses import replace
+from functools import reduce
+from operator import or_
 from typing import Any, NamedTuple, assert_never
 
 from graphtroupe.check.cases import check_function_cases, check_key_cases
@@ -41,11 +43,20 @@ class Flow:
         if isinstance(site.block, Agent) and site.children:  # A specialist may write, and then transfer.
             coders = [each for each in site.walk() if each.is_in_call_or_item == site.is_in_call_or_item]
         possible = _mask(site, (name for each in coders for name in each.sets))
-        must &= ~_mask(site, (name for each in coders for name in each.unsets if name not in self._initial))
-        after = self._block(site, must, may if site.after and not site.before else may | possible)
+        spared = ~self._cleared_by(coders)
+        if not site.after or site.before:
+            must, may = must & spared, may | possible
+        after = self._block(site, must, may)
+        if site.after:
+            after = After(after.must & spared, after.may, _without(after.at_exit, ~spared))
         sure = after.must & must if may_skip(site) else after.must
         at_exit = after.at_exit & {"before": must, None: _NEVER}.get(site.exit_point, after.must)
         return After(_NEVER if site.exit_point == "always" else sure, after.may | possible, at_exit)
+
+    def _cleared_by(self, sites: Iterable[Site]) -> int:
+        """The keys that their tools and hooks may unset."""
+        masks = (_mask(site, (name for name in site.unsets if name not in self._initial)) for site in sites)
+        return reduce(or_, masks, 0)
 
     def _block(self, site: Site, must: int, may: int) -> After:
         match site.block:
@@ -116,10 +127,13 @@ class Flow:
 
     def _parallel(self, site: Site, block: Parallel, must: int, may: int) -> After:
         joined, possible, at_exit, exits = must, may, must, False
+        cleared = cleared_at_exit = 0
         writers: dict[str, Site] = {}
         for branch in site.children:
             after = self.follow(branch, must, may)
             possible |= after.may
+            cleared |= must & ~after.must
+            cleared_at_exit |= must & ~(after.must & after.at_exit)
             exits = exits or after.at_exit != _NEVER
             if branch.name not in block.optional:
                 joined |= after.must
@@ -128,12 +142,13 @@ class Flow:
                 if (first := writers.setdefault(name, writer)) is not writer:
                     message = f'It writes "{name}", and so does "{first.name}" in a parallel branch.'
                     self._report.add(writer, message, "Give each branch its own key.")
-        return After(joined, possible, at_exit if exits else _NEVER)
+        return After(joined & ~cleared, possible, at_exit & ~cleared_at_exit if exits else _NEVER)
 
     def _loop(self, site: Site, block: Loop, must: int, may: int) -> After:
         if block.max_iterations != 1:
             for child in site.children:
                 may |= _mask(child, child.shared_writes())
+                must &= ~self._cleared_by(child.walk())
         after = self._in_order(site, must, may)
         self._check_reads(site, after.must, after.may)
         return self._write(site, after.must & after.at_exit, after.may)
@@ -221,6 +236,10 @@ class Flow:
         self._report.add(site, message, fix, warning=bool(read.spaced))
 
 
+def _without(keys: int, cleared: int) -> int:
+    return keys if keys == _NEVER else keys & ~cleared
+
+
 def _mask(site: Site, names: Iterable[str]) -> int:
     return sum(
         {site.space.keys[name].bit for name in names if isinstance(name, str) and name in site.space.keys}
@@ -266,6 +285,10 @@ def _why_unset(site: Site, key: Key, *, possible: bool) -> tuple[str, str]:
     if not key.writers:
         source = "an earlier conversation" if key.name.startswith(USER_PREFIX) else "an optional input"
         return f"which only {source} may have set", f"{optional}."
+    clearer = next((each for each in key.writers if key.name in each.unsets), None)
+    if possible and clearer:
+        reason = f'which a tool or hook of "{clearer.name}" may clear'
+        return reason, f'{optional}, or give it a value with build(initial={{"{key.name}": ...}}).'
     writer = key.writers[0]
     writers_side = [writer, *writer.enclosing()]
     meeting = next(outer for outer in around if outer in writers_side)

@@ -33,7 +33,8 @@ def publish(
     if ends_turn and (note := new_note(node, entries, keys, update.get(ACTIVE, node.scope.active))):
         everything = list({each.id: each for each in (*node.state["messages"], *messages)}.values())
         messages = list({each.id: each for each in (*messages, *with_notes(everything, note))}.values())
-    if messages:
+    # LangGraph gives no new output for a step that only unsets keys, so `invoke` would return the old ones.
+    if messages or any(value is None for value in keys.values()):
         update["messages"] = messages
     return update
 

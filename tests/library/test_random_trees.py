@@ -44,11 +44,13 @@ def dice(name, context):
     return random.Random(f"{name} {[context.keys.get(key) for key in KEYS]}")
 
 
-def code(name, key, may_exit):
-    """A hook or a step, which adds to a key and may leave its loop."""
+def code(name, key, may_exit, may_unset=False):
+    """A hook or a step, which adds to a key or unsets it, and may leave its loop."""
 
     def add(context: Context, *_):
-        if key:
+        if may_unset and key in context.keys:
+            context.set(key, None)
+        elif key:
             context.set(key, f"{context.keys.get(key, '')}+{name}"[-30:])
 
     def add_and_exit(context: Context, *_):
@@ -89,7 +91,9 @@ def random_tree(rng):
             return None
         key = writes(name)
         chosen = rng.sample(points, rng.randint(1, len(points)))
-        return Hooks(**{at: code(name + at[0], key, in_loop) for at in chosen}, writes={key: str})
+        unsets = key not in INITIAL and rng.random() < 0.5
+        functions = {at: code(name + at[0], key, in_loop, unsets) for at in chosen}
+        return Hooks(**functions, writes={key: str | None if unsets else str})
 
     def block(depth, in_loop):
         name, about = next(names), {"description": "A block."}
@@ -227,14 +231,23 @@ def function_tools(agent):
     return [tool for tool in agent.tools if isinstance(tool, Tool) and tool not in block_tools(agent)]
 
 
+def only_set(keys):
+    """The interpreter holds None for a key that was unset."""
+    return {key: value for key, value in keys.items() if value is not None}
+
+
 class PlainContext:
     """All that a `Context` does here, on a dict."""
 
     def __init__(self, keys):
-        self.keys, self.exits = keys, False
+        self._keys, self.exits = keys, False
+
+    @property
+    def keys(self):
+        return only_set(self._keys)
 
     def set(self, key, value):
-        self.keys[key] = value
+        self._keys[key] = value
 
     def exit_loop(self):
         self.exits = True
@@ -249,6 +262,7 @@ def exits_after(function, keys, **arguments):
 
 
 def filled(template, keys):
+    keys = only_set(keys)
     return re.sub(r"\{(.*?)(\?)?\}", lambda m: keys.get(m[1], "") if m[2] else keys[m[1]], template)
 
 
@@ -275,7 +289,7 @@ def interpret_work(director, block, keys, answers, active):
             for child in block.blocks:
                 own = dict(before)
                 exits.append(inner(child, own))
-                changed = {key: value for key, value in own.items() if before.get(key) is not value}
+                changed = {key: value for key, value in own.items() if before.get(key, ...) is not value}
                 writers.update(changed.keys())
                 keys.update(changed)
             assert max(writers.values(), default=1) == 1
@@ -292,7 +306,7 @@ def interpret_work(director, block, keys, answers, active):
             if callable(block.on):
                 value = block.on(PlainContext(keys))
             else:
-                value = keys.get(block.on) if None in block.cases else keys[block.on]
+                value = keys.get(block.on) if None in block.cases else only_set(keys)[block.on]
             chosen = block.cases.get(value, block.default)
             return chosen is not None and inner(chosen)
         case Ask():
@@ -303,7 +317,7 @@ def interpret_work(director, block, keys, answers, active):
     while True:
         match director.decide(block, filled(block.instruction, keys)):
             case "block", tool:
-                own = {key: keys[key] for key in tool.reads if key in keys}
+                own = {key: keys[key] for key in tool.reads if key in only_set(keys)}
                 interpret(director, tool.tool, own, [], {})
                 keys.update({key: own[key] for key in tool.writes if key in own})
             case "calls", calls:
@@ -379,4 +393,4 @@ def test_an_accepted_tree_runs_as_predicted_twice_on_one_thread(seed, monkeypatc
             assert actual.asked == expected.asked
             spoken = [(name, text) for name, text in said(state) if not text.startswith("Q:")]
             assert [answer for answer in spoken if answer[0] in actual.agents] == answers
-            assert {key: value for key, value in state.items() if key != "messages"} == keys
+            assert {key: value for key, value in state.items() if key != "messages"} == only_set(keys)

@@ -73,6 +73,7 @@ def test_they_run_for_a_sub_agent_and_a_block_used_as_a_tool():
     assert said(state)[-1][1] == model.requests[-1].messages[-1].text == "xx"
 
 
+@pytest.mark.filterwarnings("ignore:.*It never runs")
 def test_the_after_hook_runs_on_the_way_out_of_a_loop():
     inner = Sequential("w", [Step("stop", exit_loop), A], hooks=TRACING)
     state, _ = run(Loop("l", [inner, Agent("never", "")], max_iterations=3), {}, **INITIAL)

@@ -368,3 +368,30 @@ def test_writes_that_would_come_to_nothing_get_a_warning():
         build(Agent("a", "", tools=[Tool(blind, writes=CART)]))
     with pytest.warns(WiringWarning, match=r'add writes=\["cart"\]'):
         build(Agent("a", "", tools=[Tool(quiet(), reads=["cart"])]), **EMPTY)
+
+
+def clearing(blocks, at):
+    hooks = Hooks(**{at: lambda context, *_: context.set("note", None)}, writes={"note": str | None})
+    return Sequential("clears", blocks, hooks=hooks)
+
+
+NOTE, READER = Step("write", lambda: "Tea", output_key="note"), Step("read", lambda note: note)
+CLEARS = clearing([Step("idle", lambda: None)], "before_agent")
+
+
+@pytest.mark.parametrize(
+    "blocks",
+    [
+        [NOTE, Parallel("both", [CLEARS, Step("other", lambda: None)]), READER],
+        [NOTE, Loop("rounds", [READER, CLEARS], max_iterations=2)],
+        [clearing([NOTE], "after_agent"), READER],
+    ],
+    ids=["in a branch", "in an earlier round", "after a workflow"],
+)
+def test_a_key_that_may_have_been_cleared_cannot_be_required(blocks):
+    assert 'a tool or hook of "clears" may clear' in problem(Sequential("root", blocks))
+
+
+def test_a_key_that_the_last_node_clears_is_gone_from_the_output():
+    state, _ = run(Sequential("root", [NOTE, clearing([READER], "after_agent")]), {})
+    assert state["messages"][-1].text == "Tea" and "note" not in state

@@ -407,3 +407,16 @@ def test_an_answer_after_update_state_reaches_its_question():
     graph.update_state(config, {"one": "b"})
     state = graph.invoke(Command(resume="c"), config)
     assert (state["one"], state["two"], state["__interrupt__"][0].value["question"]) == ("b", "c", "Three?")
+
+
+def test_a_caller_s_request_ends_with_its_call_s_result_and_not_with_an_answer_given_inside():
+    model = ScriptedModel({"boss": [call("which", request="Find out."), "Done."]})
+    boss = Agent("boss", "", tools=[Ask("which", "Which order?", description="Asks.")])
+    session = Session(build(boss), model=model)
+    session.send("A return")
+    assert session.send("The tea").reply == "Done."
+    assert [(message.type, message.text) for message in model.requests[-1].messages[-3:]] == [
+        ("human", "The tea"),
+        ("ai", ""),
+        ("tool", "The tea"),
+    ]
