@@ -70,6 +70,8 @@ def call_tool(agent: str, tool: Any, args: Mapping[str, Any]) -> str:
     """What an agent's model would be told of this call. A failure is `{"error": ...}`. It blocks."""
     frame, _ = _frame(agent)
     definition = offered(definition_of(tool))
+    if definition.writes:
+        NoWriter(f'Under call_tool, "{definition.name}"').set(definition.writes[0], None)
     call = Call(id=f"{frame.task}-t{next(frame.counter)}", name=definition.name, args=dict(args))
     with own_trace(frame):
         return run_tool_call(frame, call, definition, _hooks(frame, call["id"])).text

@@ -26,6 +26,7 @@ NAMES = (
     "lingering",
     "awaiting",
     "cards",
+    "basket",
     "brief",
     "form",
 )

@@ -6,7 +6,20 @@ import threading
 import pytest
 from pydantic import BaseModel, SecretStr, field_validator
 
-from graphtroupe import Agent, Context, ForEach, Hooks, Loop, Parallel, Sequential, Session, Step, Tool, build
+from graphtroupe import (
+    Agent,
+    Context,
+    ForEach,
+    Hooks,
+    Loop,
+    Parallel,
+    Sequential,
+    Session,
+    Step,
+    Tool,
+    build,
+    call_tool,
+)
 from graphtroupe.errors import ContextError, WiringWarning
 from graphtroupe.events import KeysWritten, Notice, ToolFinished
 from graphtroupe.testing import ScriptedModel, call
@@ -195,6 +208,8 @@ def test_code_that_cannot_declare_a_write_is_told_what_to_do():
 
     with pytest.raises(ContextError, match='give the step output_key="x"'):
         run(Step("s", write), {})
+    with pytest.raises(ContextError, match='Under call_tool, "add" cannot write "cart"'):
+        run(Step("s", lambda: call_tool("s", ADD, {"sku": "a"})), {})
     with pytest.raises(ContextError, match='An instruction or test of "a" cannot write "x"'):
         run(Agent("a", write), {})
     with pytest.raises(ContextError, match=r'before_agent hook of "a" .* Hooks\(..., writes='):
