@@ -3,7 +3,7 @@
 Sets of keys are bit masks, so that a thousand agents are checked as quickly, each, as ten.
 """
 
-from collections.abc import Container, Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import reduce
 from operator import or_
@@ -32,9 +32,9 @@ class After(NamedTuple):
 
 class Flow:
     def __init__(
-        self, report: Report, global_reads: Iterable[Read] = (), initial: Container[str] = ()
+        self, report: Report, global_reads: Iterable[Read] = (), initial: Mapping[str, Any] | None = None
     ) -> None:
-        self._report, self._initial = report, initial
+        self._report, self._initial = report, initial or {}
         self._global_reads = list(global_reads)
 
     def follow(self, site: Site, must: int, may: int) -> After:
@@ -174,7 +174,10 @@ class Flow:
             unset = key is not None and not key.bit & must
             # To write None is to leave a key unset, so there None is a value of its type like any other.
             nullable = key is not None and unset and all(each.may_be_none for each in key.writers)
-            if nullable or any(None in case.values for case in site.cases):
+            has_none = any(None in case.values for case in site.cases)
+            if has_none and key and key.name in self._initial:  # Such a key holds None, and stays set.
+                unset = self._initial[key.name] is None or any(key.name in w.unsets for w in key.writers)
+            if nullable or has_none:
                 site.reads = (read := replace(read, optional=True),)
             if self._check_read(site, read, must, may, "It"):
                 check_key_cases(self._report, site, read, may_be_unset=unset)

@@ -16,6 +16,7 @@ from graphtroupe import (
     Sequential,
     Session,
     Step,
+    Switch,
     Tool,
     build,
     call_tool,
@@ -134,6 +135,17 @@ def test_none_clears_a_key_whose_type_allows_it(place, initial, then):
     root = Sequential("s", [place(agent), Step("look", look, output_key="seen")])
     state, _ = run(root, {"a": [call("choose", order=1), call("choose"), "ok"]}, initial=initial)
     assert (state["seen"], "order" in state) == (then, False)
+
+
+@pytest.mark.parametrize(("initial", "replies"), [(None, ["ok"]), (7, [call("clear"), "ok"])])
+def test_a_switch_may_have_a_case_for_an_initial_key_that_holds_none(initial, replies):
+    def clear(context: Context) -> None:
+        context.set("order", None)
+
+    switch = Switch("w", on="order", cases={None: Step("none", lambda: "None yet.")}, default=None)
+    root = Sequential("s", [Agent("a", "", tools=[Tool(clear, writes={"order": int | None})]), switch])
+    state, _ = run(root, {"a": replies}, initial={"order": initial})
+    assert state["messages"][-1].text == "None yet."
 
 
 class Item(BaseModel):
