@@ -1,8 +1,8 @@
-"""Images that travel with a message: checked on the way in, and found again in stored messages."""
+"""What travels with a message, checked on the way in. An image is put in a form that every model takes."""
 
 import base64
 import io
-import mimetypes
+import re
 import stat
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,11 +11,16 @@ from typing import TYPE_CHECKING, Any
 from langchain_core.messages import BaseMessage
 
 from graphtroupe.errors import UsageError
+from graphtroupe.files import text
+from graphtroupe.files.blocks import files_of
+from graphtroupe.files.file import UNKNOWN, File, block_type, extension_of
+from graphtroupe.files.stored import Read
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 MAX_BYTES = 20 * 2**20
+MAX_PRODUCED_BYTES = 100 * 2**20
 MAX_PIXELS = 64_000_000
 # Larger images are scaled down, because every request of the turn carries them.
 MAX_SENT_BYTES = 4 * 2**20
@@ -24,6 +29,14 @@ MAX_SENT_SIDE = 8000
 _READABLE = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")  # Not EPS and the like: they run programs.
 _SENT_AS_IS = {"PNG": ("RGB", "L", "P", "1"), "JPEG": ("RGB", "L")}  # What every provider takes.
 _ORIENTATION = 0x0112
+# Any image will do for "image/png", since Pillow tells them apart.
+_SIGNATURES = {
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0": "image/png",
+    rb"II\*\0|MM\0\*|....ftyp(avif|hei|mif)": "image/png",
+    rb"%PDF-": "application/pdf",
+    rb"RIFF....WAVE": "audio/wav",
+    rb"ID3[\2-\4]": "audio/mpeg",
+}
 
 
 @dataclass(frozen=True)
@@ -44,38 +57,52 @@ class Attachment:
         }
 
 
-def load_attachment(source: str | Path | bytes | tuple[str, bytes] | Attachment) -> Attachment:
+Source = str | Path | bytes | tuple[str, bytes] | Attachment | File
+
+
+def load_file(source: Source) -> File:
+    """A file of any kind that is fit to attach. Raises `UsageError`."""
+    name, data = _named(source)
+    file = source if isinstance(source, File) else File(name, data)
+    sniffed = next((kind for start, kind in _SIGNATURES.items() if re.match(start, data, re.DOTALL)), None)
+    if isinstance(source, Attachment) or block_type(File(name, b"", sniffed or file.media_type)) == "image":
+        image = load_attachment((name, data))
+        return File(image.name, image.data, image.mime_type)
+    if len(data) > MAX_BYTES:
+        raise _refusal(
+            file.name, f"it is larger than {MAX_BYTES // 2**20} MB. Split it, or use a smaller file."
+        )
+    media_type = sniffed if sniffed and file.media_type == UNKNOWN else file.media_type
+    file = File(name or f"file{extension_of(sniffed or '')}", data, media_type)
+    text.check(file)
+    return file
+
+
+def load_attachment(source: Source) -> Attachment:
     """An upright, opaque PNG or JPEG from a path, bytes or `(name, bytes)`. Raises `UsageError`."""
+    name, data = _named(source)
+    mime_type, data = _prepare(name or "the image", data)
+    return Attachment(name or f"image{extension_of(mime_type)}", mime_type, data)
+
+
+def attachments_of(message: BaseMessage, read: Read | None = None) -> list[Attachment]:
+    """The message's images, under distinct names. Their content is not checked."""
+    images = (file for file in files_of(message, read) if file.media_type.startswith("image/"))
+    return [Attachment(image.name, image.media_type, image.data) for image in images]
+
+
+def _named(source: Source) -> tuple[str, bytes]:
     match source:
-        case Attachment(name, _, data) | (str(name), bytes(data)):
+        case Attachment(name, _, data) | File(name=name, data=data) | (str(name), bytes(data)):
             pass
         case bytes(data):
             name = ""
         case str() | Path():
             name, data = Path(source).name, _read(source)
         case _:
-            raise UsageError(f"An attachment is a path, bytes or (name, bytes), not {type(source).__name__}.")
-    name = "".join(letter if letter.isprintable() else " " for letter in name).strip()
-    mime_type, data = _prepare(name or "the image", data)
-    return Attachment(name or f"image{_extension(mime_type)}", mime_type, data)
-
-
-def attachments_of(message: BaseMessage) -> list[Attachment]:
-    """The message's inline images, under distinct names. Their content is not checked."""
-    if isinstance(message.content, str):
-        return []
-    found: dict[str, Attachment] = {}
-    for block in message.content:
-        if isinstance(block, dict) and (image := _inline_image(block)):
-            mime_type, data = image
-            wanted = _name_of(block) or f"image-{len(found) + 1}{_extension(mime_type)}"
-            name, copy = wanted, len(found)
-            while name in found:
-                copy += 1
-                stem, dot, extension = wanted.rpartition(".")
-                name = f"{stem}-{copy}.{extension}" if dot else f"{wanted}-{copy}"
-            found[name] = Attachment(name, mime_type, data)
-    return list(found.values())
+            kind = type(source).__name__
+            raise UsageError(f"An attachment is a path, bytes, (name, bytes) or a File, not {kind}.")
+    return "".join(letter if letter.isprintable() else " " for letter in name).strip(), data
 
 
 def _refusal(name: object, cause: str) -> UsageError:
@@ -97,7 +124,7 @@ def _read(source: str | Path) -> bytes:
         cause = getattr(error, "strerror", None) or error
         raise _refusal(str(source)[:200], f"it cannot be read ({cause}). Check the path.") from None
     kind = "a folder" if stat.S_ISDIR(mode) else "not an ordinary file"
-    raise _refusal(source, f"it is {kind}. Attach an image file.")
+    raise _refusal(source, f"it is {kind}. Attach a file.")
 
 
 def _prepare(name: str, data: bytes) -> tuple[str, bytes]:
@@ -162,38 +189,3 @@ def _encode(image: "Image", *, photo: bool) -> tuple[str, bytes]:
             side = int(max(image.size) * 0.9 * (MAX_SENT_BYTES / buffer.tell()) ** 0.5)
             image.thumbnail((side, side))
         photo = True
-
-
-def _extension(mime_type: str) -> str:
-    return ".webp" if mime_type == "image/webp" else mimetypes.guess_extension(mime_type) or ""
-
-
-def _inline_image(block: dict[str, Any]) -> tuple[str, bytes] | None:
-    if block.get("type") not in ("image", "image_url", "input_image", "file", "media"):
-        return None
-    nested = (block.get(key) for key in ("image_url", "source", "file"))
-    fields = next((part for part in nested if isinstance(part, dict)), block)
-    content = _first(fields, "base64", "data", "file_data")
-    mime_type = _first(fields, "mime_type", "mimeType", "media_type")
-    url = _first(fields, "url", "image_url") or content
-    if isinstance(url, str) and url.startswith("data:"):
-        header, _, content = url.partition(",")
-        mime_type = header[5:].partition(";")[0] if header.endswith(";base64") else None
-    if not (content and isinstance(mime_type, str) and mime_type.lower().startswith("image/")):
-        return None
-    try:
-        data = content if isinstance(content, bytes) else base64.b64decode(content + "==")
-    except (ValueError, TypeError):
-        return None
-    return (mime_type.lower(), data) if data else None
-
-
-def _name_of(block: dict[str, Any]) -> str | None:
-    for fields in (block.get("extras"), block.get("metadata"), block.get("file"), block):
-        if isinstance(fields, dict) and isinstance(name := _first(fields, "name", "filename"), str):
-            return name
-    return None
-
-
-def _first(fields: dict[str, Any], *keys: str) -> Any:
-    return next((fields[key] for key in keys if fields.get(key)), None)

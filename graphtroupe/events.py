@@ -75,6 +75,8 @@ class AgentFinished(Event):
     keys: dict[str, Any] = field(default_factory=dict)
     """The keys that it wrote."""
     exited_loop: bool = False
+    files: list[dict[str, Any]] = field(default_factory=list)
+    """The `name`, `media_type`, `size` and `sha256` of each file that a `Step` returned."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,7 +141,9 @@ class ModelFinished(Event):
     provider_tools: list[dict[str, Any]] = field(default_factory=list)
     """The `name`, `args` and `result` of each tool that the provider ran itself, such as a search."""
     media: list[str] = field(default_factory=list)
-    """The kind of each image, sound or file in the reply. An agent passes on only text."""
+    """The kind of each image, sound or file in the reply."""
+    files: list[dict[str, Any]] = field(default_factory=list)
+    """The `name`, `media_type`, `size` and `sha256` of each file in the reply."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,6 +168,8 @@ class ToolFinished(Event):
     """The `title` and `url` of each page named in the result."""
     keys: dict[str, Any] = field(default_factory=dict)
     """The keys that the call and its hooks wrote."""
+    files: list[dict[str, Any]] = field(default_factory=list)
+    """The `name`, `media_type`, `size` and `sha256` of each file in the result."""
 
 
 @dataclass(frozen=True, kw_only=True)

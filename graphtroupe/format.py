@@ -17,6 +17,8 @@ ACTIVE = "_active"
 BRANCHES = "_branches"
 EXACT = "_exact"
 PAST = "_past"
+FILES = "_files"
+"""References to the files that were produced. A model's reply has its own under this name too."""
 
 # The labels of conditional edges. A transfer's is `transfer_label`.
 DONE = "done"
@@ -134,6 +136,16 @@ class QuestionEntry(TypedDict):
     value: NotRequired[Any]
     """The answer that an `Ask` took, in stored form."""
     key: NotRequired[str]
+
+
+class FilesEntry(TypedDict):
+    """A tool call, a step or a model produced files."""
+
+    kind: Literal["files"]
+    agent: str
+    call: str | None
+    files: list[dict[str, Any]]
+    """References, as in `files/stored.py`."""
 
 
 class WroteEntry(TypedDict):
@@ -293,6 +305,7 @@ Spoken = AnswerEntry | SummaryEntry
 Entry = (
     Spoken
     | QuestionEntry
+    | FilesEntry
     | WroteEntry
     | WithdrawEntry
     | CallEntry
@@ -334,4 +347,12 @@ def message_data(message: BaseMessage, results: dict[str, str] | None = None) ->
         images = [block for block in message.content if isinstance(block, dict) and block["type"] == "image"]
         if images:
             data["images"] = [block.get("extras", {}).get("name", "image") for block in images]
+        if files := [name for block in message.content if (name := file_name(block))]:
+            data["files"] = files
     return data
+
+
+def file_name(block: Any) -> str | None:
+    """The name, if the block is a file of ours that is no image."""
+    is_file = isinstance(block, dict) and block.get("type") in ("file", "audio", "text-plain")
+    return (block.get("extras") or {}).get("name") if is_file else None

@@ -22,7 +22,7 @@ from pydantic import ValidationError
 
 from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import GraphtroupeError, RunError, UsageError
-from graphtroupe.mcp_messages import Mender, provider_names, result_text
+from graphtroupe.mcp_messages import Mender, provider_names, result_of
 from graphtroupe.runtime.forking import leave_open, reset_after_fork
 from graphtroupe.runtime.frame import notify
 from graphtroupe.runtime.secrets import redact
@@ -174,7 +174,7 @@ class McpServer:
             send=lambda arguments: self._call(listed.name, arguments),
         )
 
-    def _call(self, name: str, arguments: dict[str, Any]) -> str:
+    def _call(self, name: str, arguments: dict[str, Any]) -> Any:
         from mcp import MCPError
         from mcp.types import CONNECTION_CLOSED, INVALID_REQUEST
 
@@ -186,7 +186,7 @@ class McpServer:
         elif not call.cancelled():
             error = call.exception()
             if error is None:
-                return result_text(call.result())
+                return result_of(call.result())
             if isinstance(error, ValidationError):  # The connection is sound, and other calls may be on it.
                 problem = f'{self!r} ran "{name}", but its answer cannot be read: {explain(error)}'
                 notify(self._redact(problem))
@@ -273,7 +273,7 @@ class _McpTool(BaseTool):
 
     send: Callable[[dict[str, Any]], str]
 
-    def _run(self, /, **arguments: Any) -> str:
+    def _run(self, /, **arguments: Any) -> Any:
         return self.send(arguments)
 
 

@@ -3,15 +3,20 @@
 Each refuses a whole message for one odd part, so odd parts are mended or taken out first.
 """
 
+import base64
 import inspect
 import json
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from langchain_core.tools import ToolException
 from langchain_core.utils.json_schema import dereference_refs
+
+from graphtroupe.files.blocks import unnamed
+from graphtroupe.files.file import File
 
 Json = dict[str, Any]
 
@@ -81,14 +86,29 @@ def provider_names(names: list[str]) -> list[str]:
     return list(made)
 
 
-def result_text(result: Any) -> str:
-    """Raises `ToolException` if the tool says that it failed."""
-    parts = [_text(block) for block in result.content]
+def result_of(result: Any) -> str | list[str | File]:
+    """The text, and then any files. Raises `ToolException` if the tool says that it failed."""
+    files = [None if result.is_error else _file(block) for block in result.content]
+    parts = [_text(block) for block, file in zip(result.content, files, strict=True) if not file]
     if (data := result.structured_content) is not None and not _repeats(parts, data):
         parts.append(json.dumps(data, ensure_ascii=False))
     if result.is_error:
         raise ToolException("\n".join(parts) or "The tool failed without saying why.")
-    return "\n".join(parts)
+    text = "\n".join(parts)
+    return [part for part in (text, *files) if part] if any(files) else text
+
+
+def _file(block: Any) -> File | None:
+    held = getattr(block, "resource", block)
+    try:
+        data = base64.b64decode(getattr(held, "blob", None) or getattr(held, "data", ""))
+        address = urlsplit(str(getattr(held, "uri", "")))
+    except ValueError:
+        return None
+    if not data:
+        return None
+    name = unquote(address.path.strip("/") or address.netloc)
+    return File(name, data, held.mime_type) if name else unnamed(data, held.mime_type)
 
 
 def _text(block: Any) -> str:

@@ -1,5 +1,6 @@
 """A conversation on a server, with the methods of `Session` that the front ends use."""
 
+import base64
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -15,6 +16,8 @@ from graphtroupe.client.follow import Follower
 from graphtroupe.client.wire import CONTENT_FIELD, ID_FIELD, NEW_TURN_FIELD, result_from_json
 from graphtroupe.errors import BusyError, GraphtroupeError, UsageError
 from graphtroupe.events import Event
+from graphtroupe.files.blocks import with_bytes
+from graphtroupe.files.file import File
 from graphtroupe.runtime.forking import reset_after_fork
 from graphtroupe.runtime.threads import submit
 from graphtroupe.sessions import archive, handles, pauses, questions
@@ -22,9 +25,10 @@ from graphtroupe.sessions.handles import OnEvent, RunHandle
 from graphtroupe.sessions.journal import last_events, parsed
 from graphtroupe.sessions.message import read_message
 from graphtroupe.sessions.message_ids import MessageId
-from graphtroupe.sessions.result import Result
+from graphtroupe.sessions.result import Result, by_name
 from graphtroupe.sessions.steps import ForkPoint
 from graphtroupe.sessions.thread import MAX_NAME_CHARS
+from graphtroupe.sessions.timeline import fold
 
 _STOPPED_IN_QUEUE = "The run was stopped while it waited in the server's queue. Nothing was stored."
 
@@ -80,6 +84,7 @@ class RemoteSession:
         row = self._call("find")
         stored = self._state()["values"].get("messages", ()) if row else ()
         messages = messages_from_dict([{"type": message["type"], "data": message} for message in stored])
+        messages = [with_bytes(message, self._read_file) for message in messages]
         is_open = row and row["status"] != "done"
         return [*messages, *questions.missing_from(messages, self.events() if is_open else ())]
 
@@ -88,7 +93,11 @@ class RemoteSession:
 
     def result(self) -> Result | None:
         data = self._call("result")
-        return result_from_json(data) if data else None
+        return result_from_json(data, self._read_file) if data else None
+
+    def files(self, turn: int | None = None) -> dict[str, File]:
+        """The files that a turn produced, by name. By default, the last turn's."""
+        return by_name(fold(self.events(turn)).files(), self._read_file)
 
     def request(self, call: str, turn: int | None = None) -> list[dict[str, Any]]:
         return list(self._call("request", call=call, turn=turn))
@@ -146,7 +155,7 @@ class RemoteSession:
             return None
         for event in parsed(found["events"]):
             follower.tell(event)
-        return result_from_json(found["result"])
+        return result_from_json(found["result"], self._read_file)
 
     def _resuming(self, answers: pauses.Answers) -> dict[str, Any] | Result:
         status = self._row()["status"]
@@ -189,6 +198,10 @@ class RemoteSession:
             return result
 
         return handles.result_of(RunHandle(submit(work), follower.stop))
+
+    def _read_file(self, sha256: str) -> bytes | None:
+        data = self._call("file", sha256=sha256)
+        return None if data is None else base64.b64decode(data)
 
     def _row(self) -> dict[str, Any]:
         if row := self._call("find"):

@@ -4,8 +4,9 @@ from typing import Any
 
 from graphtroupe import errors
 from graphtroupe.events import from_json
+from graphtroupe.files.stored import Read
 from graphtroupe.sessions.journal import parsed
-from graphtroupe.sessions.result import Result
+from graphtroupe.sessions.result import Result, by_name
 
 ID_FIELD, CONTENT_FIELD = "graphtroupe_message_id", "graphtroupe_message_content"
 """In a served run's context. Only our own client gives the second: it digests inputs before they are JSON."""
@@ -34,8 +35,9 @@ def result_to_json(result: Result) -> dict[str, Any]:
     return {**result.to_json(), **asked, "approvals": [each.to_json() for each in result.approvals]}
 
 
-def result_from_json(data: dict[str, Any]) -> Result:
+def result_from_json(data: dict[str, Any], read: Read = lambda _: None) -> Result:
     data = {"cost": None, **data, "approvals": parsed(data["approvals"])}
     data.pop("question", None)
     data["asked"] = from_json(data.get("asked"))
+    data["files"] = by_name(data.get("files", ()), read)
     return Result(**data)

@@ -7,7 +7,7 @@ from langchain_core.messages import AnyMessage
 from langgraph.channels import LastValue, Topic
 from typing_extensions import TypedDict
 
-from graphtroupe.format import ACTIVE, BRANCHES, EXACT, LOG, PAST, TURN
+from graphtroupe.format import ACTIVE, BRANCHES, EXACT, FILES, LOG, PAST, TURN
 from graphtroupe.langgraph_internals import list_channel, messages_channel
 from graphtroupe.wiring import Key, Wiring
 
@@ -44,6 +44,7 @@ def root_schemas(wiring: Wiring) -> tuple[Any, Any, Any]:
     keys = _key_fields(wiring.keys.values())
     private = {**_private_fields(), TURN: dict[str, Any], ACTIVE: dict[str, str]}
     private[PAST] = Annotated[list[dict[str, Any]], list_channel()]
+    private[FILES] = Annotated[list[dict[str, Any]], list_channel()]
     private[EXACT] = Annotated[dict[str, Any], ExactChannel]
     inputs = {
         name: keys[name] if needed else NotRequired[keys[name]] for name, needed in wiring.inputs.items()

@@ -8,6 +8,8 @@ from typing import Any, Protocol
 from langchain_core.messages import BaseMessage, HumanMessage
 
 from graphtroupe.attachments import Attachment, attachments_of
+from graphtroupe.files.file import File
+from graphtroupe.files.stored import Read
 
 
 class Writer(Protocol):
@@ -35,6 +37,8 @@ class Context:
     tool_results: Sequence[Mapping[str, Any]] = ()
     """The agent's finished tool calls in this turn: each has `name`, `args`, `text` and `error`."""
     _conversation: Sequence[BaseMessage] = field(default=(), repr=False)
+    _files: Callable[[], Mapping[str, File]] = field(default=dict, repr=False)
+    _read: Read | None = field(default=None, repr=False)
     _vision: Callable[[], bool] = field(default=bool, repr=False)
     _progress: Callable[[str], object] = field(default=str, repr=False)
 
@@ -61,9 +65,14 @@ class Context:
         """The conversation's images, those of the newest message first. A name means its newest image."""
         sent = (message for message in reversed(self._conversation) if isinstance(message, HumanMessage))
         by_name: dict[str, Attachment] = {}
-        for image in (image for message in sent for image in attachments_of(message)):
+        for image in (image for message in sent for image in attachments_of(message, self._read)):
             by_name.setdefault(image.name, image)
         return list(by_name.values())
+
+    @cached_property
+    def files(self) -> Mapping[str, File]:
+        """The conversation's files, attached or produced, by name. A name means its newest file."""
+        return self._files()
 
     @property
     def vision(self) -> bool:

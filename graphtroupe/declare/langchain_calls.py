@@ -7,6 +7,8 @@ from typing import Any
 from langchain_core.messages import ToolMessage
 
 from graphtroupe.declare.tool_results import AsText
+from graphtroupe.files.blocks import made_in
+from graphtroupe.files.results import files_in
 from graphtroupe.runtime.frame import notify
 
 _MEDIA = ("image", "image_url", "audio", "video", "file", "document")
@@ -59,6 +61,8 @@ def _result(tool: Any, message: Any, returned: list[Any]) -> Any:
         return message
     if message.status == "error":
         raise ToolException(message.text)
+    if files := files_in(message.artifact):
+        return [message.content, *files]
     if message.artifact is not None:
         kind = type(message.artifact).__name__
         notify(f'The artifact of "{tool.name}" ({kind}) was left out. Only its content goes to the model.')
@@ -83,6 +87,8 @@ def _block(block: Any) -> Any:
         return block
     if block.get("type") == "text" and block.keys() <= {"type", "text", "id", "cache_control"}:
         return block.get("text", "")
+    if file := made_in(block):
+        return file
     if block.get("type") in _MEDIA and any(_is_encoded(block.get(name)) for name in _PAYLOADS):
         return f"[A block of type {block['type']} was left out.]"
     return block

@@ -32,6 +32,9 @@ from langgraph.types import Command
 from pydantic_core import to_jsonable_python
 
 from graphtroupe.declare.template import as_text
+from graphtroupe.files.file import File
+from graphtroupe.files.results import Mention, files_in, mention
+from graphtroupe.files.stored import reference
 from graphtroupe.versioning import versioned
 
 MAX_VALUES = 500_000
@@ -84,7 +87,7 @@ def drained(result: Any, deadline: float = math.inf) -> Any:
         return result
     if isinstance(result, AsText):
         value = drained(result.value, deadline)
-        return _text_later(value) if inspect.isawaitable(value) else as_text(result_data(value))
+        return _text_later(value) if inspect.isawaitable(value) else _text(value)
     reader = _Reader(deadline)
     try:
         data = reader.read(result)
@@ -112,6 +115,10 @@ def whole_data(value: Any) -> Any:
 
 def _with_plain_tables(value: Any) -> Any:
     kind = type(value)
+    if isinstance(value, File):
+        return reference(value)
+    if dataclasses.is_dataclass(kind) and files_in(value):
+        return _with_plain_tables(dict(_fields(value) or ()))
     if kind is dict:
         return {key: _with_plain_tables(part) for key, part in value.items()}
     if kind in (list, tuple):
@@ -150,8 +157,13 @@ async def _drained_later(awaitable: Awaitable[Any], deadline: float) -> Any:
     return await result if inspect.isawaitable(result) else result
 
 
-async def _text_later(awaitable: Awaitable[Any]) -> str:
-    return as_text(result_data(await awaitable))
+async def _text_later(awaitable: Awaitable[Any]) -> Any:
+    return _text(await awaitable)
+
+
+def _text(value: Any) -> Any:
+    data = result_data(value)
+    return value if files_in(data) else as_text(data)
 
 
 class _Reader:
@@ -170,8 +182,10 @@ class _Reader:
     def read(self, value: Any) -> Any:
         self._room -= 1
         kind = type(value)
-        if value is None or kind is bool:
+        if value is None or kind is bool or kind is Mention:
             return value
+        if isinstance(value, File):
+            return mention(value)
         if kind is str:
             self._room -= len(value) // _CHARS_PER_VALUE
             return value
@@ -302,6 +316,8 @@ class _Reader:
 
     def _model(self, model: Any) -> Any:
         self.saw_model = True
+        if files_in(model):
+            return self.read(model.__pydantic_serializer__.to_python(model, by_alias=True, warnings=False))
         try:
             data = to_jsonable_python(model, fallback=_Reader(awaits=False, whole=self._whole).read)
         except (ValueError, TypeError):  # Such as for binary data in one of its fields.

@@ -1,14 +1,20 @@
 """A file: a name, a media type and bytes."""
 
+import base64
 import functools
 import hashlib
 import mimetypes
+import re
 from pathlib import PurePosixPath
+from typing import Any
 
 from graphtroupe.errors import UsageError
 
 UNKNOWN = "application/octet-stream"
 MAX_NAME = 200
+
+_MEDIA_TYPE = re.compile(r"[a-z0-9.+_-]{1,40}/[a-z0-9.+_-]{1,100}")
+_ALIASES = {UNKNOWN: "", "audio/x-wav": "audio/wav", "audio/wave": "audio/wav", "audio/mp3": "audio/mpeg"}
 
 # Python's own table and not the system's, so that a name means the same on every machine.
 _TYPES = mimetypes.MimeTypes()
@@ -45,6 +51,7 @@ class File:
         self._data = data.encode(errors="replace") if isinstance(data, str) else bytes(data)
         suffix = PurePosixPath(self._name).suffix.lower()
         given = (media_type or "").partition(";")[0].strip().lower()
+        given = _ALIASES.get(given, given) if _MEDIA_TYPE.fullmatch(given) else ""
         self._media_type = given or _TYPES.types_map[True].get(suffix, UNKNOWN)
 
     @property
@@ -78,6 +85,22 @@ class File:
 
         return extract_text(self)
 
+    def block(self) -> dict[str, Any]:
+        """The file as a LangChain content block, for a message that is given to `invoke`."""
+        return {
+            "type": block_type(self),
+            "base64": base64.b64encode(self.data).decode("ascii"),
+            "mime_type": self.media_type,
+            "extras": {"name": self.name},
+        }
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: Any) -> Any:
+        """In a key, a file is its reference."""
+        from graphtroupe.files.stored import core_schema
+
+        return core_schema()
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, File) and self._identity() == other._identity()
 
@@ -89,6 +112,11 @@ class File:
 
     def _identity(self) -> tuple[str, str, str]:
         return self.name, self.media_type, self.sha256
+
+
+def block_type(file: File) -> str:
+    kind = file.media_type.partition("/")[0]
+    return kind if kind in ("image", "audio") and file.media_type != "image/svg+xml" else "file"
 
 
 def extension_of(media_type: str) -> str:

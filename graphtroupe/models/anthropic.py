@@ -13,6 +13,7 @@ from langchain_core.messages.ai import add_usage
 
 from graphtroupe.models import history
 from graphtroupe.models.base import Call, Model, OnText
+from graphtroupe.models.files import PDF
 from graphtroupe.models.request import ModelRequest
 
 _SIGNED_AFTER = "signed_after"  # In a reply's metadata: a digest of the request that it answered.
@@ -30,6 +31,8 @@ class Anthropic(Model):
         self.provider, self.signer = address.netloc, f"anthropic {address.hostname}"
         held = {**vars(self.chat), **self.bound}
         self.own_thinking = bool(held.get("thinking") or held.get("reasoning_effort"))
+        if "claude" in self.chat.model:  # Also one that is too new to have a profile.
+            self.native = frozenset({PDF})
         self._takes_budget = bool(_TAKES_BUDGET.search(self.chat.model))
 
     def attempt(self, request: ModelRequest, on_text: OnText | None) -> AIMessage:

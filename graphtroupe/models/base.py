@@ -21,6 +21,7 @@ from pydantic import SecretStr
 from graphtroupe.errors import ModelError
 from graphtroupe.models import history
 from graphtroupe.models.faults import status_of, text_of
+from graphtroupe.models.files import as_sent, native_types
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.reading import MAX_DEPTH, is_too_deep
 from graphtroupe.settings import Thinking
@@ -61,6 +62,7 @@ class Model:
         "temperature": r"temperature",
         "stop": r"\bstop(_?sequences)?\b",
         "thinking": r"effort|thinking.?(level|budget|config|type|is not|=)|(support|adaptive) thinking",
+        "files": r"pdf|document|\bfile|input_file|audio",
     }
     """What a request can do without, each with the words by which a refusal names it."""
 
@@ -81,6 +83,8 @@ class Model:
         """True if the service may cut a request to its window without a word."""
         self.profile: dict[str, Any] = getattr(chat, "profile", None) or {}
         self.vision: bool = self.profile.get("image_inputs", True)
+        self.native = native_types(self.profile)
+        """The media types, beside images, that it gets in their own form and not as text."""
         self.context_tokens: int | None = self.profile.get("max_input_tokens")
         self.ignored: set[str] = set()
         """The parts in `optional` that this model is known not to take. Thinking is listed by level."""
@@ -117,7 +121,9 @@ class Model:
         if "signatures" in without:
             notes.append("refused the signatures on its earlier replies, so they were left out.")
             self._forget_signatures(request)
-        self.ignored |= without - {"signatures"}  # Only now is it sure that they were the cause.
+        if "files" in without:
+            notes.append("refused a file in its own form, so it was given what could be read as text.")
+        self.ignored |= without - {"signatures", "files"}  # Only now is it sure that they were the cause.
         if request.stop and not self.fitted(request, without).stop:
             reply = _cut(reply, request)
         history.sign(reply, self.signer)
@@ -132,6 +138,7 @@ class Model:
             thinking = "low"
         return replace(
             request,
+            messages=as_sent(request.messages, ()) if "files" in without else request.messages,
             schema=None if "schema" in without else request.schema,
             temperature=None if "temperature" in without else request.temperature,
             stop=() if "stop" in without else request.stop,

@@ -4,7 +4,7 @@ import dataclasses
 import random
 import threading
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -14,10 +14,13 @@ from langgraph.errors import GraphBubbleUp
 
 from graphtroupe.errors import GraphtroupeError, ModelError, UsageError
 from graphtroupe.events import ModelFinished, ModelStarted, Notice, Text
+from graphtroupe.files.blocks import file_in, map_blocks
+from graphtroupe.format import FILES
 from graphtroupe.models.base import NOTES, THINKING_TIME, Model
 from graphtroupe.models.cost_cap import within_cap
 from graphtroupe.models.details import details
 from graphtroupe.models.faults import TIMED_OUT, ContextOverflow, Fault, NoVision, check_reply, diagnose
+from graphtroupe.models.files import as_sent, framed, text_of, without_media
 from graphtroupe.models.limits import admitted
 from graphtroupe.models.pricing import bare_name, cost_of
 from graphtroupe.models.request import ModelRequest
@@ -35,7 +38,7 @@ _LONGEST_DETAIL = 300
 _NUDGE = "Your last reply was empty. Go on from the tool results above."
 _OPTIONS = ("schema", "temperature", "max_output_tokens", "stop", "thinking")
 _IMAGE_TYPES = ("image", "image_url")
-_IMAGE_LEFT_OUT = {"type": "text", "text": "[An image was attached here, but you cannot see images.]"}
+_IMAGE_LEFT_OUT = "[An image was attached here, but you cannot see images.]"
 
 
 def call_model(frame: Frame, model: Model, request: ModelRequest, shown: list[dict[str, Any]]) -> AIMessage:
@@ -99,6 +102,7 @@ def _with_retries(frame: Frame, model: Model, call: ModelCall) -> AIMessage | Fa
     if not model.vision and _has_images(request.messages):
         _tell_once(frame, f"{model.name} cannot see images, so they were left out of its requests.")
         request = dataclasses.replace(request, messages=[_without_images(m) for m in request.messages])
+    request = dataclasses.replace(request, messages=as_sent(request.messages, model.native))
     request = dataclasses.replace(request, thinking=model.thinking(request, frame.run.settings.thinking))
     with model_span(frame, model, bare_name(model), request):
         outcome = _keep_trying(frame, dataclasses.replace(call, model=model, request=request))
@@ -171,10 +175,11 @@ def _try_once(frame: Frame, attempt: ModelCall, *, must_stream: bool) -> AIMessa
         frame.emit(ModelFinished, call=call, error=_sentence(frame, model, failed), answered=False)
         return failed
     attempt.on_reply(reply)
+    found = details(reply)
+    reply = without_media(reply, frame.run.files)
     fault = check_reply(reply, request, model)
     if frame.run.receipts and attempt.digest and not fault:
         frame.run.receipts.keep_reply(call, attempt.digest, reply)
-    found = details(reply)
     usage: Any = reply.usage_metadata or {}
     found |= {name: usage.get(name, 0) for name in ("input_tokens", "output_tokens")}
     cost = cost_of(model, frame.run.settings, found)
@@ -185,12 +190,14 @@ def _try_once(frame: Frame, attempt: ModelCall, *, must_stream: bool) -> AIMessa
         text=str(reply.text),
         tool_calls=[{"id": c["id"], "name": c["name"], "args": c["args"]} for c in reply.tool_calls],
         cost=cost,
+        files=reply.additional_kwargs.get(FILES, []),
         error=fault and _sentence(frame, model, fault),
         **found,
     )
-    if "media" in found and not fault:
-        kind = found["media"][0]
-        _tell_once(frame, f"{model.name} also replied with {kind} data. An agent passes on only text.")
+    if "media" in found and not (fault or FILES in reply.additional_kwargs):
+        _tell_once(
+            frame, f"{model.name} replied with a link to {found['media'][0]} data. It was not fetched."
+        )
     return fault or reply
 
 
@@ -266,7 +273,12 @@ def _has_images(messages: list[BaseMessage]) -> bool:
 
 
 def _without_images(message: BaseMessage) -> BaseMessage:
-    if not _has_images([message]):
-        return message
-    content = [_IMAGE_LEFT_OUT if _is_image(block) else block for block in message.content]
-    return message.model_copy(update={"content": content})
+    return map_blocks(message, lambda block: _as_text(block) if _is_image(block) else block)
+
+
+def _as_text(image: dict[str, Any]) -> dict[str, Any]:
+    """With any writing in it that OCR can read."""
+    with suppress(UsageError):
+        if (file := file_in(image)) and (text := text_of(file).strip()):
+            return {"type": "text", "text": f"{_IMAGE_LEFT_OUT} Its text:\n{framed(file, text)}"}
+    return {"type": "text", "text": _IMAGE_LEFT_OUT}

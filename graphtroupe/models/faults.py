@@ -12,7 +12,6 @@ from langchain_core import exceptions
 from langchain_core.messages import AIMessage
 
 from graphtroupe.errors import ModelError
-from graphtroupe.models.details import details
 from graphtroupe.models.json_text import strip_thoughts
 from graphtroupe.models.request import ModelRequest
 
@@ -105,9 +104,6 @@ def check_reply(reply: AIMessage, request: ModelRequest, model: "Model") -> Faul
     if "error" in reasons or re.search("malformed|unexpected|insufficient|^other$", stated.lower()):
         return Fault(f"gave a malformed or unfinished reply ({stated})", _STRONGER, REPLY_TRIES, 0)
     if not (reply.tool_calls or reply.invalid_tool_calls or strip_thoughts(str(reply.text)).strip()):
-        if media := details(reply).get("media"):
-            advice = "An agent passes on only text. Call such a model from a tool or a step."
-            return Fault(f"replied with only {media[0]} data", advice)
         reason = "gave an empty reply" + ("" if reasons <= _ENDED else f" ({stated})")
         return Fault(reason, _STRONGER, REPLY_TRIES, 0, empty=True)
     return None

@@ -12,17 +12,21 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from graphtroupe.declare.tools import EXIT
 from graphtroupe.errors import ModelError
 from graphtroupe.events import Notice
-from graphtroupe.format import CallEntry, SpentEntry, Then
+from graphtroupe.format import FILES, CallEntry, SpentEntry, Then
 from graphtroupe.models.faults import ContextOverflow, NoVision
+from graphtroupe.models.resolve import resolve
 from graphtroupe.nodes import log
 from graphtroupe.nodes.answers import Answer, Answering, SchemaMismatch, arguments_of, reply_text
 from graphtroupe.nodes.call_order import next_calls, results_of
 from graphtroupe.nodes.calls import ParsedCalls, parse_calls, report_refused, start_tools
 from graphtroupe.nodes.context import NodeContext, Outcome
-from graphtroupe.nodes.history import result_message
+from graphtroupe.nodes.file_view import READ, reader
+from graphtroupe.nodes.files import files_entry
+from graphtroupe.nodes.history import result_group, result_message
 from graphtroupe.nodes.hooks import hooks_of, report_failure
 from graphtroupe.nodes.prompt import Prompt, ask_through_hooks
 from graphtroupe.nodes.summary import Summary
+from graphtroupe.nodes.tool_call import run_tool_call
 from graphtroupe.nodes.tools import specs_of, tools_of
 from graphtroupe.nodes.transfer import ARGUMENT, hand_to_active, transfer
 from graphtroupe.wiring import ATTEMPTS
@@ -60,7 +64,7 @@ def _loop(node: NodeContext, arguments: Mapping[str, Any]) -> Outcome:
     summary = Summary(node)
     prompt = Prompt(node, arguments, specs_of(site, tools), summary.recap)
     corrections: list[BaseMessage] = []
-    attempts = 0
+    attempts = readings = 0
     outcome = None
     while outcome is None:
         request, show = prompt.request(corrections)
@@ -75,7 +79,12 @@ def _loop(node: NodeContext, arguments: Mapping[str, Any]) -> Outcome:
             outcome = answering.leave()
             break
 
-        calls = parse_calls(reply, f"{frame.task}-t{attempts}.", site, tools)
+        names = [*tools, READ] if prompt.offers_reader else list(tools)
+        calls = parse_calls(reply, f"{frame.task}-t{attempts + readings}.", site, names)
+        if prompt.offers_reader and not site.has_tools_node and (read := _read_files(node, calls)):
+            prompt.so_far.append(read)
+            attempts, readings = attempts - 1, readings + 1
+            continue
         try:
             outcome = _act(node, reply, calls, has_tools=bool(tools))
         except SchemaMismatch as mismatch:
@@ -99,9 +108,25 @@ def _loop(node: NodeContext, arguments: Mapping[str, Any]) -> Outcome:
 
     frame.run.recount(frame.task, 0)
     cost = frame.run.task_costs.get(frame.task, 0.0)
-    spent = SpentEntry(kind="spent", task=frame.task, calls=attempts + summary.calls, cost=cost)
-    outcome.entries[:0] = [spent, *summary.entries]
+    spent = SpentEntry(kind="spent", task=frame.task, calls=attempts + readings + summary.calls, cost=cost)
+    files = files_entry(site.name, reply.additional_kwargs.get(FILES, ()))
+    outcome.entries[:0] = [spent, *summary.entries, *files]
     return outcome
+
+
+def _read_files(node: NodeContext, calls: ParsedCalls) -> list[BaseMessage]:
+    """Reads for an agent that has no tools node. Gives the round, unless the reply asks for more."""
+    results = {}
+    definition = reader(resolve(node.site.agent.model, node.frame))
+    for call in [call for call in calls.to_run if call["name"] == READ]:
+        result = run_tool_call(node.frame, call, definition, hooks_of(node, call["id"]))
+        results[call["id"]] = result_group(call, result.text, result.writes.files)
+        calls.settled[call["id"]] = result.text
+        calls.to_run.remove(call)
+    if not results or len(results) < len(calls.calls):
+        return []
+    replies = [group[0] for group in results.values()]
+    return [AIMessage(**calls.message), *replies, *(each for group in results.values() for each in group[1:])]
 
 
 def _act(node: NodeContext, reply: AIMessage, calls: ParsedCalls, *, has_tools: bool) -> Outcome | None:

@@ -12,13 +12,13 @@ from typing import Any, TypedDict
 from langchain_core.messages import HumanMessage
 from pydantic_core import to_jsonable_python
 
-from graphtroupe.attachments import attachments_of
 from graphtroupe.declare.blocks import Ask
 from graphtroupe.declare.exact import visible
 from graphtroupe.declare.schemas import Schema, explain, schema_of
 from graphtroupe.declare.template import as_text
 from graphtroupe.errors import StepError, UsageError
 from graphtroupe.events import AgentFinished
+from graphtroupe.files.blocks import block_of, files_of
 from graphtroupe.format import CONTENT, Entry, QuestionEntry, is_question
 from graphtroupe.langgraph_interrupts import TaskInterrupts
 from graphtroupe.nodes.context import NodeContext, Outcome
@@ -132,7 +132,7 @@ def _record(node: NodeContext, asked: dict[str, Any], given: Any) -> _Record:
     else:
         message = HumanMessage(as_text(to_jsonable_python(given, fallback=str)))
     check_message([message], optional=True)
-    attachments = [each.block() for each in attachments_of(message)]
+    attachments = [block_of(each) for each in files_of(message)]
     return _Record(asked=asked, answer=node.frame.run.redact(str(message.text)), attachments=attachments)
 
 

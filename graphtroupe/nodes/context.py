@@ -16,9 +16,13 @@ from graphtroupe.declare.graphs import Graph
 from graphtroupe.declare.template import TODAY, as_text
 from graphtroupe.declare.tools import REQUEST
 from graphtroupe.events import AgentStarted
+from graphtroupe.files.blocks import files_of
+from graphtroupe.files.file import File
+from graphtroupe.files.stored import FileStore, Read, Reference, StoredFile, file_from
 from graphtroupe.format import DONE, LOG, Entry, ResultEntry
 from graphtroupe.langgraph_internals import needs_event_loop
 from graphtroupe.nodes import log
+from graphtroupe.nodes.files import conversation_files, produced_in
 from graphtroupe.nodes.questions import answers_in
 from graphtroupe.nodes.writes import Changes, NoWriter, ReadOnlyKeys
 from graphtroupe.runtime.frame import Frame
@@ -43,6 +47,8 @@ class Scope:
     """The user's message."""
     past: Sequence[Entry]
     """What agents remember of earlier turns, beside the messages."""
+    earlier_files: Sequence[Reference] = ()
+    """What earlier turns, or the graph around this one, produced."""
     today: str
     active: Mapping[str, str]
     keys: Mapping[str, Any]
@@ -60,6 +66,28 @@ class Scope:
         if self.arguments is not None:
             return request_text(self.arguments)
         return "\n".join(message.text for message in self.asked)
+
+    @property
+    def conversation(self) -> list[BaseMessage]:
+        return [*self.earlier, *self.asked, *answers_in(self.log)]
+
+    @property
+    def produced(self) -> list[Reference]:
+        return [*self.earlier_files, *produced_in(self.log)]
+
+    def files(self, store: FileStore | None) -> dict[str, File]:
+        return conversation_files(self.conversation, self.produced, self.reader(store))
+
+    def reader(self, store: FileStore | None) -> Read:
+        """Finds the bytes for a reference, such as one in a key, among this conversation's files only."""
+
+        def read(sha256: str) -> bytes | None:
+            if store and (data := store.read(sha256)) is not None:
+                return data
+            files = [*map(file_from, self.produced), *(f for m in self.conversation for f in files_of(m))]
+            return next((f.data for f in files if not isinstance(f, StoredFile) and f.sha256 == sha256), None)
+
+        return read
 
     @property
     def readable(self) -> dict[str, Any]:
@@ -119,7 +147,9 @@ class NodeContext:
             call_id=call_id,
             _progress=self.frame.progress_of(call_id),
             tool_results=results,
-            _conversation=[*self.scope.earlier, *self.scope.asked, *answers_in(self.scope.log)],
+            _conversation=self.scope.conversation,
+            _files=lambda: self.scope.files(self.frame.run.files),
+            _read=self.scope.reader(self.frame.run.files),
             _vision=lambda: resolve(getattr(self.site.block, "model", None), self.frame).vision,
         )
 

@@ -14,7 +14,8 @@ from graphtroupe.declare.options import Generation
 from graphtroupe.declare.tools import ToolDefinition, define_tool, offered
 from graphtroupe.errors import UsageError
 from graphtroupe.events import AgentFinished, AgentStarted
-from graphtroupe.format import Call
+from graphtroupe.files.stored import file_from
+from graphtroupe.format import FILES, Call
 from graphtroupe.langgraph_internals import runtime_of
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.nodes.context import enclosing_scope
@@ -63,6 +64,12 @@ def ask_model(
         reply, _ = ask_through_hooks(frame, _hooks(frame), model, request, show)
     if is_new:
         frame.emit(AgentFinished)
+    if files := reply.additional_kwargs.get(FILES):
+        read = frame.run.files.read if frame.run.files else None
+        said = [{"type": "text", "text": reply.content}] if isinstance(reply.content, str) else reply.content
+        reply = reply.model_copy(
+            update={"content": [*said, *(file_from(each, read).block() for each in files)]}
+        )
     return reply.model_copy(update={"name": agent})
 
 
@@ -119,6 +126,7 @@ def _hooks(frame: Frame, call_id: str | None = None) -> HookChain:
         deps=frame.deps,
         call_id=call_id,
         keys=ReadOnlyKeys({}, who),
+        _files=lambda: scope.files(frame.run.files) if scope else {},
         _writer=NoWriter(who),
         _progress=frame.progress_of(call_id),
     )

@@ -10,14 +10,20 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
-from graphtroupe.attachments import attachments_of
 from graphtroupe.declare.options import ask_user
 from graphtroupe.declare.template import as_text
+from graphtroupe.files.blocks import block_of, files_of
+from graphtroupe.files.file import File, block_type
+from graphtroupe.files.results import describe
+from graphtroupe.files.stored import Reference, file_from
 from graphtroupe.format import EXTRAS, PARTS, WITHDRAWN, AnswerEntry, Call, Entry, RecapEntry, ResultEntry
 from graphtroupe.nodes.context import Scope, request_text
+from graphtroupe.nodes.file_view import PRODUCED, READ
 from graphtroupe.nodes.questions import is_mid_turn, messages_of
+from graphtroupe.versioning import versioned
 
 GO_ON = "Go on."
+_HIDDEN = "[You have read this part. It is now hidden, to make room.]"
 
 _NO_COINCIDENCE = 30  # Characters. A shorter answer, such as "Yes", may be in an instruction by chance.
 
@@ -82,8 +88,8 @@ def opening(scope: Scope, quoted: Collection[str]) -> Group:
         return asked or [HumanMessage(GO_ON)]
     rest = {name: value for name, value in scope.arguments.items() if name not in quoted}
     text = (request_text(rest) if rest else "").strip() or GO_ON
-    images = [image for message in scope.asked for image in attachments_of(message)]
-    return [_with_images(text, images) if images else HumanMessage(text)]
+    files = [file for message in scope.asked for file in attached(message)]
+    return [_with_files(text, files) if files else HumanMessage(text)]
 
 
 def this_turn(scope: Scope, agent: str, quoted: Collection[str], instruction: str = "") -> list[Group]:
@@ -97,6 +103,7 @@ def this_turn(scope: Scope, agent: str, quoted: Collection[str], instruction: st
             results[entry["call"]] = entry
     groups: list[Group] = []
     open_calls: set[str] = set()
+    made = files_for(scope, agent)
     for entry in scope.log:
         if entry["kind"] == "answer":
             speaker = entry["agent"]
@@ -117,11 +124,40 @@ def this_turn(scope: Scope, agent: str, quoted: Collection[str], instruction: st
             replies = (result_message(call, results[call["id"]]["text"]) for call in entry["calls"])
             groups.append([AIMessage(**entry["message"]), *replies])
             open_calls = {call["id"] for call in entry["calls"]}
+            for call in (call for call in entry["calls"] if call["id"] in made):
+                groups[-1] += _produced(call["name"], made[call["id"]], results[call["id"]]["text"])
+        elif entry["kind"] == "files" and entry["call"] is None and entry["agent"] in made:
+            if not _in_sibling_branches(scope, agent, entry["agent"]):
+                groups.append(_produced(entry["agent"], made.pop(entry["agent"])))
         elif entry["kind"] == "result":
             open_calls.discard(entry["call"])
         elif entry["kind"] == "transfer" and entry["to"] == agent and entry["tell"]:
             groups.append([HumanMessage(f"[{entry['agent']} handed the conversation to you]")])
     return groups
+
+
+def files_for(scope: Scope, agent: str) -> dict[str, list[Reference]]:
+    """This turn's files that the agent may know of: by its own call's id, or by the block that gave them."""
+    found: dict[str, dict[str, Reference]] = {}
+    for entry in scope.log:
+        if entry["kind"] == "files" and (entry["call"] is None or entry["agent"] == agent):
+            named = found.setdefault(entry["call"] or entry["agent"], {})
+            named.update({file["name"]: file for file in entry["files"]})
+    return {source: list(named.values()) for source, named in found.items()}
+
+
+def result_group(call: Call, text: str, files: Sequence[Reference]) -> Group:
+    return [result_message(call, text), *_produced(call["name"], files, text)]
+
+
+def _produced(source: str, references: Sequence[Reference], told: str = "") -> Group:
+    """Images come as from the user, which is the one place where every provider takes them."""
+    files = [file_from(each) for each in references]
+    images = [block_of(file) | {PRODUCED: True} for file in files if block_type(file) == "image"]
+    if not images and all(file.name in told for file in files):
+        return []
+    note = f"[{source} gave: {', '.join(map(describe, files))}]"
+    return [HumanMessage([{"type": "text", "text": note}, *images] if images else note)]
 
 
 def result_message(call: Call, text: str) -> ToolMessage:
@@ -199,20 +235,25 @@ def _said(speaker: str, text: str) -> HumanMessage:
 
 
 def _from_user(message: BaseMessage) -> BaseMessage:
-    """Only text and inline images. A provider's client would fetch a URL from our own machine."""
+    """Only text and files. A provider's client would fetch a URL from our own machine."""
     if isinstance(message.content, str):
         return message if message.content.strip() else HumanMessage(GO_ON)
-    images = attachments_of(message)
+    files = attached(message)
     others = sum(isinstance(block, dict) and block.get("type") != "text" for block in message.content)
     text = str(message.text)
-    if others > len(images):
+    if others > len(files):
         text += "\n[An attachment was left out: only inline images can be read.]"
-    return _with_images(text, images) if images else HumanMessage(text.strip() or GO_ON)
+    return _with_files(text, files) if files else HumanMessage(text.strip() or GO_ON)
 
 
-def _with_images(text: str, images: Sequence[Any]) -> HumanMessage:
-    note = f"{text}\n[Attached: {', '.join(image.name for image in images)}]".lstrip()
-    return HumanMessage([{"type": "text", "text": note}, *(image.block() for image in images)])
+@versioned
+def attached(message: BaseMessage) -> list[File]:
+    return files_of(message)
+
+
+def _with_files(text: str, files: Sequence[File]) -> HumanMessage:
+    note = f"{text}\n[Attached: {', '.join(file.name for file in files)}]".lstrip()
+    return HumanMessage([{"type": "text", "text": note}, *map(block_of, files)])
 
 
 # No tokenizer is at hand for every provider. This errs high for English, and is near for Chinese.
@@ -247,10 +288,14 @@ def fit(turns: list[Group], groups: list[Group], room: int) -> Fitted:
         first += 1
     kept = []
     for group, size in zip(groups, group_sizes, strict=True):
-        if excess > 0 and group[-1].type == "tool" and group is not groups[-1]:
-            excess -= size
-        else:
+        results = [message for message in group if message.type == "tool"]
+        if excess <= 0 or not results or group is groups[-1]:
             kept.append(group)
+        elif all(result.name == READ for result in results):  # The agent's notes on what it read must stay.
+            kept.append([group[0], *(each.model_copy(update={"content": _HIDDEN}) for each in results)])
+            excess -= size - count_tokens(kept[-1])
+        else:
+            excess -= size
     return Fitted(turns[first:], kept, first, len(groups) - len(kept))
 
 
@@ -262,9 +307,10 @@ def count_tokens(messages: Iterable[BaseMessage]) -> int:
             size += _bytes(message.content)
         else:
             size += _bytes(message.text)
-            fixed += _IMAGE_TOKENS * sum(
-                isinstance(b, dict) and b["type"] == "image" for b in message.content
-            )
+            for block in (block for block in message.content if isinstance(block, dict)):
+                size += _bytes(block.get("text", "")) if block["type"] == "text-plain" else 0
+                fixed += _IMAGE_TOKENS if block["type"] == "image" else 0
+                fixed += block.get("extras", {}).get("tokens", 0) if block["type"] in ("file", "audio") else 0
         if message.type == "ai" and (calls := getattr(message, "tool_calls", None)):
             size += len(json.dumps(calls))
     return fixed + int(size / _BYTES_PER_TOKEN)

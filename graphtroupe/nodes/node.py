@@ -11,7 +11,8 @@ from langgraph.errors import GraphBubbleUp
 
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.errors import RunError
-from graphtroupe.format import ACTIVE, BRANCHES, EXACT, LOG, PAST, TURN, RouteEntry, SpentEntry
+from graphtroupe.files.stored import reading
+from graphtroupe.format import ACTIVE, BRANCHES, EXACT, FILES, LOG, PAST, TURN, RouteEntry, SpentEntry
 from graphtroupe.langgraph_internals import read_channels, runtime_of, untraced
 from graphtroupe.nodes import log
 from graphtroupe.nodes.context import NodeContext, Outcome, Scope, enclosing_scope
@@ -37,7 +38,7 @@ class Level:
 
     @property
     def channels(self) -> list[str]:
-        return [*self.keys, LOG, *(("messages", TURN, ACTIVE, EXACT, PAST) if self.is_root else ())]
+        return [*self.keys, LOG, *(("messages", TURN, ACTIVE, EXACT, PAST, FILES) if self.is_root else ())]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,7 +109,7 @@ class Node:
             asynchronous=loop is not None,
         )
         try:
-            with entered(frame), workflow_spans(context.workflows):
+            with entered(frame), workflow_spans(context.workflows), reading(scope.reader(frame.run.files)):
                 outcome = self.work(context)
         except RunError as error:
             if self.started_by == "edge" or isinstance(error, GraphBubbleUp):
@@ -129,12 +130,14 @@ class Node:
             keys = overlay(dict(outer.keys), keys, outer.wiring.initial)
             return replace(outer, keys=keys, log=[*outer.log, *entries])
         turn, messages, around = state[TURN], state["messages"], current_frame()
+        outer = enclosing_scope() if around and around.path else None
         return Scope(
             wiring=self.level.wiring,
             prefix=around.path if around else (),
             earlier=messages[: turn["start"]],
             asked=messages[turn["start"] : turn["end"]],
             past=state.get(PAST, ()),
+            earlier_files=[*(outer.produced if outer else ()), *state.get(FILES, ())],
             today=turn["today"],
             active=state.get(ACTIVE) or {},
             keys={**self.level.wiring.defaults, **keys},

@@ -18,6 +18,7 @@ from graphtroupe.declare.options import Generation, history_of
 from graphtroupe.declare.template import Template, parts_of
 from graphtroupe.errors import StepError
 from graphtroupe.events import Notice
+from graphtroupe.files.blocks import with_bytes
 from graphtroupe.format import Entry, RecapEntry, ResultEntry, message_data
 from graphtroupe.langgraph_internals import read_channels
 from graphtroupe.models.base import Model
@@ -27,12 +28,14 @@ from graphtroupe.models.request import ModelRequest
 from graphtroupe.models.resolve import resolve
 from graphtroupe.nodes import log, recall
 from graphtroupe.nodes.context import NodeContext
+from graphtroupe.nodes.file_view import READ, FileView, newest_count, reader
 from graphtroupe.nodes.history import (
     GO_ON,
     Fitted,
     Group,
     count_tokens,
     earlier_turns,
+    files_for,
     fit,
     greeting,
     joined,
@@ -107,8 +110,11 @@ class Prompt:
         quoted = _quoted(site.reader, keys, own)
         if scope.arguments is None and scope.wiring.instruction:
             quoted |= _quoted(scope.wiring.instruction, keys, shared)
-        self._opening = opening(replace(scope, arguments=arguments) if arguments else scope, quoted)
-        self._groups = this_turn(scope, site.name, quoted, system)
+        self._asked = opening(replace(scope, arguments=arguments) if arguments else scope, quoted)
+        self.so_far = this_turn(scope, site.name, quoted, system)
+        """This turn so far. An agent with no tools node adds its readings of files."""
+        made = (file for files in files_for(scope, site.name).values() for file in files)
+        self._has_unread = any(not file["media_type"].startswith("image/") for file in made)
         self._history = history_of(site.agent.history if scope.arguments is None else False)
         self._summary, self._earlier = since(recap, scope.earlier)
         self._rounds = recall.recalled(scope.past, site.name) if self._history.tools else []
@@ -116,8 +122,12 @@ class Prompt:
 
     def request(self, corrections: Sequence[BaseMessage]) -> tuple[ModelRequest, Show]:
         """The request, cut to fit the model, and the way to show it in an event."""
+        self._view = view = FileView(self._agent.name, self._model)
+        self._opening = [view.message(message) for message in self._asked]
+        self._groups = view.groups(self.so_far, newest_count(self.so_far))
+        self._whole_files: int | None = None
         scope, (fitted, whole) = self._node.scope, self._fit(corrections)
-        self._can_shrink = bool(fitted.turns or fitted.groups[:-1])
+        self._can_shrink = bool(fitted.turns or fitted.groups[:-1] or view.has_text)
         earlier = [*summary_messages(self._summary), *(message for turn in fitted.turns for message in turn)]
         now = joined(
             [*self._opening, *(message for group in fitted.groups for message in group), *corrections]
@@ -129,8 +139,16 @@ class Prompt:
             marker |= {"summary": self._summary, "from": len(scope.earlier) - len(self._earlier)}
         if self._rounds:
             marker["calls"] = {"whole": whole, "gone": self._gone}
+        if self._whole_files is not None:
+            marker["files"] = self._whole_files
+        earlier, now = list(map(with_bytes, earlier)), list(map(with_bytes, now))
         known = () if scope.prefix else earlier  # A graph inside a step has messages of its own.
         request = replace(self._blank, messages=[*self._blank.messages, *earlier, *now])
+        self.offers_reader = (view.is_partial or self._has_unread) and all(
+            t["name"] != READ for t in request.tools
+        )
+        if self.offers_reader:
+            request.tools = [*request.tools, reader(self._model()).spec]
         return request, partial(event_messages, known=known, marker=marker, entries=scope.log)
 
     def shrink(self, refused: ModelRequest, refusal: NoVision | ContextOverflow) -> bool:
@@ -153,7 +171,9 @@ class Prompt:
         now = (message for group in (*self._groups, corrections) for message in group)
         taken = [message.tool_call_id for message in now if isinstance(message, ToolMessage)]
         calls = recall.as_messages(self._rounds, whole, self._gone, taken)
-        return earlier_turns(self._earlier, self._agent.name, calls)[-(count or 0) :]
+        turns = earlier_turns(self._earlier, self._agent.name, calls)[-(count or 0) :]
+        self._whole_files = newest_count(turns)
+        return self._view.groups(turns, self._whole_files)
 
     def _fit(self, corrections: Sequence[BaseMessage]) -> tuple[Fitted, int]:
         """What fits the model's window, and how many earlier rounds of tool calls are whole in it."""
@@ -229,7 +249,7 @@ def event_messages(
         {"role": "earlier", "messages": n, "turns": k}   the last k of `earlier_turns(messages[:n])`
         {"role": "stored", "first": id, "count": n}      n of the conversation's messages, as they are
     The first has `calls` if the agent was shown earlier tool calls: the arguments of `recall.as_messages`.
-    It has `summary` if that text stood for `messages[:from]`.
+    It has `summary` if that text stood for `messages[:from]`, and `files` if only so many were shown.
     A tool result that was sent unchanged has `result`, the id of its `ToolFinished`, for `text`.
     """
     results = {

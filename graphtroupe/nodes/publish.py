@@ -11,6 +11,7 @@ from graphtroupe.format import ACTIVE, EXTRAS, PARTS, TURN, WITHDRAWN, ActiveEnt
 from graphtroupe.langgraph_internals import runtime_of
 from graphtroupe.nodes import log
 from graphtroupe.nodes.context import NodeContext
+from graphtroupe.nodes.files import produced_in
 from graphtroupe.nodes.keys import remember
 from graphtroupe.nodes.nested import new_note, with_notes
 from graphtroupe.nodes.questions import is_mid_turn, messages_of
@@ -30,6 +31,11 @@ def publish(
     final = log.last_answer([*node.own_log, *entries]) if ends_turn else None
     if final and final["kind"] == "summary":
         messages.append(message_for(final))
+    if final and node.frame.run.files is None and (files := list(produced_in([*node.own_log, *entries]))):
+        # Plain `invoke` has no result to carry them.
+        reply = message_for(final)
+        reply.response_metadata["files"] = list({file["name"]: file for file in files}.values())
+        messages = list({each.id: each for each in (*messages, reply)}.values())
     if ends_turn and (note := new_note(node, entries, keys, update.get(ACTIVE, node.scope.active))):
         everything = list({each.id: each for each in (*node.state["messages"], *messages)}.values())
         messages = list({each.id: each for each in (*messages, *with_notes(everything, note))}.values())

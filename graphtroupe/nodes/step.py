@@ -14,13 +14,16 @@ from graphtroupe.declare.graphs import input_names
 from graphtroupe.declare.options import exit_loop
 from graphtroupe.declare.schemas import explain
 from graphtroupe.declare.template import as_text
-from graphtroupe.declare.tool_results import listed, whole_data
+from graphtroupe.declare.tool_results import listed, result_data, whole_data
 from graphtroupe.errors import StepError
 from graphtroupe.events import AgentFinished
-from graphtroupe.format import EXACT, EXITED, Entry, KeptEntry, WroteEntry
+from graphtroupe.files.blocks import with_bytes
+from graphtroupe.files.results import files_in
+from graphtroupe.format import EXACT, EXITED, LOG, Entry, KeptEntry, WroteEntry
 from graphtroupe.nodes import log
 from graphtroupe.nodes.answers import answer_entry
 from graphtroupe.nodes.context import NodeContext, Outcome, within
+from graphtroupe.nodes.files import files_entry, produce, produced_in
 from graphtroupe.nodes.history import earlier_turns, opening, this_turn
 from graphtroupe.nodes.hooks import attribute_errors, evaluate, report_failure
 from graphtroupe.nodes.keys import stored_keys
@@ -56,17 +59,25 @@ def run_step(node: NodeContext) -> Outcome:
             with attribute_errors(node.frame, f'The step "{site.name}"'):
                 returned = node.frame.call(listed, returned)
         value = map_strings(_checked(node, returned), node.frame.run.redact)
+        try:
+            files = produce(node.frame, files_in(returned))
+        except ValueError as error:
+            raise StepError(f'The step "{site.name}" ran, but {error}.') from None
+    outcome.entries += files_entry(site.name, files)
     if value is not None and step.output_key is not None:
         outcome.keys[step.output_key] = value
     if value is not None and visible(value) != "" and gives_answer(step):
-        answer = as_text(value)
-        outcome.entries.append(answer_entry(site.name, node.frame.task, value, step.output_key))
+        entry = answer_entry(site.name, node.frame.task, value, step.output_key)
+        entry["text"] = answer = (
+            node.frame.run.redact(as_text(result_data(returned))) if files else as_text(value)
+        )
+        outcome.entries.append(entry)
     else:
         outcome.entries += [WroteEntry(kind="wrote", key=key) for key in outcome.keys]
     if exits := node.changes.writes.exits or step.run is exit_loop:
         outcome.entries.append({"kind": "exit"})
         outcome.route = EXITED
-    node.frame.emit(AgentFinished, answer=answer, keys=visible(outcome.keys), exited_loop=exits)
+    node.frame.emit(AgentFinished, answer=answer, keys=visible(outcome.keys), exited_loop=exits, files=files)
     return outcome
 
 
@@ -104,6 +115,8 @@ def _run_graph(node: NodeContext, step: Step, entries: list[Entry]) -> Any:
     if "messages" in names:
         turns = earlier_turns(scope.earlier, step.name) if scope.arguments is None else []
         groups = [*turns, opening(scope, ()), *this_turn(scope, step.name, given)]
+        if not wiring_of(node.subgraph):
+            groups = [[with_bytes(message) for message in group] for group in groups]
         # Copies, because LangGraph gives a message an id by changing it.
         given["messages"] = shown = [message.model_copy() for group in groups for message in group]
         if (kept := log.last(scope.log, KeptEntry, step=step.name)) and not node.site.is_in_call_or_item:
@@ -112,7 +125,8 @@ def _run_graph(node: NodeContext, step: Step, entries: list[Entry]) -> Any:
         for name in given.keys() & scope.keys.keys():
             if node.site.space.keys[name].schema.annotation == built.keys[name].schema.annotation:
                 given[name] = sealed(scope.keys[name]) if has_envelope(scope.keys[name]) else given[name]
-        output = node.run_subgraph(scope, given, output_keys=["messages", *built.keys, EXACT])
+        output = node.run_subgraph(scope, given, output_keys=["messages", *built.keys, EXACT, LOG])
+        entries += files_entry(step.name, list(produced_in(output[LOG])))
     else:
         output = node.run_subgraph(scope, given)
     said = [each for each in output.get("messages") or () if isinstance(each, BaseMessage)]

@@ -22,8 +22,11 @@ from graphtroupe.declare.tool_results import drained, result_data
 from graphtroupe.declare.tools import ToolDefinition
 from graphtroupe.errors import HookError
 from graphtroupe.events import Notice, ToolFinished, ToolStarted
+from graphtroupe.files.results import files_in
 from graphtroupe.format import Call
 from graphtroupe.nodes.approval import Approval, needs_approval
+from graphtroupe.nodes.file_view import READ
+from graphtroupe.nodes.files import produce
 from graphtroupe.nodes.hooks import HookChain, allowing, describe, is_run_error
 from graphtroupe.nodes.writes import Changes
 from graphtroupe.runtime.effects import current_effects
@@ -62,13 +65,29 @@ def run_tool_call(
     with tool_span(frame, call):
         frame.emit(ToolStarted, **about, args=call["args"])
         data = result_data(_attempt(frame, call, definition, hooks, execute, approval))
+        is_reading = call["name"] == READ  # It shows a file again, and produces none.
+        try:
+            files = produce(frame, files_in(data))
+        except ValueError as problem:
+            files, data = [], {"error": f"The tool ran, but {problem}."}
+            if hooks.changes:
+                hooks.changes.drop_keys()
         text, error = _as_result(frame, call["name"], data)
         sources = list({source["url"]: source for source in _sources(data, frame)}.values())
         writes = hooks.changes.writes if hooks.changes else Writes()
+        writes.files = files
         if frame.run.receipts:
             frame.run.receipts.keep_writes(call["id"], writes)
         keys = visible(dict(writes.keys))
-        frame.emit(ToolFinished, **about, result=text, error=error, sources=sources[:_MAX_SOURCES], keys=keys)
+        frame.emit(
+            ToolFinished,
+            **about,
+            result=text,
+            error=error,
+            sources=sources[:_MAX_SOURCES],
+            keys=keys,
+            files=[] if is_reading else files,
+        )
     result = ToolResult(text, error, writes)
     approval.keep(result)
     return result

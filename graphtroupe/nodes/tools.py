@@ -10,10 +10,13 @@ from graphtroupe.declare.options import Tool, ask_user, exit_loop, key_names
 from graphtroupe.declare.tools import EXIT, TRANSFER, ToolDefinition, define_tool, offered
 from graphtroupe.errors import HookError, StepError
 from graphtroupe.format import LOG, CallEntry, Entry, QuestionEntry, ResultEntry, SpentEntry
+from graphtroupe.models.resolve import resolve
 from graphtroupe.nodes import log
 from graphtroupe.nodes.ask import call_ask_user
 from graphtroupe.nodes.call_order import must_wait
 from graphtroupe.nodes.context import NodeContext, Outcome
+from graphtroupe.nodes.file_view import READ, reader
+from graphtroupe.nodes.files import files_entry, produced_in
 from graphtroupe.nodes.hooks import attribute_errors, hooks_of, report_failure
 from graphtroupe.nodes.prompt import global_instruction
 from graphtroupe.nodes.questions import without_value
@@ -90,6 +93,7 @@ def run_block(node: NodeContext) -> Outcome:
             return {"error": str(error.__cause__ if isinstance(error, HookError) else error)}
         spent.extend(log.only(output[LOG], SpentEntry))
         spent.extend(map(without_value, log.only(output[LOG], QuestionEntry)))
+        spent.extend(files_entry(node.site.name, list(produced_in(output[LOG])), node.packet["call"]))
         result = visible(result_of(output))
         writes.keys = {key: output[key] for key in block.hands_up if key in output}
         if result is None:
@@ -110,6 +114,8 @@ def _answer_call(node: NodeContext, execute: Execute | None, spent: list[Entry])
         declared = node.site.tool_called(call["name"])
         known = {call["name"]: offered(declared)} if declared else tools_of(node)
         definition = None if "problem" in call else known.get(call["name"])
+        if definition is None and call["name"] == READ and "problem" not in call:
+            definition = reader(resolve(node.site.agent.model, node.frame))
         if definition and definition.source is ask_user:
             execute = partial(_ask_user, node, spent)
         result = run_tool_call(node.frame, call, definition, hooks_of(node, call["id"]), execute)
@@ -118,6 +124,7 @@ def _answer_call(node: NodeContext, execute: Execute | None, spent: list[Entry])
     )
     if result.writes.exits:
         entry["exits"] = True
+    spent += files_entry(node.site.name, result.writes.files, call["id"])
     # A receipt may hold a key that has been edited out since.
     return Outcome([*spent, entry], {k: v for k, v in result.writes.keys.items() if k in node.site.sets})
 

@@ -18,6 +18,7 @@ from graphtroupe.format import ACTIVE, LOG, PARTS, QUESTION, TURN, WITHDRAWN, En
 from graphtroupe.langgraph_internals import runtime_of
 from graphtroupe.models.cost_cap import check_prices
 from graphtroupe.nodes.answers import answer_entry
+from graphtroupe.nodes.files import carry_files
 from graphtroupe.nodes.history import is_answer
 from graphtroupe.nodes.keys import key_updates, recall, remember, stored_keys
 from graphtroupe.nodes.nested import forgotten, kept_entry, last_note, note_name
@@ -82,6 +83,7 @@ def start_turn(
         )
         update |= {ACTIVE: active} if active else {}
     update |= remember_last_turn(wiring, state, frame)
+    update |= carry_files(state, start)
     update[TURN] = {
         "id": turn,
         "today": today(),

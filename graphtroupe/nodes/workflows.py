@@ -35,6 +35,7 @@ from graphtroupe.runtime.run import BudgetError
 
 _POLL_SECONDS = 0.05
 _HANDED_UP = (
+    "files",
     "answer",
     "question",
     "summary",
@@ -136,6 +137,8 @@ def hand_out(node: NodeContext) -> Outcome:
             entries.append(collected)
         elif entry["kind"] == "question":
             entries.append(without_value(entry))
+        elif entry["kind"] == "files":
+            entries.append(entry)
         elif entry["kind"] == "transfer":
             entries.append({**entry, "tell": False})
     values = [item["value"] for item in done]

@@ -15,6 +15,7 @@ from graphtroupe.declare.schemas import Schema, explain
 from graphtroupe.declare.tool_results import whole_data
 from graphtroupe.errors import ContextError
 from graphtroupe.events import KeysWritten, Notice
+from graphtroupe.files.results import files_in
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.runtime.receipts import Writes
 from graphtroupe.runtime.strings import map_strings
@@ -152,6 +153,12 @@ class _Writer:
             raise ContextError(f'{self._who} wrote "{key}", which it does not declare. {fix}{known}')
         site = self._changes.site
         schema = site.space.keys[key].schema
+        for file in files_in(value):
+            if self._frame.run.files is None:
+                raise ContextError(
+                    f'{self._who} wrote a file to "{key}", with no store to hold it. Return it.'
+                )
+            self._frame.run.files.put(file)
         try:
             if value is None and key in site.unsets:
                 stored = None

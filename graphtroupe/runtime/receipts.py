@@ -27,6 +27,8 @@ class Writes:
     """In stored form."""
     exits: bool = False
     """Whether it ended the loop."""
+    files: list[dict[str, Any]] = field(default_factory=list)
+    """References to the files in its result."""
 
 
 @dataclass(frozen=True)

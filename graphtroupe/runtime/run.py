@@ -10,6 +10,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from graphtroupe.errors import LimitError, UsageError
 from graphtroupe.events import Event
+from graphtroupe.files.stored import FileStore
 from graphtroupe.money import dollars, total
 from graphtroupe.runtime.receipts import Receipts
 from graphtroupe.runtime.secrets import redact
@@ -64,6 +65,8 @@ class Run:
     """Takes the events. Without one they go to LangGraph's `custom` stream."""
     receipts: Receipts | None = None
     """None if the run has no journal."""
+    files: FileStore | None = None
+    """None if the run has no store. The bytes then stay in the state."""
     spent: int = 0
     """Model calls made so far in the turn."""
     counted: set[str] | None = None

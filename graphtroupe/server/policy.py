@@ -8,12 +8,12 @@ from langchain_core.messages import BaseMessage, HumanMessage, convert_to_messag
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import Command, StateSnapshot
 
-from graphtroupe.attachments import attachments_of
 from graphtroupe.client.wire import CONTENT_FIELD, ID_FIELD
 from graphtroupe.declare.blocks import Step
 from graphtroupe.declare.graphs import Graph, input_names
 from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
+from graphtroupe.files.blocks import STORED, file_in, files_of
 from graphtroupe.format import LOG, NOTES, TURN_START
 from graphtroupe.money import dollars
 from graphtroupe.nodes.turn import check_message, clean_inputs
@@ -172,32 +172,33 @@ def clean_messages(graph: Graph, given: Any) -> list[BaseMessage]:
         raise UsageError("On a server an attachment cannot be a URL, a path or a file id. Send it as base64.")
     for message in messages:  # A note would set an inner graph's keys behind the checks on edits.
         message.response_metadata.pop(NOTES, None)
-    return [_as_if_sent(message, images_only=wiring_of(graph) is not None) for message in messages]
+    return [_as_if_sent(message, is_built=wiring_of(graph) is not None) for message in messages]
 
 
-def _as_if_sent(message: BaseMessage, *, images_only: bool) -> BaseMessage:
+def _as_if_sent(message: BaseMessage, *, is_built: bool) -> BaseMessage:
     """With the checks of `Session.send`. A hand-written graph may have a use for other kinds of block."""
     content = map_strings(message.content, well_formed)
     message = message.model_copy(update={"content": content})
     if message.type != "human":
         return message
     check_message([message], optional=True)
+    blocks = content if isinstance(content, list) else []
     places = []
-    for place, block in enumerate(content if isinstance(content, list) else ()):
+    for place, block in enumerate(blocks):
         kind = "text" if isinstance(block, str) else str(block.get("type"))
-        if kind == "text":
+        if kind == "text" and not file_in(block):
             continue
-        if attachments_of(HumanMessage([block])):
-            places.append(place)
-        elif images_only or "image" in kind:
+        if (file := file_in(block)) and (is_built or file.media_type.startswith("image/")):
+            places += [] if STORED in block else [place]  # It is looked up among the thread's own files.
+        elif is_built or "image" in kind:
             raise UsageError(
                 f'Cannot use part {place + 1} of the message, of type "{kind:.40}": '
-                "it is not text or an image, or is damaged. Send an image as base64, with its `mime_type`."
+                "it is not text or a file, or is damaged. Send a file as base64, with its `mime_type`."
             )
-    given = attachments_of(message)
-    for place, sent, image in zip(places, given, read_attachments(given), strict=True):
-        if image != sent:
-            content[place] = image.block()
+    given = files_of(HumanMessage([blocks[place] for place in places]))
+    for place, sent, file in zip(places, given, read_attachments(given), strict=True):
+        if file != sent:
+            blocks[place] = file.block()
     return message
 
 

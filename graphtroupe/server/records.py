@@ -24,7 +24,21 @@ CREATE TABLE IF NOT EXISTS graphtroupe_events (
     id BIGSERIAL, thread_id TEXT REFERENCES thread ON DELETE CASCADE, turn INTEGER,
     run_id TEXT, event TEXT NOT NULL, PRIMARY KEY (thread_id, turn, id));
 CREATE TABLE IF NOT EXISTS graphtroupe_errors (
-    run_id TEXT PRIMARY KEY REFERENCES runs ON DELETE CASCADE, kind TEXT NOT NULL)"""
+    run_id TEXT PRIMARY KEY REFERENCES runs ON DELETE CASCADE, kind TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS graphtroupe_files (sha256 TEXT PRIMARY KEY, data BYTEA NOT NULL);
+CREATE TABLE IF NOT EXISTS graphtroupe_thread_files (
+    thread_id TEXT REFERENCES thread ON DELETE CASCADE, sha256 TEXT, PRIMARY KEY (sha256, thread_id));
+CREATE INDEX IF NOT EXISTS graphtroupe_files_by_thread ON graphtroupe_thread_files (thread_id);
+-- Aegra deletes a thread by itself, so only the database can tell when a file's last holder has gone.
+CREATE OR REPLACE FUNCTION graphtroupe_release_file() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    PERFORM 1 FROM graphtroupe_files WHERE sha256 = OLD.sha256 FOR UPDATE;
+    DELETE FROM graphtroupe_files WHERE sha256 = OLD.sha256
+        AND NOT EXISTS (SELECT 1 FROM graphtroupe_thread_files WHERE sha256 = OLD.sha256);
+    RETURN NULL;
+END $$;
+DROP TRIGGER IF EXISTS release_file ON graphtroupe_thread_files;
+CREATE TRIGGER release_file AFTER DELETE ON graphtroupe_thread_files
+    FOR EACH ROW EXECUTE FUNCTION graphtroupe_release_file()"""
 
 _UNFINISHED = "status IN ('pending', 'running')"
 _MAX_CONNECTIONS = 5

@@ -3,6 +3,7 @@
 Each is `POST /graphtroupe/NAME` with its arguments as JSON. They are private to `graphtroupe.client`.
 """
 
+import base64
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -69,6 +70,11 @@ class Routes:
 
     def request(self, thread: str, call: str, turn: int | None) -> list[dict[str, Any]]:
         return requests.rebuild(self._open(thread), call, turn)
+
+    def file(self, thread: str, sha256: str) -> str | None:
+        """As base64 in JSON, so that no browser can take a file for a page."""
+        data = self._open(thread).files.read(sha256) if sha256.isalnum() else None
+        return None if data is None else base64.b64encode(data).decode()
 
     def steps(self, thread: str, turn: int | None) -> list[Any]:
         if not self.find(thread):

@@ -72,7 +72,26 @@ class UserStore:
         self.append(conversation.thread, conversation.turns, events)
         self.records.bind(conversation.thread, str(conversation.target))
 
+    def put_file(self, thread: str, sha256: str, data: bytes) -> None:
+        # The update locks the row, against the deletion of its last other holder.
+        self.records.rows(
+            "WITH mine AS (SELECT thread_id FROM thread WHERE thread_id = %s AND user_id = %s), "
+            "file AS (INSERT INTO graphtroupe_files SELECT %s, %s FROM mine "
+            "ON CONFLICT (sha256) DO UPDATE SET sha256 = excluded.sha256 RETURNING sha256) "
+            "INSERT INTO graphtroupe_thread_files SELECT thread_id, sha256 FROM mine, file "
+            "ON CONFLICT DO NOTHING RETURNING 1",
+            *(thread, self.user, sha256, data),
+        )
+
+    def read_file(self, thread: str, sha256: str) -> bytes | None:
+        query = (
+            "SELECT data FROM graphtroupe_files JOIN graphtroupe_thread_files USING (sha256) "
+            "JOIN thread USING (thread_id) WHERE thread_id = %s AND user_id = %s AND sha256 = %s"
+        )
+        return next((bytes(data) for (data,) in self.records.rows(query, thread, self.user, sha256)), None)
+
     def delete(self, thread: str) -> None:
+        self.records.rows("DELETE FROM graphtroupe_thread_files WHERE thread_id = %s RETURNING 1", thread)
         self.records.rows("DELETE FROM graphtroupe_events WHERE thread_id = %s RETURNING 1", thread)
 
     def _row(

@@ -9,12 +9,11 @@ from graphtroupe.events import Event
 from graphtroupe.sessions import journal
 from graphtroupe.sessions.export import as_json, as_markdown
 from graphtroupe.settings import load_settings
+from graphtroupe.storage.files import ThreadFiles
 from graphtroupe.storage.opening import open_store
 from graphtroupe.storage.store import Conversation, DamageError, Store
 
 Format = Literal["json", "markdown"]
-
-_WRITERS = {"json": as_json, "markdown": as_markdown}
 
 
 def conversations(user: str | None = None) -> list[Conversation]:
@@ -39,9 +38,15 @@ def turns(thread: str, store: Store | None = None) -> list[list[Event]]:
 
 
 def export(thread: str, format: Format, store: Store | None = None) -> str:
-    if format not in _WRITERS:
+    if format not in ("json", "markdown"):
         raise UsageError(f'A conversation is exported as "json" or "markdown", not {format!r}.')
-    text = _WRITERS[format](find(thread, store), turns(thread, store))
+    store = store or open_store(load_settings())
+    row, events = find(thread, store), turns(thread, store)
+    text = (
+        as_json(row, events, ThreadFiles(store, thread).read)
+        if format == "json"
+        else as_markdown(row, events)
+    )
     return text.encode(errors="replace").decode()  # Half a surrogate pair could not be written to a file.
 
 

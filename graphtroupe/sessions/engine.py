@@ -14,9 +14,10 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphDrained
 from langgraph.types import Interrupt
 
-from graphtroupe.attachments import attachments_of
 from graphtroupe.errors import GraphtroupeError, RunError, StorageError
 from graphtroupe.events import Event, ModelFinished, ModelStarted, Notice, TurnStarted
+from graphtroupe.files.blocks import files_of
+from graphtroupe.files.results import files_in
 from graphtroupe.format import APPROVED, is_question
 from graphtroupe.models.cost_cap import check_prices
 from graphtroupe.nodes.calls import error_text
@@ -80,12 +81,18 @@ class Engine:
             request = as_answer(stored, request)
         elif takeover.plan.opening:  # The message was an answer.
             request = Request(message_id=request.message_id)
+        in_inputs = files_in(request.input)  # Admission makes references of them.
         request = self._host.admit(request, self.run)
         wiring = wiring_of(stored.graph)
         check_prices(self._frame, wiring.models if wiring else ())
         asks_again = request.checkpoint_id is not None
         if takeover and takeover.checkpointed:  # Its start must not be taken twice.
             request = replace(request, input=None, checkpoint_id=None)
+        if request.input is not None:
+            request = replace(request, input=stored.with_references(request.input))
+        for file in in_inputs:
+            stored.files.put(file)
+        self.run.files = stored.files
         # The graph may have been edited since the turn began.
         notices = check_turn(stored, request.checkpoint_id) if request.input is None else []
         plan, attempted = (takeover.plan, takeover.records) if takeover else (make_plan(stored, request), ())
@@ -96,7 +103,7 @@ class Engine:
         started = message_ids.with_id(_started(request.input, events), request.message_id)
         given = request.input
         if plan.input_lost and not (takeover and takeover.checkpointed):
-            given = self._host.kept_input(plan.turn, _first_start(events))
+            given = stored.with_references(self._host.kept_input(plan.turn, _first_start(events)))
         if plan.gives_up and given and "messages" in given:
             held, given_up = stored.messages(), read_to_show(stored.store, stored.thread, plan.turn - 1)
             missing = [*_missing_results(held), *questions.missing_from(held, given_up)]
@@ -173,7 +180,7 @@ class Engine:
         """Store how the run ended. The host then passes on the result's `last_events`."""
         assert self.journal is not None
         result = replace(
-            self.journal.totals(result),
+            self.journal.totals(result, self.stored.files.read),
             reply=redacted(result.reply),
             state=redacted(result.state),
             thread=self.stored.thread,
@@ -206,7 +213,7 @@ def _started(given: Mapping[str, Any] | None, earlier: Sequence[Event]) -> TurnS
         first = _first_start(earlier)
         return TurnStarted(message=first.message, attachments=first.attachments, resumed=True)
     asked = [message for message in given.get("messages", ()) if message.type == "human"]
-    names = [image.name for message in asked for image in attachments_of(message)]
+    names = [file.name for message in asked for file in files_of(message)]
     return TurnStarted(message="\n\n".join(message.text for message in asked), attachments=names)
 
 

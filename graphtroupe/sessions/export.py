@@ -7,6 +7,8 @@ from typing import Any
 
 from graphtroupe import events
 from graphtroupe.events import Event
+from graphtroupe.files.results import describe
+from graphtroupe.files.stored import Read, file_from, keep
 from graphtroupe.money import dollars
 from graphtroupe.sessions.timeline import Timeline, fold
 from graphtroupe.storage.store import Conversation
@@ -14,8 +16,8 @@ from graphtroupe.storage.store import Conversation
 Turns = Sequence[Sequence[Event]]
 
 
-def as_json(row: Conversation, turns: Turns) -> str:
-    listed = [{**_summary(fold(turn)), "events": [event.to_json() for event in turn]} for turn in turns]
+def as_json(row: Conversation, turns: Turns, read: Read) -> str:
+    listed = [{**_summary(fold(turn), read), "events": [event.to_json() for event in turn]} for turn in turns]
     return json.dumps({"format": 1, **vars(row), "turns": listed}, ensure_ascii=False, indent=2) + "\n"
 
 
@@ -29,9 +31,14 @@ def as_markdown(row: Conversation, turns: Turns) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _summary(turn: Timeline) -> dict[str, Any]:
+def _summary(turn: Timeline, read: Read) -> dict[str, Any]:
     names = ("message", "attachments", "status", "reply", "error", "usage")
-    return {name: getattr(turn, name) for name in names} | {"cost": turn.spending.cost, "costs": turn.costs()}
+    files = [keep(file_from(file, read), None) for file in turn.files()]
+    return (
+        {name: getattr(turn, name) for name in names}
+        | ({"files": files} if files else {})
+        | {"cost": turn.spending.cost, "costs": turn.costs()}
+    )
 
 
 def _from_user(text: str, attachments: Sequence[str]) -> Iterator[str]:
@@ -72,6 +79,8 @@ def _turn(turn: Timeline) -> Iterator[str]:
                 yield f"Note: {_inline(event.text)}"
     if turn.reply is not None and turn.reply != last_answer:
         yield from ("**Reply**", _block(turn.reply))
+    if files := turn.files():
+        yield f"Files: {', '.join(_code(describe(file_from(file))) for file in files)}"
     if turn.spending.model_calls:
         yield "\n".join(_cost_table(turn))
     if turn.status != "done":

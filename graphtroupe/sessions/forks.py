@@ -13,6 +13,7 @@ from langgraph.types import StateUpdate
 
 from graphtroupe.errors import StorageError, UsageError
 from graphtroupe.events import Event, Notice, TurnEnded
+from graphtroupe.files.stored import hashes_in
 from graphtroupe.sessions import journal, message_ids, state_updates
 from graphtroupe.sessions.steps import Step, steps_back
 from graphtroupe.sessions.thread import StoredThread
@@ -50,8 +51,10 @@ def _write(
     updates = [StateUpdate(update, first), *(StateUpdate({}, node) for node in others)]
     target.graph.bulk_update_state(config, [updates])
 
+    held = hashes_in([step.after.values, values])
     for turn in range(1, point.turn):
         records = source.store.events(source.thread, turn)
+        held |= hashes_in(records)
         message_ids.index(target, turn, journal.parsed(records))
         target.store.append(target.thread, turn, records)
     moment = datetime.fromisoformat(step.after.created_at or "").timestamp()
@@ -62,6 +65,9 @@ def _write(
         Notice(text=f'Forked from "{source.thread}" after "{point.name}"{edited}.'),
         TurnEnded(status="stopped"),
     ]
+    for sha256 in held | hashes_in([event.to_json() for event in events]):
+        if (data := source.files.read(sha256)) is not None:
+            target.store.put_file(target.thread, sha256, data)
     copy = replace(row, thread=target.thread, status="stopped", turns=point.turn, updated=time.time())
     message_ids.index(target, point.turn, events)
     target.store.save(copy, [event.to_json() for event in events])

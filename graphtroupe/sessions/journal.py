@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from graphtroupe import events
 from graphtroupe.events import Event
+from graphtroupe.files.stored import Read
 from graphtroupe.runtime.receipts import Receipts
 from graphtroupe.runtime.secrets import redacted
 from graphtroupe.sessions.result import Result, with_totals
@@ -74,10 +75,10 @@ class Journal:
                 self._store(event)
             self._sink.publish(event)
 
-    def totals(self, result: Result) -> Result:
+    def totals(self, result: Result, read: Read) -> Result:
         """Under the lock, since a branch or a tool may have outlived a run that failed."""
         with self._lock:
-            return with_totals(result, self.timeline)
+            return with_totals(result, self.timeline, read)
 
     def end(self, result: Result) -> None:
         with self._lock:

@@ -5,6 +5,7 @@ import base64
 import logging
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,9 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.runtime import RunControl
 
 from graphtroupe.declare.exact import visible
+from graphtroupe.errors import GraphtroupeError
 from graphtroupe.events import Event, TurnStarted
+from graphtroupe.files.file import File
 from graphtroupe.langgraph_internals import needs_event_loop
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.runtime.run import Run
@@ -88,6 +91,11 @@ class LocalHost:
             except (Exception, SystemExit) as error:
                 result = engine.failure(error)
             result = engine.end(result)
+            with suppress(
+                GraphtroupeError
+            ):  # Read now, since the conversation may be deleted before they are.
+                files = {name: File(name, file.data, file.media_type) for name, file in result.files.items()}
+                result = replace(result, files=files)
         if result.status == "failed" and not self._is_heard:
             logger.warning("The turn failed: %s", result.error)
         return result, last_events(result)

@@ -6,10 +6,11 @@ from typing import Any
 
 from langchain_core.messages import HumanMessage
 
-from graphtroupe.attachments import Attachment, load_attachment
+from graphtroupe.attachments import load_file
 from graphtroupe.declare.blocks import as_tuple
 from graphtroupe.declare.graphs import Graph, input_names
 from graphtroupe.errors import UsageError
+from graphtroupe.files.file import File
 from graphtroupe.nodes.turn import check_message, clean_inputs
 from graphtroupe.runtime.secrets import redacted
 from graphtroupe.sessions import message_ids
@@ -24,13 +25,13 @@ class Message:
     """What `send` was given, checked as far as it can be without the graph."""
 
     text: str
-    images: Sequence[Attachment]
+    files: Sequence[File]
     inputs: Mapping[str, Any]
     id: message_ids.MessageId | None = None
 
     @property
     def content(self) -> Any:
-        blocks = [image.block() for image in self.images]
+        blocks = [file.block() for file in self.files]
         return [{"type": "text", "text": self.text}, *blocks] if blocks else self.text
 
     @property
@@ -52,11 +53,11 @@ def read_message(text: Any, attachments: Any, inputs: Any, id: Any = None) -> Me
     return replace(message, id=message_ids.MessageId(id, content))
 
 
-def read_attachments(sources: Sequence[Any]) -> list[Attachment]:
+def read_attachments(sources: Sequence[Any]) -> list[File]:
     """One message's attachments, whether they came to `send` or to the server."""
     if len(sources) > MAX_ATTACHMENTS:
         raise UsageError(f"The message has {len(sources)} attachments; the limit is {MAX_ATTACHMENTS}.")
-    return [load_attachment(source) for source in sources]
+    return [load_file(source) for source in sources]
 
 
 def checked_input(graph: Graph, given: Mapping[str, Any], first_turn: bool) -> dict[str, Any]:

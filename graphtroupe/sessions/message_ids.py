@@ -18,6 +18,8 @@ from pydantic_core import to_jsonable_python
 
 from graphtroupe.errors import UsageError
 from graphtroupe.events import Event, Notice, TurnEnded, TurnStarted
+from graphtroupe.files.file import File
+from graphtroupe.files.stored import reference
 from graphtroupe.sessions import journal
 from graphtroupe.sessions.admission import check_graph
 from graphtroupe.sessions.result import Result
@@ -124,7 +126,9 @@ def _hash(text: str) -> str:
 
 
 def _ordered(value: Any) -> Any:
-    if isinstance(value, BaseModel):
+    if isinstance(value, File):
+        value = reference(value)
+    elif isinstance(value, BaseModel):
         value = dict(value)
     elif is_dataclass(value):
         value = {field.name: getattr(value, field.name) for field in fields(value)}

@@ -64,7 +64,7 @@ def as_answer(stored: StoredThread, request: Request) -> Request:
     snapshot = stored.snapshot()
     if request.checkpoint_id not in (None, snapshot.config["configurable"].get("checkpoint_id")):
         return request
-    answer = questions.answer_in(stored.graph, request.input, snapshot.values)
+    answer = questions.answer_in(stored.graph, stored.with_references(request.input), snapshot.values)
     return Request(message_id=request.message_id, answers=Answers(to_questions={asked.call: answer}))
 
 

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from langchain_core.messages import BaseMessage
 
 from graphtroupe.events import Event
+from graphtroupe.files.file import File
 from graphtroupe.sessions.archive import Format
 from graphtroupe.sessions.journal import OnEvent
 from graphtroupe.sessions.result import Result
@@ -60,6 +61,9 @@ class SessionProtocol(Protocol):
 
     def result(self) -> Result | None:
         """How the last turn stands. None before the first."""
+
+    def files(self, turn: int | None = None) -> dict[str, File]:
+        """The files that a turn produced, by name. By default, the last turn's."""
 
     def request(self, call: str, turn: int | None = None) -> list[dict[str, Any]]:
         """The messages that a model was sent. `call` is a `ModelStarted`'s."""

@@ -12,12 +12,12 @@ from langchain_core.messages import BaseMessage, HumanMessage
 from langgraph.types import Interrupt
 from pydantic_core import to_jsonable_python
 
-from graphtroupe.attachments import attachments_of
 from graphtroupe.declare.exact import visible
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.declare.template import as_text
 from graphtroupe.errors import UsageError
 from graphtroupe.events import Event, QuestionAnswered, QuestionAsked
+from graphtroupe.files.blocks import files_of
 from graphtroupe.format import CONTENT, is_question
 from graphtroupe.nodes.questions import answer_message, question_message
 from graphtroupe.nodes.turn import check_message
@@ -96,7 +96,7 @@ def deliver(
         if call in answers:
             values[interrupt.id] = answers[call]
             message = HumanMessage(answers[call][CONTENT])
-            names = [each.name for each in attachments_of(message)]
+            names = [each.name for each in files_of(message)]
             place: dict[str, Any] = {"path": asked.path, "span": asked.span, "call": call}
             events += [] if last else [asked]  # An SDK sees every question at once.
             events.append(QuestionAnswered(**place, text=str(message.text), attachments=names))

@@ -10,6 +10,7 @@ from graphtroupe.errors import UsageError
 from graphtroupe.events import Event, ModelStarted, ToolFinished
 from graphtroupe.format import PAST, message_data
 from graphtroupe.nodes import recall
+from graphtroupe.nodes.file_view import only_newest
 from graphtroupe.nodes.history import earlier_turns, summary_messages
 from graphtroupe.sessions.thread import StoredThread
 
@@ -38,7 +39,7 @@ def _expanded(
                 stored.messages()[part.get("from") : part["messages"]], started.agent, calls
             )
             shown = turns[-part["turns"] :] if part["turns"] else []
-            groups = [summary_messages(part.get("summary", "")), *shown]
+            groups = [summary_messages(part.get("summary", "")), *only_newest(shown, part.get("files"))]
             yield from (message_data(message) for group in groups for message in group)
         elif part["role"] == "stored":
             found = _run_of(stored, turn, started.time, part["first"], part["count"])

@@ -1,6 +1,6 @@
 """How a run ended."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,6 +8,8 @@ from pydantic_core import to_jsonable_python
 
 from graphtroupe.declare.exact import visible
 from graphtroupe.events import ApprovalNeeded, QuestionAsked, Status
+from graphtroupe.files.file import File
+from graphtroupe.files.stored import Read, Reference, file_from, reference
 from graphtroupe.money import dollars
 from graphtroupe.nodes.questions import last_said
 from graphtroupe.runtime.secrets import redacted
@@ -41,6 +43,8 @@ class Result:
     """The calls that a paused turn waits for."""
     asked: QuestionAsked | None = None
     """The question that the next message answers, with who asked it."""
+    files: dict[str, File] = field(default_factory=dict)
+    """What the turn's tools, steps and models produced, by name."""
     exception: BaseException | None = field(default=None, repr=False, compare=False)
     """What failed the turn, with its traceback."""
 
@@ -58,6 +62,8 @@ class Result:
             name: getattr(self, name)
             for name in ("status", "reply", "state", "thread", "usage", "cost", "error")
         }
+        if self.files:
+            data["files"] = [reference(file) for file in self.files.values()]
         if self.sources:
             data["sources"] = self.sources
         if self.asked:
@@ -71,9 +77,19 @@ class Result:
         return data
 
 
-def with_totals(result: Result, turn: Timeline) -> Result:
+def by_name(files: Iterable[Reference], read: Read) -> dict[str, File]:
+    return {file["name"]: file_from(file, read) for file in files}
+
+
+def with_totals(result: Result, turn: Timeline, read: Read) -> Result:
     sources = [{"title": title, "url": url} for url, title in turn.sources().items()]
-    return replace(result, usage=turn.usage, cost=turn.spending.cost, sources=redacted(sources))
+    return replace(
+        result,
+        usage=turn.usage,
+        cost=turn.spending.cost,
+        sources=redacted(sources),
+        files=by_name(turn.files(), read),
+    )
 
 
 def keys_in(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -108,6 +124,7 @@ def _as_html(result: Result) -> str:
             result.reply and prose(result.reply),
             result.error and tag("p", result.error, style="color:#e5484d"),
             waiting,
+            result.files and tag("p", f"Files: {', '.join(result.files)}"),
             result.asked and (tag("p", f"{result.asked.agent} asks:"), prose(result.asked.text)),
             rows and tag("details", tag("summary", f"Keys: {', '.join(result.state)}"), tag("table", rows)),
             tag("p", tag("b", result.status), f" · {usage} · thread {result.thread}", style=_QUIET),

@@ -14,6 +14,8 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from graphtroupe.declare.graphs import as_graph
 from graphtroupe.errors import UsageError
 from graphtroupe.events import Event
+from graphtroupe.files.blocks import with_bytes
+from graphtroupe.files.file import File
 from graphtroupe.runtime.forking import reset_after_fork
 from graphtroupe.runtime.run import Run, RunOptions, deps_in, limits_in
 from graphtroupe.runtime.secrets import hiding, redacted, secrets_among
@@ -26,10 +28,11 @@ from graphtroupe.sessions.message import read_message
 from graphtroupe.sessions.pauses import Answers
 from graphtroupe.sessions.plan import Request
 from graphtroupe.sessions.reply_text import ReplyText
-from graphtroupe.sessions.result import Result
+from graphtroupe.sessions.result import Result, by_name
 from graphtroupe.sessions.steps import ForkPoint, steps_of
 from graphtroupe.sessions.streams import AsyncStream, Stream
 from graphtroupe.sessions.thread import StoredThread
+from graphtroupe.sessions.timeline import fold
 from graphtroupe.settings import load_settings
 from graphtroupe.storage.opening import open_store
 from graphtroupe.storage.store import Conversation
@@ -226,6 +229,7 @@ class Session:
     def history(self) -> list[BaseMessage]:
         """The user's messages and the agents' questions and answers, oldest first."""
         row, messages = self._stored.row(), self._stored.messages()
+        messages = [with_bytes(message, self._stored.files.read) for message in messages]
         is_open = row is not None and row.status != "done"
         return [*messages, *questions.missing_from(messages, self.events() if is_open else ())]
 
@@ -236,6 +240,10 @@ class Session:
     def result(self) -> Result | None:
         """How the last turn stands. A turn whose process died counts as stopped."""
         return self._stored.result()
+
+    def files(self, turn: int | None = None) -> dict[str, File]:
+        """The files that a turn produced, by name. By default, the last turn's."""
+        return by_name(fold(self.events(turn)).files(), self._stored.files.read)
 
     def request(self, call: str, turn: int | None = None) -> list[dict[str, Any]]:
         """The messages that a model was sent. `call` is a `ModelStarted`'s; `turn` spares a search."""

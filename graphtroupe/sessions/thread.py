@@ -12,10 +12,13 @@ from langgraph.types import StateSnapshot
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.errors import UsageError
 from graphtroupe.events import Event
+from graphtroupe.files.blocks import with_references
 from graphtroupe.sessions import journal
 from graphtroupe.sessions.result import Result, keys_in, reply_in, with_totals
 from graphtroupe.sessions.timeline import fold
+from graphtroupe.storage.files import ThreadFiles
 from graphtroupe.storage.store import Conversation, Store
+from graphtroupe.wiring import wiring_of
 
 MAX_NAME_CHARS = 200
 
@@ -40,6 +43,20 @@ class StoredThread:
     def saver(self) -> BaseCheckpointSaver[Any]:
         assert isinstance(self.graph.checkpointer, BaseCheckpointSaver)
         return self.graph.checkpointer
+
+    @property
+    def files(self) -> ThreadFiles:
+        return ThreadFiles(self.store, self.thread)
+
+    def with_references(self, given: dict[str, Any]) -> dict[str, Any]:
+        """An input, with its files moved to the store.
+
+        Hand-written nodes read `messages` themselves, and a graph's own checkpointer may be used without us.
+        """
+        is_ours = getattr(self.store, "checkpointer", self.saver) is self.saver
+        if not (is_ours and wiring_of(self.graph) and "messages" in given):
+            return given
+        return given | {"messages": [with_references(message, self.files) for message in given["messages"]]}
 
     def config(self, **place: str) -> RunnableConfig:
         return {"configurable": {"thread_id": self.thread, **place}}
@@ -100,4 +117,4 @@ class StoredThread:
             approvals=timeline.approvals,
             asked=timeline.question if turn == self.turn_number(None) else None,
         )
-        return with_totals(result, timeline)
+        return with_totals(result, timeline, self.files.read)

@@ -260,6 +260,11 @@ class Timeline:
         usable = (call.finished for call in calls if call.finished and not call.error)
         return {source["url"]: source["title"] for finished in usable for source in finished.sources}
 
+    def files(self) -> list[dict[str, Any]]:
+        """References to the files that the turn produced: the last of each name."""
+        usable = (e for e in self.distinct_events() if not (isinstance(e, ev.ModelFinished) and e.error))
+        return list({file["name"]: file for event in usable for file in getattr(event, "files", ())}.values())
+
     def keys_written(self) -> dict[str, Any]:
         return {name: value for name, value in self._keys.items() if value is not None}
 

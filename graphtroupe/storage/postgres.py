@@ -21,12 +21,14 @@ from langgraph.store.postgres import PostgresStore as LangGraphStore
 
 from graphtroupe.storage.adapters import Checkpointer, Memory, Serializer
 from graphtroupe.storage.postgres_connection import PostgresConnection
-from graphtroupe.storage.sql import Execute, SqlStore
+from graphtroupe.storage.sql import FORMAT, Execute, SqlStore
 from graphtroupe.storage.text import escape, unescape
 
 
 class PostgresStore(SqlStore):
     _checkpoint_tables = ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
+    _get_format, _set_format = "SELECT version FROM format", f"UPDATE format SET version = {FORMAT}"
+    _for_update = " FOR UPDATE"
 
     def __init__(self, url: str) -> None:
         self._database = PostgresConnection(url)

@@ -19,7 +19,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from graphtroupe.errors import StorageError
 from graphtroupe.runtime.forking import reset_after_fork
-from graphtroupe.storage.sql import FORMAT, busy, check_format
+from graphtroupe.storage.sql import FIRST_FORMAT, busy, check_format
 from graphtroupe.storage.text import key, lock_number
 
 _SET_UP_LOCK = int.from_bytes(b"GTRP") * 2
@@ -43,7 +43,7 @@ CREATE TABLE conversations (
 CREATE TABLE journal (
     id BIGSERIAL PRIMARY KEY, thread_id TEXT NOT NULL, turn INTEGER NOT NULL, events BYTEA NOT NULL);
 CREATE INDEX journal_by_turn ON journal (thread_id, turn);
-CREATE TABLE format AS SELECT {FORMAT} AS version"""
+CREATE TABLE format AS SELECT {FIRST_FORMAT} AS version"""
 
 _IS_LOCKED = """
 SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1 AND granted

@@ -1,5 +1,6 @@
 """What the SQLite and Postgres stores share: the list of conversations and the journal."""
 
+import hashlib
 import json
 import zlib
 from abc import ABC, abstractmethod
@@ -12,8 +13,16 @@ from graphtroupe.runtime.secrets import redacted
 from graphtroupe.storage.store import Conversation, DamageError
 from graphtroupe.storage.text import key
 
-FORMAT = 1
-"""The version of the stored format. Any change to what is written needs a new one."""
+FORMAT = 2
+"""The newest version of the stored format. Any change to what is written needs a new one."""
+FIRST_FORMAT = 1
+"""A store has it until it gets its first file, so that release 0.1.0 can share it for as long as it can."""
+
+_FILE_TABLES = (
+    "CREATE TABLE files (sha256 TEXT PRIMARY KEY, data BYTEA NOT NULL)",
+    "CREATE TABLE thread_files (thread_id TEXT, sha256 TEXT, PRIMARY KEY (thread_id, sha256))",
+    "CREATE INDEX thread_files_by_hash ON thread_files (sha256)",
+)
 
 Execute = Callable[[str, Sequence[Any]], Iterable[Sequence[Any]]]
 """Runs a statement with `?` placeholders, and gives its rows."""
@@ -42,6 +51,10 @@ class SqlStore(ABC):
     """The part of `Store` that is the same SQL in both databases."""
 
     _checkpoint_tables: tuple[str, ...]
+    _get_format: str
+    _set_format: str
+    _for_update = ""
+    """Added to `_get_format`, it keeps other writers of files waiting until the transaction ends."""
     _record = "record"
     """How that column is selected."""
 
@@ -87,8 +100,36 @@ class SqlStore(ABC):
             return self._conversations("")
         return self._conversations("WHERE user_id = ?", key(user))
 
+    def put_file(self, thread: str, sha256: str, data: bytes) -> None:
+        with self._transaction(key(thread)) as execute:
+            if not self._has_files(execute, self._for_update):
+                for statement in (*_FILE_TABLES, self._set_format):
+                    execute(statement, ())
+            execute("INSERT INTO files VALUES (?, ?) ON CONFLICT DO NOTHING", (sha256, data))
+            execute("INSERT INTO thread_files VALUES (?, ?) ON CONFLICT DO NOTHING", (key(thread), sha256))
+
+    def read_file(self, thread: str, sha256: str) -> bytes | None:
+        query = "SELECT data FROM files JOIN thread_files USING (sha256) WHERE thread_id = ? AND sha256 = ?"
+        with self._transaction() as execute:
+            rows = list(execute(query, (key(thread), sha256))) if self._has_files(execute) else []
+        if rows and hashlib.sha256(rows[0][0]).hexdigest() != sha256:
+            raise DamageError(thread)
+        return bytes(rows[0][0]) if rows else None
+
+    def _has_files(self, execute: Execute, suffix: str = "") -> bool:
+        ((version,),) = execute(self._get_format + suffix, ())
+        return bool(version > FIRST_FORMAT)
+
     def delete(self, thread: str) -> None:
         with self._transaction(key(thread)) as execute:
+            if self._has_files(execute, self._for_update):
+                execute(
+                    "DELETE FROM files WHERE sha256 IN (SELECT sha256 FROM thread_files WHERE thread_id = ?) "
+                    "AND NOT EXISTS "
+                    "(SELECT 1 FROM thread_files WHERE sha256 = files.sha256 AND thread_id != ?)",
+                    (key(thread), key(thread)),
+                )
+                execute("DELETE FROM thread_files WHERE thread_id = ?", (key(thread),))
             for table in ("conversations", "journal", *self._checkpoint_tables):
                 execute(f"DELETE FROM {table} WHERE thread_id = ?", (key(thread),))
 

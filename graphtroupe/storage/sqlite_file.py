@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from graphtroupe.errors import StorageError
-from graphtroupe.storage.sql import FORMAT, check_format
+from graphtroupe.storage.sql import FIRST_FORMAT, check_format
 
 _APPLICATION_ID = int.from_bytes(b"GTRP")
 _BUSY_SECONDS = 60
@@ -229,4 +229,4 @@ def _create(connection: sqlite3.Connection) -> None:
         connection.execute(migration)
         connection.execute("INSERT INTO store_migrations VALUES (?)", (number,))
     connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-    connection.execute(f"PRAGMA user_version = {FORMAT}")
+    connection.execute(f"PRAGMA user_version = {FIRST_FORMAT}")

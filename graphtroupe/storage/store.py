@@ -111,5 +111,11 @@ class Store(Protocol):
     def conversations(self, user: str | None = None) -> list[Conversation]:
         """Newest first."""
 
+    def put_file(self, thread: str, sha256: str, data: bytes) -> None:
+        """Have the thread hold these bytes."""
+
+    def read_file(self, thread: str, sha256: str) -> bytes | None:
+        """None unless this very thread holds them."""
+
     def delete(self, thread: str) -> None:
-        """Remove the row, the journal and the checkpoints."""
+        """Remove the row, the journal, the checkpoints and the files that no other thread holds."""

@@ -21,6 +21,9 @@ from graphtroupe.declare.schemas import explain
 from graphtroupe.declare.tool_results import result_data
 from graphtroupe.declare.tools import ToolDefinition
 from graphtroupe.errors import RunError
+from graphtroupe.files.results import files_in
+from graphtroupe.files.stored import file_from, keep
+from graphtroupe.format import FILES
 from graphtroupe.models.base import Model
 from graphtroupe.runtime.effects import REAL, Ask, Effects, ModelCall, using_effects
 from graphtroupe.runtime.frame import Frame
@@ -90,7 +93,12 @@ class _Recorder(Effects):
 
     def model(self, frame: Frame, connect: Callable[[], Model]) -> Model:
         model = connect()
-        facts = ModelFacts(name=model.name, vision=model.vision, context_tokens=model.context_tokens)
+        facts = ModelFacts(
+            name=model.name,
+            vision=model.vision,
+            context_tokens=model.context_tokens,
+            native=sorted(model.native),
+        )
         with self._lock:
             self._models.add(model)
             self.tape.models.setdefault(frame.agent, facts)
@@ -100,6 +108,9 @@ class _Recorder(Effects):
         with self._exchange(frame, "model", tape.request_data(call.request)) as exchange:
             if call.receipt:  # Kept all the same, since a replay under plain `invoke` has no receipts.
                 exchange.replies, exchange.from_receipt = [Reply.of(call.receipt.reply)], True
+                files = call.receipt.reply.additional_kwargs.get(FILES, ())
+                read = frame.run.files.read if frame.run.files else None
+                exchange.replies[0].files = [keep(file_from(file, read), None) for file in files]
             return ask(replace(call, on_reply=lambda reply: exchange.replies.append(Reply.of(reply))))
 
     def result(
@@ -119,6 +130,7 @@ class _Recorder(Effects):
             data = result if isinstance(result, str) else result_data(result)
             exchange.result, exchange.typed = tape.as_data(data), not _is_same(result, data)
             exchange.keys, exchange.exits = tape.as_data(visible(dict(writes.keys))), writes.exits
+            exchange.files = [keep(file, None) for file in files_in(data)]
             return result
 
     def toolset(

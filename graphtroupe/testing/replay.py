@@ -20,6 +20,8 @@ from graphtroupe.declare.options import Tool, key_names
 from graphtroupe.declare.schemas import schema_of
 from graphtroupe.declare.tools import ToolDefinition
 from graphtroupe.errors import ContextError, LimitError, ModelError, OutputError, RunError
+from graphtroupe.files.results import mention
+from graphtroupe.files.stored import file_from
 from graphtroupe.models.base import Model, OnText
 from graphtroupe.models.faults import ContextOverflow, NoVision
 from graphtroupe.models.request import ModelRequest
@@ -28,6 +30,7 @@ from graphtroupe.runtime.frame import Frame
 from graphtroupe.runtime.receipts import Writes
 from graphtroupe.runtime.run import BudgetError
 from graphtroupe.runtime.secrets import MASK
+from graphtroupe.runtime.strings import map_strings
 from graphtroupe.testing import tape, version_1
 from graphtroupe.testing.difference import difference, likeness, lines_of
 from graphtroupe.testing.record import ToolsetUses, adapter_for
@@ -69,6 +72,7 @@ class _Playback(Model):
     def __init__(self, model: Model, exchange: Exchange) -> None:
         super().__init__(None, f"replay of {model.name}")
         self.vision, self.context_tokens = model.vision, model.context_tokens
+        self.native = model.native
         self._replies, self._failure = iter(exchange.replies), exchange.failure
 
     def attempt(self, request: ModelRequest, on_text: OnText | None) -> AIMessage:
@@ -131,10 +135,11 @@ class _Player(Effects):
             wrote = f'"{definition.name}" wrote "{key}" in {self._path}'
             raise self._failed(f"{wrote}, and no longer declares it. {_AGAIN}")
         writes.keys, writes.exits = copy.deepcopy(exchange.keys), exchange.exits
+        result = _with_files(exchange)
         if typed and exchange.typed:  # Only when needed, since a set made anew has another order.
             with suppress(ValueError, TypeError):
-                return schema_of(definition.returns).restore(exchange.result)
-        return copy.deepcopy(exchange.result)
+                return schema_of(definition.returns).restore(result)
+        return result
 
     def toolset(
         self, frame: Frame, rules: Tool, fetch: Callable[[], list[ToolDefinition]]
@@ -189,6 +194,19 @@ class _Player(Effects):
         return ReplayError(text)
 
 
+def _with_files(exchange: Exchange) -> Any:
+    """A copy of the result, with each file where the tool had put it."""
+    files: dict[str, list[Any]] = {}
+    for file in map(file_from, exchange.files):
+        files.setdefault(mention(file), []).append(file)
+
+    def restored(text: str) -> Any:
+        alike = files.get(text, [text])
+        return alike.pop(0) if len(alike) > 1 else alike[0]
+
+    return map_strings(exchange.result, restored)
+
+
 def _key(request: dict[str, Any]) -> str:
     """Without the indents of tools' descriptions, which Python strips from docstrings since 3.13."""
     tools = [
@@ -208,6 +226,7 @@ def _fits(recorded: str, now: str) -> bool:
 def _known(facts: ModelFacts) -> Model:
     model = Model(None, facts.name)
     model.vision, model.context_tokens = facts.vision, facts.context_tokens
+    model.native = frozenset(facts.native)
     return model
 
 

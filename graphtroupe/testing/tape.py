@@ -7,14 +7,17 @@ from pathlib import Path
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, BaseMessage
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 from pydantic_core import to_jsonable_python
 
 from graphtroupe.attachments import attachments_of
 from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
-from graphtroupe.format import message_data
+from graphtroupe.files.blocks import file_in
+from graphtroupe.files.stored import file_from, keep
+from graphtroupe.format import file_name, message_data
 from graphtroupe.models.details import RECORDED, details
+from graphtroupe.models.files import media_of
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.reading import MB, check_json, encoding_of, read_bytes
 from graphtroupe.runtime.frame import Frame
@@ -43,6 +46,7 @@ class Reply(_Part):
     output_tokens: int = 0
     details: dict[str, Any] = {}
     """The other fields of its `ModelFinished`, such as cached tokens and thoughts."""
+    files: list[dict[str, Any]] = []
 
     @classmethod
     def of(cls, message: AIMessage) -> "Reply":
@@ -59,11 +63,13 @@ class Reply(_Part):
             input_tokens=usage.get("input_tokens", 0),
             output_tokens=usage.get("output_tokens", 0),
             details=as_data(details(message)),
+            files=[keep(file, None) for file in media_of(message)],
         )
 
     def message(self) -> AIMessage:
+        blocks = [file_from(file).block() for file in self.files]
         return AIMessage(
-            self.text,
+            [self.text, *blocks] if blocks else self.text,
             tool_calls=[{"id": None, **call} for call in self.tool_calls],
             invalid_tool_calls=self.invalid_tool_calls,
             additional_kwargs={"refusal": self.refusal} if self.refusal else {},
@@ -97,6 +103,8 @@ class Exchange(_Part):
     keys: dict[str, Any] = {}
     """What the tool wrote, with secrets masked."""
     exits: bool = False
+    files: list[dict[str, Any]] = []
+    """Those in the result, with their bytes."""
     interrupts: list[Any] = []
     """What the tool asked with LangGraph's `interrupt`, in place of a result."""
     failure: Failure | None = None
@@ -108,6 +116,7 @@ class ModelFacts(_Part):
     name: str
     vision: bool
     context_tokens: int | None
+    native: list[str] = []
 
 
 class OfferedTool(_Part):
@@ -176,9 +185,11 @@ def read(path: Path) -> Tape:
     try:
         tape = Tape.model_validate(data)
         for exchange in tape.exchanges:
+            for file in exchange.files:
+                file_from(file)
             for reply in exchange.replies:
                 reply.message()
-    except (ValidationError, TypeError) as error:
+    except (ValueError, TypeError, KeyError) as error:
         raise UsageError(f"The recording {path} is damaged ({explain(error)}). Record it again.") from None
     return tape
 
@@ -214,4 +225,14 @@ def _with_image_hashes(message: BaseMessage) -> dict[str, Any]:
     data = message_data(message)
     if images := attachments_of(message):
         data["images"] = [f"{one.name} sha256:{hashlib.sha256(one.data).hexdigest()[:16]}" for one in images]
+    if "files" in data:
+        data["files"] = [
+            f"{name} sha256:{_hash(block)}" for block in message.content if (name := file_name(block))
+        ]
     return data
+
+
+def _hash(block: Any) -> str:
+    """Of the file itself, also where the block holds its text."""
+    file = file_in(block)
+    return str(block["extras"].get("sha256") or (file.sha256 if file else ""))[:16]

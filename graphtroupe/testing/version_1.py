@@ -20,8 +20,10 @@ from graphtroupe.declare import template, tool_results, tools
 from graphtroupe.declare.functions import EMPTY, is_variadic, signature_of, wants_context
 from graphtroupe.declare.schemas import without_titles
 from graphtroupe.declare.tools import ToolDefinition
+from graphtroupe.files.blocks import files_of
+from graphtroupe.files.file import File
 from graphtroupe.format import Note
-from graphtroupe.nodes import nested, recall
+from graphtroupe.nodes import file_view, history, nested, recall
 from graphtroupe.versioning import Forms
 
 
@@ -80,7 +82,18 @@ def _recalled(past: object, agent: str) -> list[object]:
     return []
 
 
+def _attached(message: object) -> list[File]:
+    """An agent was shown only images."""
+    return [file for file in files_of(message) if file.media_type.startswith("image/")]
+
+
+def _newest_count(groups: object) -> None:
+    """Every earlier image was sent again."""
+
+
 FORMS: Forms = {
+    history.attached: _attached,
+    file_view.newest_count: _newest_count,
     recall.recalled: _recalled,
     template.parts_of: _parts_of,
     nested.notes_in: _notes_in,

@@ -22,6 +22,8 @@ class Message:
     name: str | None = None
     """The tool that a result comes from."""
     images: list[bytes] = field(default_factory=list)
+    files: list[bytes] = field(default_factory=list)
+    """PDFs and sounds that came in their own form."""
 
 
 @dataclass
@@ -66,6 +68,10 @@ class Request:
     def results(self):
         """The text of each tool result."""
         return [message.text for message in self.messages if message.role == "tool"]
+
+    @property
+    def files(self):
+        return [file for message in self.messages for file in message.files]
 
     @property
     def images(self):

@@ -35,8 +35,17 @@ def signature(subject):
     return base64.b64encode(b"\xfb\xffsigned " + subject.encode()).decode()
 
 
+def pdf_in(part):
+    """A file as either of OpenAI's APIs takes it."""
+    need(part.get("filename"), "Missing required parameter: 'filename'.")
+    header, _, data = part["file_data"].partition(",")
+    need(header == "data:application/pdf;base64", "Invalid file data: unsupported MIME type.")
+    return base64.b64decode(data)
+
+
 class Gemini:
     TOO_LONG = "The input token count exceeds the maximum number of tokens allowed."
+    MEDIA = r"image/(png|jpeg|webp|hei[cf])|application/pdf|audio/(wav|mp3|mpeg|aiff|aac|ogg|flac|mp4)"
     NO_VISION = "Image input modality is not enabled for this model."
     NO_SCHEMA = "Json mode is not enabled for this model."
     BAD_KEY = (400, "API key not valid. Please pass a valid API key.")
@@ -79,11 +88,13 @@ class Gemini:
             if not results:
                 spoken = [part["text"] for part in parts if "text" in part and not part.get("thought")]
                 text = ("\n\n" if role == "user" else "").join(spoken)
-                images = [
-                    base64.b64decode(p["inlineData"]["data"], b"-_") for p in parts if "inlineData" in p
-                ]
+                images, files = [], []
+                for blob in (part["inlineData"] for part in parts if "inlineData" in part):
+                    kind = blob["mimeType"]
+                    need(re.fullmatch(cls.MEDIA, kind), f"Unsupported MIME type: {kind}")
+                    (images if "image" in kind else files).append(base64.b64decode(blob["data"], b"-_"))
                 speaker = "user" if role == "user" else "assistant"
-                request.messages.append(Message(speaker, text, waiting, images=images))
+                request.messages.append(Message(speaker, text, waiting, images=images, files=files))
             last_role = role
         need(last_role == "user", "Requests ending with a model turn are not supported.")
 
@@ -224,7 +235,8 @@ class OpenAI:
         for index, turn in enumerate(body["messages"]):
             role = turn["role"]
             need(turn.keys() <= cls.FIELDS, f"Extra inputs are not permitted: {turn.keys() - cls.FIELDS}.")
-            text, images = cls._content(turn.get("content"))
+            text, images, files = cls._content(turn.get("content"))
+            need(role == "user" or not (images or files), "Only a user's message may hold more than text.")
             if role == "tool":
                 need(turn["tool_call_id"] in waiting, "A tool message must answer a preceding tool call.")
                 request.messages.append(Message("tool", text, name=waiting.pop(turn["tool_call_id"])))
@@ -249,20 +261,26 @@ class OpenAI:
             need(text or images or calls, f"The {role} message at position {index} must not be empty.")
             thought = calls and calls[0].id.startswith("call_thought")
             need(not thought or turn.get("reasoning_content"), "reasoning_content must be passed back.")
-            request.messages.append(Message(role, text, calls, images=images))
+            request.messages.append(Message(role, text, calls, images=images, files=files))
         need(not waiting, "Each tool call must be followed by a tool message.")
         need(request.messages and request.last.role != "assistant", "The last message must be a user's.")
 
     @staticmethod
     def _content(content):
         if not isinstance(content, list):
-            return content or "", []
+            return content or "", [], []
+        files = []
         for block in content:
-            known = block.get("type") in ("text", "image_url") and block.keys() == {"type", block["type"]}
-            need(known, f"Unknown content block with {sorted(block)}.")
+            known = block.get("type") in ("text", "image_url", "file", "input_audio")
+            need(known and block.keys() == {"type", block["type"]}, f"Unknown content block {sorted(block)}.")
+            if block["type"] == "file":
+                files.append(pdf_in(block["file"]))
+            elif block["type"] == "input_audio":
+                need(block["input_audio"]["format"] in ("wav", "mp3"), "Supported values are: wav and mp3.")
+                files.append(base64.b64decode(block["input_audio"]["data"]))
         urls = [block["image_url"]["url"] for block in content if block["type"] == "image_url"]
         text = "\n\n".join(block["text"] for block in content if block["type"] == "text")
-        return text, [base64.b64decode(url.partition(",")[2]) for url in urls]
+        return text, [base64.b64decode(url.partition(",")[2]) for url in urls], files
 
     @staticmethod
     def _call(call):

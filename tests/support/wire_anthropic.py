@@ -12,6 +12,7 @@ from tests.support.wire import need, pieces, tokens
 _FIELDS = {
     "text": {"text", "citations"},
     "image": {"source"},
+    "document": {"source", "title"},
     "thinking": {"thinking", "signature"},
     "tool_use": {"id", "name", "input"},
     "tool_result": {"tool_use_id", "content", "is_error"},
@@ -63,9 +64,12 @@ class Anthropic:
             calls = [Call(b["name"], b["input"], b["id"]) for b in blocks if b["type"] == "tool_use"]
             waiting = {call.id: call.name for call in calls}
             images = [base64.b64decode(b["source"]["data"]) for b in blocks if b["type"] == "image"]
+            sources = [block["source"] for block in blocks if block["type"] == "document"]
+            need(all(s["media_type"] == "application/pdf" for s in sources), "A document must be a PDF.")
+            files = [base64.b64decode(source["data"]) for source in sources]
             text = "\n\n".join(block["text"] for block in blocks if block["type"] == "text")
             if text or images or calls:
-                request.messages.append(Message(turn["role"], text, calls, images=images))
+                request.messages.append(Message(turn["role"], text, calls, images=images, files=files))
             opening = (opening or blocks[0]) if calls else None if text else opening
         need(not waiting, "`tool_use` ids were found without `tool_result` blocks immediately after.")
         need(not (budget and opening) or opening["type"] == "thinking", "Expected `thinking` first.")

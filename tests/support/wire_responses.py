@@ -6,7 +6,7 @@ import re
 import secrets
 
 from tests.support.replies import Call, Message
-from tests.support.wire import OpenAI, need, pieces, signature, tokens
+from tests.support.wire import OpenAI, need, pdf_in, pieces, signature, tokens
 
 _OPTIONS = {"model", "input", "tools", "stream", "store", "include", "reasoning", "text", "temperature"}
 _OPTIONS |= {"max_output_tokens"}
@@ -69,13 +69,17 @@ class Responses(OpenAI):
                     f"Unknown parameter in {item.keys()}.",
                 )
                 text, images = cls._parts(item)
+                files = [
+                    pdf_in(part) for part in item["content"] if "file_data" in part and isinstance(part, dict)
+                ]
                 if item["role"] in ("system", "developer"):
                     request.system = text
                 elif said and item["role"] == said[-1].role == "user":
                     said[-1].text += f"\n\n{text}"
                     said[-1].images += images
+                    said[-1].files += files
                 else:
-                    said.append(Message(item["role"], text, images=images))
+                    said.append(Message(item["role"], text, images=images, files=files))
         need(not waiting, "No tool output found for function call.")
         need(request.last.role != "assistant", "The last message must be a user's.")
 
@@ -83,9 +87,18 @@ class Responses(OpenAI):
     def _parts(item):
         if isinstance(parts := item["content"], str):
             return parts, []
-        kinds = ("output_text",) if item["role"] == "assistant" else ("input_text", "input_image")
+        kinds = (
+            ("output_text",) if item["role"] == "assistant" else ("input_text", "input_image", "input_file")
+        )
         for part in parts:
-            known = part["type"] in kinds and part.keys() <= {"type", "text", "image_url", "annotations"}
+            known = part["type"] in kinds and part.keys() <= {
+                "type",
+                "text",
+                "image_url",
+                "annotations",
+                "filename",
+                "file_data",
+            }
             need(known, f"Invalid content part with {sorted(part)}.")
         images = [base64.b64decode(p["image_url"].partition(",")[2]) for p in parts if "image_url" in p]
         return "\n\n".join(part["text"] for part in parts if "text" in part), images

@@ -16,6 +16,7 @@ from langchain_google_genai.chat_models import (
 
 from graphtroupe.errors import ModelError
 from graphtroupe.models.base import THINKING_TIME, Call, Model, adopt
+from graphtroupe.models.files import AUDIO, PDF
 from graphtroupe.models.gemini import wire
 from graphtroupe.models.gemini.client import google_client
 from graphtroupe.models.gemini.sdk import Body, Json, JsonClient
@@ -96,6 +97,8 @@ class Gemini(Model):
         self.provider = self.signer = "vertex" if self._vertex else "gemini"
         if self._vertex:
             self.key_name += " or your Google credentials, and that GOOGLE_GENAI_USE_VERTEXAI is meant"
+        if "gemini" in chat.model:  # Also one that is too new to have a profile.
+            self.native = frozenset({PDF, *AUDIO, "audio/aac", "audio/flac", "audio/ogg", "audio/mp4"})
         self._recent = _is_recent(chat.model, self._vertex)
         self.own_thinking = any(self.bound.get(it, getattr(chat, it, None)) is not None for it in _THINKING)
         if _uses_fixed_sampling_and_disallows_prefill(_serving_model(chat.model, use_vertexai=self._vertex)):

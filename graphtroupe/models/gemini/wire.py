@@ -93,7 +93,7 @@ def _user_parts(content: str | list[Any]) -> list[Json]:
     for block in content:
         if isinstance(block, str) or block.get("type") == "text":
             parts += _user_parts(block if isinstance(block, str) else block["text"])
-        elif block.get("type") == "image" and "base64" in block:
+        elif block.get("type") in ("image", "audio", "file") and block.keys() >= {"base64", "mime_type"}:
             parts.append({"inlineData": {"mimeType": block["mime_type"], "data": block["base64"]}})
         else:
             parts += _dumped(_convert_to_parts([block]))

@@ -79,7 +79,7 @@ def _found(message: Json) -> Json:
         name: message[name] for name in ("annotations", "refusal", "executed_tools") if message.get(name)
     }
     if images := message.get("images"):
-        fields["images"] = ["image"] * len(images)
+        fields["images"] = images
     calls = []
     for call in message.get("tool_calls") or ():
         call["function"] = call.get("function") or {}

@@ -9,6 +9,7 @@ from langchain_openai import ChatOpenAI
 from pydantic import SecretStr
 
 from graphtroupe.models.base import THINKING_TIME, Call, Model, OnText, adopt
+from graphtroupe.models.files import AUDIO
 from graphtroupe.models.openai.chat import Chat, gather
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.settings import Settings
@@ -63,6 +64,13 @@ class OpenAI(Model):
             payload = chat._get_request_payload([], **self.bound)
             chosen = "messages" not in payload or (self._official and not _CHAT_ONLY & payload.keys())
         self.responses_first = bool(chosen)
+        if not (self._official or chosen):  # A compatible service may drop a file without a word.
+            self.native = frozenset()
+        if "audio" in chat.model_name:
+            self.native = self.native.union(AUDIO)
+            self.responses_first &= not self.may_switch
+        if self.responses_first:  # That API takes no sound.
+            self.native = self.native.difference(AUDIO)
         self._chats = {it: chat.model_copy(update={"use_responses_api": it}) for it in (True, False)}
 
     def uses_responses(self, without: set[str]) -> bool:
