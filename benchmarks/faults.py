@@ -19,7 +19,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +30,12 @@ from graphtroupe.models import call as model_calls
 from graphtroupe.sessions import archive
 from graphtroupe.storage.adapters import Checkpointer
 from graphtroupe.storage.sql import SqlStore
-from tests.support import providers, scenarios
+from tests.support import providers, scenarios, till
 from tests.support.services import Services
 
 TURNS = 2
-GRAPHS = {name: scenario.load() for name, scenario in scenarios.SCENARIOS.items()} | {"refund": refund.graph}
+GRAPHS = {name: scenario.load() for name, scenario in scenarios.SCENARIOS.items()}
+GRAPHS |= {"refund": refund.graph, "till": till.graph}
 PROVIDER_FAULTS = {
     "429": providers.rate_limit(0),
     "5xx": providers.server_error(),
@@ -55,7 +56,7 @@ _PRELOAD = [
         "httpcore",
     ),
     *("ddgs.ddgs", "langchain_community.utilities.duckduckgo_search", "yfinance", "PIL.PngImagePlugin"),
-    *("tests.support.scenarios", "tests.support.services"),
+    *("tests.support.scenarios", "tests.support.services", "tests.support.till"),
 ]
 _PROCESSES = multiprocessing.get_context("forkserver")
 _WIDEST_PARALLEL = 3
@@ -72,6 +73,8 @@ class Plan:
     """Seconds after that tick, so that some kills land in mid-write or mid-request."""
     faults: dict[int, str] = field(default_factory=dict)
     """By the number of the request."""
+    aimed: bool = False
+    """Only the ticks between a tool's effect and the checkpoint of its write count."""
 
 
 @dataclass
@@ -82,7 +85,9 @@ class Ending:
     ticks: int
 
 
-def converse(name: str, thread: str, plan: Plan, environment: dict[str, str], ticked: Any) -> None:
+def converse(
+    name: str, thread: str, plan: Plan, environment: dict[str, str], ticked: Any, unsaved: Any
+) -> None:
     """In a process of its own: take the conversation on from wherever it stands."""
     os.environ.update(environment)
     os.chdir(environment["PWD"])
@@ -90,6 +95,8 @@ def converse(name: str, thread: str, plan: Plan, environment: dict[str, str], ti
     ticks = itertools.count()
 
     def tick(*_: Any) -> None:
+        if plan.aimed and not unsaved.value:
+            return
         ticked.value = number = next(ticks)
         if plan.signal and number == plan.at_tick:
             if plan.delay:
@@ -97,10 +104,16 @@ def converse(name: str, thread: str, plan: Plan, environment: dict[str, str], ti
             else:
                 os.kill(os.getpid(), plan.signal)
 
+    def after_effect() -> None:
+        unsaved.value = True
+        tick()
+
     def ticking(write: Any) -> Any:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             tick()
             result = write(*args, **kwargs)
+            if write.__name__ == "put_writes" and any(channel == "cart" for channel, _ in args[2]):
+                unsaved.value = False
             tick()
             return result
 
@@ -110,7 +123,7 @@ def converse(name: str, thread: str, plan: Plan, environment: dict[str, str], ti
         for method in methods:
             setattr(owner, method, ticking(getattr(owner, method)))
     try:
-        _talk(name, Session(GRAPHS[name], thread), tick)
+        _talk(name, Session(GRAPHS[name], thread, deps=after_effect if name == "till" else None), tick)
     except KeyboardInterrupt:
         os._exit(130)
     os._exit(0)
@@ -120,10 +133,12 @@ def _talk(name: str, session: Session, on_event: Any) -> None:
     while session.busy:  # A Postgres server takes a moment to see that a client has died.
         time.sleep(0.01)
     result = session.result()
-    if result and result.status != "done":
+    if result and result.status != "done" and not result.question:
         result = session.resume(on_event=on_event)
     while result is None or result.status in ("done", "paused"):
-        if result and result.status == "paused":
+        if result and result.question:
+            result = session.send(till.answer(result.question), on_event=on_event)
+        elif result and result.status == "paused":
             result = session.resume(approve=True, on_event=on_event)
         elif result and archive.find(session.thread).turns == TURNS:
             return
@@ -133,6 +148,8 @@ def _talk(name: str, session: Session, on_event: Any) -> None:
 
 
 def script(request: Any) -> Any:
+    if request.agent.startswith("till-"):
+        return till.script(request)
     if request.agent != "refund-clerk":
         return scenarios.script(request)
     return (
@@ -163,9 +180,9 @@ class Trial:
         with providers.FakeProvider(answer, thinking=True) as server:
             timeout = {"GRAPHTROUPE_MODEL_TIMEOUT": "3" if "time-out" in plan.faults.values() else "120"}
             environment = {**os.environ, **server.env(self.provider), **timeout, "PWD": str(self.folder)}
-            ticked = _PROCESSES.RawValue("i")
+            ticked, unsaved = _PROCESSES.RawValue("i"), _PROCESSES.RawValue("b")
             process = _PROCESSES.Process(
-                target=converse, args=(self.name, self.thread, plan, environment, ticked)
+                target=converse, args=(self.name, self.thread, plan, environment, ticked, unsaved)
             )
             process.start()
             process.join(180)
@@ -174,6 +191,8 @@ class Trial:
         assert code in (0, 130, -signal.SIGKILL), f"the process hung or crashed (exit code {code})"
         if code:
             self.tally["Ctrl-C" if code == 130 else "kill -9"] += 1
+        if code == -signal.SIGKILL and unsaved.value:
+            self.tally["kill -9 between a tool's effect and the checkpoint of its write"] += 1
         refusals = [refusal for refusal in server.refusals if not (code and refusal.startswith(": "))]
         assert not refusals, refusals  # A request that a kill cut short names no agent.
         return answered
@@ -193,6 +212,8 @@ class Trial:
         session = Session(GRAPHS[self.name], self.thread)
         result = session.result()
         assert result and result.status == "done", result
+        if self.name == "till":  # An undisturbed run could lose a write too.
+            assert till.KEYS_AT_THE_END.items() <= result.state.items(), result.state
         history = [(message.type, message.name, message.content) for message in session.history()]
         refunds = []
         if (ledger := self.folder / "refunds.db").exists():
@@ -205,6 +226,8 @@ def disturb(trial: Trial, calm: Ending, chance: random.Random) -> None:
     needed = Counter({name: count for name, count in calm.recorded.items() if not name.endswith("()")})
     count = chance.randint(2, 4)
     plans = [_plan(chance, calm.ticks * 3 // (2 * count), needed.total()) for _ in range(count)]
+    if trial.name == "till":
+        plans[0] = replace(plans[0], signal=signal.SIGKILL, at_tick=chance.randrange(24), delay=0, aimed=True)
     paid = 0
     for plan in [*plans, Plan()]:
         before = trial.recorded()

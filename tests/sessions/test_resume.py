@@ -228,11 +228,11 @@ def test_a_turn_is_not_resumed_on_a_graph_that_lost_its_next_block():
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="The harness forks, and sends POSIX signals.")
 def test_real_processes_survive_kills_and_provider_faults():
-    command = "-m benchmarks.faults --kills 6 --only company_detective refund plan_and_solve"
+    command = "-m benchmarks.faults --kills 9 --only till company_detective refund plan_and_solve"
     done = subprocess.run(
         [sys.executable, *command.split()], cwd=Path(__file__).parents[2], capture_output=True, text=True
     )
-    assert done.returncode == 0 and "kill -9" in done.stdout, done.stdout + done.stderr
+    assert done.returncode == 0 and "kill -9 between" in done.stdout, done.stdout + done.stderr
 
 
 def test_a_turn_that_halts_at_a_breakpoint_is_stopped_and_not_done():
