@@ -48,6 +48,7 @@ PATTERNS = {
     "delegation": Pattern("Delegation", "A model should decide who does the work."),
     "workflow": Pattern("Workflows", "You know the order of the work, so code should keep it."),
     "reasoning": Pattern("Reasoning", "A hard task gains from acting in steps, planning or self-review."),
+    "application": Pattern("Applications", "Several patterns together do a whole job."),
 }
 
 SCENARIOS = {
@@ -145,6 +146,13 @@ SCENARIOS = {
                 "Write a function that finds all primes up to n.",
                 "Write a function that gives the nth Fibonacci number.",
             ),
+        ),
+        Scenario(
+            "shop_desk",
+            "Shop desk",
+            "application",
+            "A made-up shop's desk keeps a cart, asks for an order's number, and has large refunds approved.",
+            ("What teas do you sell?", "Where is order 1003?", "Return order 1002."),
         ),
     )
 }

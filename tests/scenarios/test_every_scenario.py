@@ -13,6 +13,7 @@ KEYS = {
     "react": {"scratchpad"},
     "plan_and_solve": {"plan", "plan_fallback", "results", "answer"},
     "reflection": {"code", "review", "trajectory", "reflection-loop"},
+    "shop_desk": {"ticket", "cart", "orders"},
 }
 
 

@@ -29,6 +29,7 @@ FIRST_CODE = "def solve(n):\n    return slow(n)"
 FINAL_CODE = "def solve(n):\n    return fast(n)"
 FEEDBACK = "Use a faster method."
 PLAN = ["Describe sales.", "Describe solid-state batteries.", "Describe tariffs."]
+PURCHASE = ["What teas do you sell?", "Add the green and the mint.", "Remove the second one.", "Check out."]
 
 SEARCHERS = {
     "company-profiler": "mission headquarters ceo",
@@ -52,6 +53,7 @@ CALLS = {
     "react": ["react-agent"] * 2,
     "plan_and_solve": ["planner", *["solver"] * 3, "synthesizer"],
     "reflection": ["programmer", "critic"] * 2,
+    "shop_desk": ["triage", "seller", "seller"],
 }  # fmt: skip
 
 # A part of the reply to `MESSAGES[name]`.
@@ -68,6 +70,7 @@ EXPECTED = {
     "react": "The UV index is 8.5",
     "plan_and_solve": "Result 3",
     "reflection": FINAL_CODE,
+    "shop_desk": "Green tea $6.50",
 }
 
 
@@ -200,6 +203,50 @@ def _critic(request):
     return {"feedback": "It is as fast as can be." if done else FEEDBACK, "needs_improvement": not done}
 
 
+def _number(request):
+    return next(map(int, re.findall(r"\d+", _asked(request))), None)
+
+
+def _triage(request):
+    asked = _asked(request).lower()
+    kind = "return" if "return" in asked else "track" if "where" in asked else "buy"
+    return {"kind": kind, "order": _number(request)}
+
+
+def _order_news(result):
+    return result.get("error") or "Order {order}, for {total}, is {status}. {note}".format(**result)
+
+
+def _seller(request):
+    if (result := _result(request)) is not None:
+        if "matches" in result:
+            return ", ".join("{name} {price}".format(**p) for p in result["matches"]) + f". {result['note']}"
+        return f"Your cart comes to {result['cart']['total']}." if "cart" in result else _order_news(result)
+    asked = _asked(request).lower()
+    # The skus come from the results of earlier turns, so this works only if those are remembered.
+    earlier = {message.name: message.text for message in request.messages if message.role == "tool"}
+    if "add" in asked:
+        products = json.loads(earlier["search_products"])["matches"]
+        first, *others = (call("add_item", sku=p["sku"]) for p in products if p["name"].lower()[:4] in asked)
+        return sum(others, first)
+    if "second" in asked:
+        return call("remove_item", sku=json.loads(earlier["add_item"])["cart"]["items"][1]["sku"])
+    return call("checkout") if "check out" in asked else call("search_products", query="teas")
+
+
+def _tracker(request):
+    return (
+        _order_news(result) if (result := _result(request)) else call("look_up_order", order=_number(request))
+    )
+
+
+def _returns_clerk(request):
+    if result := _result(request):
+        return _order_news(result)
+    found = re.search(r'"order": ?(\d+).*"total": ?"\$([\d.]+)"', request.system, re.DOTALL)
+    return call("refund", order=int(found[1]), amount=float(found[2])) if found else "There is no such order."
+
+
 _AGENTS = {
     "science-teacher": "Air scatters blue light more than red, so blue comes from all over the sky.",
     "stock-agent": _stock_agent,
@@ -221,4 +268,8 @@ _AGENTS = {
     "synthesizer": lambda request: f"From {', '.join(_results_in(request))}: here is the report.",
     "programmer": _programmer,
     "critic": _critic,
+    "triage": _triage,
+    "seller": _seller,
+    "order-tracker": _tracker,
+    "returns-clerk": _returns_clerk,
 }
