@@ -12,9 +12,9 @@ from platformdirs import user_data_path
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from graphtroupe.env_file import parse_env, read_env_bytes
+from graphtroupe.common.env_file import parse_env, read_env_bytes
+from graphtroupe.common.secrets import secrets_among
 from graphtroupe.errors import UsageError
-from graphtroupe.runtime.secrets import secrets_among
 
 _ENV_FILE = Path(".env")
 _PREFIX = "GRAPHTROUPE_"

@@ -5,9 +5,9 @@ import threading
 import warnings
 from typing import Any
 
+from graphtroupe.common.secrets import redact
 from graphtroupe.models.choice import DEFAULT_GEMINI, spec_of
 from graphtroupe.runtime.frame import current_frame
-from graphtroupe.runtime.secrets import redact
 from graphtroupe.settings import Settings, load_settings
 from tools._service import REQUEST_SECONDS, Result, ask, shorten, without_blanks
 

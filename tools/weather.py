@@ -5,7 +5,7 @@ import re
 import unicodedata
 from typing import Any
 
-from graphtroupe.reading import MB
+from graphtroupe.common.reading import MB
 from graphtroupe.settings import load_settings
 from tools._service import REQUEST_SECONDS, Result, ask, shorten, without_blanks
 

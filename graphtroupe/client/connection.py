@@ -7,8 +7,8 @@ from typing import Any
 import httpx
 from langgraph_sdk.client import SyncLangGraphClient
 
+from graphtroupe.common.forking import forget_connections, reset_after_fork
 from graphtroupe.errors import BusyError, StorageError, UsageError
-from graphtroupe.runtime.forking import forget_connections, reset_after_fork
 
 _TIMEOUT = httpx.Timeout(60, connect=5)
 

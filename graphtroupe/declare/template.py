@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from graphtroupe.common.versioning import versioned
 from graphtroupe.declare.exact import field_of, items_of, visible
-from graphtroupe.versioning import versioned
 
 USER_PREFIX = "user:"
 TODAY = "today"

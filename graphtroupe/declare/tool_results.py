@@ -31,11 +31,11 @@ from typing import Any
 from langgraph.types import Command
 from pydantic_core import to_jsonable_python
 
+from graphtroupe.common.versioning import versioned
 from graphtroupe.declare.template import as_text
 from graphtroupe.files.file import File
 from graphtroupe.files.results import Mention, files_in, mention
 from graphtroupe.files.stored import reference
-from graphtroupe.versioning import versioned
 
 MAX_VALUES = 500_000
 """Where reading stops. Every 40 characters of text count as one more."""

@@ -13,6 +13,7 @@ from pydantic import ConfigDict, Field, WithJsonSchema, with_config
 from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict, Unpack
 
+from graphtroupe.common.versioning import versioned
 from graphtroupe.declare import docstrings, langchain_calls
 from graphtroupe.declare.blocks import Block
 from graphtroupe.declare.context import Context
@@ -31,7 +32,6 @@ from graphtroupe.declare.functions import (
 )
 from graphtroupe.declare.options import Tool, key_names
 from graphtroupe.declare.schemas import Schema, schema_of, without_none, without_titles
-from graphtroupe.versioning import versioned
 
 TRANSFER = "transfer_to_agent"
 EXIT = "exit_loop"

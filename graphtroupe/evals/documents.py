@@ -10,8 +10,8 @@ from typing import Any
 
 import yaml
 
+from graphtroupe.common.reading import MAX_DEPTH, MAX_VALUES, MB, encoding_of, read_bytes
 from graphtroupe.errors import UsageError
-from graphtroupe.reading import MAX_DEPTH, MAX_VALUES, MB, encoding_of, read_bytes
 
 _MAX_BYTES = 50 * MB
 _MAX_LINES = 2_000_000

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from graphtroupe.check.report import suggestion
+from graphtroupe.common.reading import check_json
 from graphtroupe.declare.blocks import Step
 from graphtroupe.errors import UsageError
 from graphtroupe.evals import adk_format, own_format
 from graphtroupe.evals.cases import Case
 from graphtroupe.evals.documents import Mistake, parse_yaml, read_text
-from graphtroupe.reading import check_json
 from graphtroupe.wiring import Key, wiring_of
 
 

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from langgraph.store.memory import InMemoryStore
 
+from graphtroupe.common.money import total
 from graphtroupe.declare.blocks import Parallel
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.errors import GraphtroupeError, ModelError
@@ -18,7 +19,6 @@ from graphtroupe.evals.cases import Case, Turn
 from graphtroupe.evals.scoring import Check, check_average, check_turn
 from graphtroupe.evals.trajectory import Trajectory, trajectory_of
 from graphtroupe.events import Event
-from graphtroupe.money import total
 from graphtroupe.nodes.questions import last_said
 from graphtroupe.runtime.workers import submit
 from graphtroupe.sessions.result import Result

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from graphtroupe.common.money import total
 from graphtroupe.evals.running import Trial
-from graphtroupe.money import total
 from graphtroupe.sessions.timeline import no_usage
 
 Run = dict[str, Any]

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from xml.etree import ElementTree
 
-from graphtroupe.reading import MB
+from graphtroupe.common.reading import MB
 
 MAX_EXPANDED = 100 * MB
 MAX_PARTS = 10_000

@@ -18,12 +18,12 @@ from langchain_core.messages.tool import invalid_tool_call, tool_call
 from langchain_core.runnables import RunnableBinding
 from pydantic import SecretStr
 
+from graphtroupe.common.reading import MAX_DEPTH, is_too_deep
 from graphtroupe.errors import ModelError
 from graphtroupe.models import history
 from graphtroupe.models.faults import status_of, text_of
 from graphtroupe.models.files import as_sent, native_types
 from graphtroupe.models.request import ModelRequest
-from graphtroupe.reading import MAX_DEPTH, is_too_deep
 from graphtroupe.settings import Thinking
 
 OnText = Callable[[str], None]

@@ -12,6 +12,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphBubbleUp
 
+from graphtroupe.common.secrets import MASK, redact
 from graphtroupe.errors import GraphtroupeError, ModelError, UsageError
 from graphtroupe.events import ModelFinished, ModelStarted, Notice, Text
 from graphtroupe.files.blocks import file_in, map_blocks
@@ -28,7 +29,6 @@ from graphtroupe.models.resolve import resolve
 from graphtroupe.runtime.effects import ModelCall, current_effects
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.runtime.receipts import request_digest
-from graphtroupe.runtime.secrets import MASK, redact
 from graphtroupe.runtime.threads import submit
 from graphtroupe.tracing.spans import mark_failed, model_span
 

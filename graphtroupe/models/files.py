@@ -5,13 +5,13 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 
+from graphtroupe.common.secrets import redacted
 from graphtroupe.errors import UsageError
 from graphtroupe.files.blocks import Block, file_in, made_in, map_blocks
 from graphtroupe.files.file import File
 from graphtroupe.files.results import describe, mention
 from graphtroupe.files.stored import FileStore, keep
 from graphtroupe.format import FILES, file_name
-from graphtroupe.runtime.secrets import redacted
 
 PDF = "application/pdf"
 AUDIO = ("audio/wav", "audio/mpeg")  # What every model that hears takes.

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 
+from graphtroupe.common.forking import after_fork
 from graphtroupe.events import Notice
-from graphtroupe.runtime.forking import after_fork
 from graphtroupe.runtime.frame import Frame
 
 _MINUTE = 60.0

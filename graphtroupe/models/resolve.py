@@ -8,15 +8,15 @@ from typing import Any
 from cachetools import LRUCache
 from pydantic import SecretStr
 
+from graphtroupe.common.forking import after_fork, forget_connections
+from graphtroupe.common.importing import unopened
+from graphtroupe.common.secrets import redact
 from graphtroupe.errors import UsageError
-from graphtroupe.importing import unopened
 from graphtroupe.models.base import Model, unbound
 from graphtroupe.models.choice import choose, spec_of
 from graphtroupe.runtime.effects import current_effects
-from graphtroupe.runtime.forking import after_fork, forget_connections
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.runtime.run import Run
-from graphtroupe.runtime.secrets import redact
 from graphtroupe.settings import Settings, check_key, export_foreign
 
 _models: LRUCache[Hashable, tuple[Model, Any]] = LRUCache(maxsize=64)

@@ -22,8 +22,8 @@ from graphtroupe.declare.schemas import explain
 from graphtroupe.declare.tools import ToolDefinition
 from graphtroupe.events import Notice
 from graphtroupe.format import Call
-from graphtroupe.langgraph_interrupts import TaskInterrupts, validated
 from graphtroupe.nodes.hooks import describe
+from graphtroupe.nodes.interrupts import TaskInterrupts, validated
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.runtime.receipts import Receipts, ToolResult
 

@@ -20,9 +20,9 @@ from graphtroupe.errors import StepError, UsageError
 from graphtroupe.events import AgentFinished
 from graphtroupe.files.blocks import block_of, files_of
 from graphtroupe.format import CONTENT, Entry, QuestionEntry, is_question
-from graphtroupe.langgraph_interrupts import TaskInterrupts
 from graphtroupe.nodes.context import NodeContext, Outcome
 from graphtroupe.nodes.hooks import evaluate, report_failure
+from graphtroupe.nodes.interrupts import TaskInterrupts
 from graphtroupe.nodes.turn import check_message
 
 _FORMS = {

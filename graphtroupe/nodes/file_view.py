@@ -7,6 +7,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.tools import ToolException
 
 from graphtroupe.attachments import load_attachment
+from graphtroupe.common.versioning import versioned
 from graphtroupe.declare.context import Context
 from graphtroupe.declare.tools import ToolDefinition, define_tool
 from graphtroupe.errors import UsageError
@@ -16,7 +17,6 @@ from graphtroupe.files.text import page_count
 from graphtroupe.models.base import Model
 from graphtroupe.models.files import PDF, framed, text_of, unreadable
 from graphtroupe.runtime.frame import notify
-from graphtroupe.versioning import versioned
 
 READ = "read_attachment"
 PRODUCED = "graphtroupe_produced"

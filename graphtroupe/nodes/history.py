@@ -10,6 +10,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
+from graphtroupe.common.versioning import versioned
 from graphtroupe.declare.options import ask_user
 from graphtroupe.declare.template import as_text
 from graphtroupe.files.blocks import block_of, files_of
@@ -20,7 +21,6 @@ from graphtroupe.format import EXTRAS, PARTS, WITHDRAWN, AnswerEntry, Call, Entr
 from graphtroupe.nodes.context import Scope, request_text
 from graphtroupe.nodes.file_view import PRODUCED, READ
 from graphtroupe.nodes.questions import is_mid_turn, messages_of
-from graphtroupe.versioning import versioned
 
 GO_ON = "Go on."
 _HIDDEN = "[You have read this part. It is now hidden, to make room.]"

@@ -11,11 +11,11 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
+from graphtroupe.common.versioning import versioned
 from graphtroupe.format import NOTES, Entry, KeptEntry, Note
 from graphtroupe.langgraph_internals import runtime_of
 from graphtroupe.nodes import log
 from graphtroupe.nodes.context import NodeContext
-from graphtroupe.versioning import versioned
 from graphtroupe.wiring import Wiring
 
 

@@ -13,6 +13,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langgraph.types import Overwrite
 
+from graphtroupe.common.versioning import versioned
 from graphtroupe.declare.blocks import Agent
 from graphtroupe.declare.options import history_of
 from graphtroupe.events import Notice
@@ -20,7 +21,6 @@ from graphtroupe.format import LOG, PAST, TURN, Entry, RecapEntry, ResultEntry, 
 from graphtroupe.nodes import log
 from graphtroupe.nodes.questions import messages_of
 from graphtroupe.runtime.frame import Frame
-from graphtroupe.versioning import versioned
 from graphtroupe.wiring import Wiring
 
 # In characters, for each agent. What outgrows its budget is cut to half of it, so that cuts are rare

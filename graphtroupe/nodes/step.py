@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from langchain_core.messages import AIMessage, BaseMessage
 from langgraph.types import Command
 
+from graphtroupe.common.strings import map_strings
 from graphtroupe.declare.blocks import Step
 from graphtroupe.declare.context import Context
 from graphtroupe.declare.exact import has_envelope, sealed, visible
@@ -29,7 +30,6 @@ from graphtroupe.nodes.hooks import attribute_errors, evaluate, report_failure
 from graphtroupe.nodes.keys import stored_keys
 from graphtroupe.nodes.nested import kept_entry, notes_in, with_notes
 from graphtroupe.nodes.questions import entries_of, last_said
-from graphtroupe.runtime.strings import map_strings
 from graphtroupe.wiring import gives_answer, wiring_of
 
 

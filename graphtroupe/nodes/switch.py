@@ -4,13 +4,13 @@ import reprlib
 from collections.abc import Mapping
 from typing import Any
 
+from graphtroupe.common.strings import map_strings
 from graphtroupe.declare.blocks import Agent
 from graphtroupe.declare.exact import as_json, visible
 from graphtroupe.errors import StepError
 from graphtroupe.events import AgentFinished, CaseChosen
 from graphtroupe.nodes.context import NodeContext, Outcome
 from graphtroupe.nodes.hooks import evaluate, report_failure
-from graphtroupe.runtime.strings import map_strings
 from graphtroupe.wiring import Case, Site, same_value
 
 _BRIEF = reprlib.Repr()

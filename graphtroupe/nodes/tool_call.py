@@ -13,6 +13,7 @@ from langchain_core.runnables import Runnable
 from langgraph.errors import GraphDrained
 from pydantic_core import to_json
 
+from graphtroupe.common.secrets import masked
 from graphtroupe.declare.context import Context
 from graphtroupe.declare.exact import visible
 from graphtroupe.declare.options import ask_user
@@ -33,7 +34,6 @@ from graphtroupe.runtime.effects import current_effects
 from graphtroupe.runtime.frame import Frame, entered
 from graphtroupe.runtime.loops import submit_user_code
 from graphtroupe.runtime.receipts import ToolReceipt, ToolResult, Writes
-from graphtroupe.runtime.secrets import masked
 from graphtroupe.runtime.threads import submit
 from graphtroupe.tracing.callbacks import with_callbacks
 from graphtroupe.tracing.spans import tool_span

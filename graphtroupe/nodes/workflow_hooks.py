@@ -5,6 +5,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage
 
+from graphtroupe.common.strings import map_strings
 from graphtroupe.declare.exact import visible
 from graphtroupe.declare.schemas import schema_of
 from graphtroupe.declare.template import as_text
@@ -15,7 +16,6 @@ from graphtroupe.nodes import log
 from graphtroupe.nodes.answers import answer_entry, value_of
 from graphtroupe.nodes.context import NodeContext, Outcome
 from graphtroupe.nodes.hooks import HookChain, report_failure
-from graphtroupe.runtime.strings import map_strings
 from graphtroupe.wiring import Site
 
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import FrozenInstanceError, replace
 from typing import Any, NoReturn
 
+from graphtroupe.common.strings import map_strings
 from graphtroupe.declare.context import Context
 from graphtroupe.declare.exact import has_envelope, visible
 from graphtroupe.declare.schemas import Schema, explain
@@ -18,7 +19,6 @@ from graphtroupe.events import KeysWritten, Notice
 from graphtroupe.files.results import files_in
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.runtime.receipts import Writes
-from graphtroupe.runtime.strings import map_strings
 from graphtroupe.wiring import Site
 
 

@@ -16,7 +16,7 @@ from types import CodeType, CoroutineType, FunctionType, ModuleType
 from typing import Any, TypeVar, cast
 from weakref import WeakSet
 
-from graphtroupe.runtime.forking import after_fork
+from graphtroupe.common.forking import after_fork
 from graphtroupe.runtime.threads import start_loop, submit_awaitable
 
 T = TypeVar("T")

@@ -8,12 +8,12 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, WithJsonSchema
 from pydantic.json_schema import SkipJsonSchema
 
+from graphtroupe.common.money import dollars, total
+from graphtroupe.common.secrets import redact
 from graphtroupe.errors import LimitError, UsageError
 from graphtroupe.events import Event
 from graphtroupe.files.stored import FileStore
-from graphtroupe.money import dollars, total
 from graphtroupe.runtime.receipts import Receipts
-from graphtroupe.runtime.secrets import redact
 from graphtroupe.runtime.threads import Signal
 from graphtroupe.settings import Dollars, Settings, load_settings
 

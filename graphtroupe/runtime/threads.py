@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from graphtroupe.runtime.forking import after_fork, leave_open
+from graphtroupe.common.forking import after_fork, leave_open
 
 T = TypeVar("T")
 

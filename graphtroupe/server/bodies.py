@@ -9,7 +9,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from graphtroupe.runtime.strings import map_strings
+from graphtroupe.common.strings import map_strings
 from graphtroupe.storage.text import escape, well_formed
 
 MAX_BODY_BYTES = 100 * 2**20  # Room for the largest message that `send` makes.

@@ -9,16 +9,16 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import Command, StateSnapshot
 
 from graphtroupe.client.wire import CONTENT_FIELD, ID_FIELD
+from graphtroupe.common.money import dollars
+from graphtroupe.common.strings import map_strings
 from graphtroupe.declare.blocks import Step
 from graphtroupe.declare.graphs import Graph, input_names
 from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
 from graphtroupe.files.blocks import STORED, file_in, files_of
 from graphtroupe.format import LOG, NOTES, TURN_START
-from graphtroupe.money import dollars
 from graphtroupe.nodes.turn import check_message, clean_inputs
 from graphtroupe.runtime.run import RunOptions
-from graphtroupe.runtime.strings import map_strings
 from graphtroupe.sessions import state_updates
 from graphtroupe.sessions.message import read_attachments
 from graphtroupe.sessions.message_ids import MessageId, content_digest

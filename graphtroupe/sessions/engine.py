@@ -14,6 +14,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphDrained
 from langgraph.types import Interrupt
 
+from graphtroupe.common.secrets import redacted
 from graphtroupe.errors import GraphtroupeError, RunError, StorageError
 from graphtroupe.events import Event, ModelFinished, ModelStarted, Notice, TurnStarted
 from graphtroupe.files.blocks import files_of
@@ -25,7 +26,6 @@ from graphtroupe.nodes.hooks import describe
 from graphtroupe.runtime.frame import Frame, entered
 from graphtroupe.runtime.receipts import Receipts
 from graphtroupe.runtime.run import Run
-from graphtroupe.runtime.secrets import redacted
 from graphtroupe.sessions import message_ids, pauses, questions
 from graphtroupe.sessions.admission import check_turn
 from graphtroupe.sessions.given_up import calls_in, writes_in

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from graphtroupe import events
+from graphtroupe.common.money import dollars
 from graphtroupe.events import Event
 from graphtroupe.files.results import describe
 from graphtroupe.files.stored import Read, file_from, keep
-from graphtroupe.money import dollars
 from graphtroupe.sessions.timeline import Timeline, fold
 from graphtroupe.storage.store import Conversation
 

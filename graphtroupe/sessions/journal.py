@@ -7,10 +7,10 @@ from contextlib import suppress
 from typing import Any, Protocol
 
 from graphtroupe import events
+from graphtroupe.common.secrets import redacted
 from graphtroupe.events import Event
 from graphtroupe.files.stored import Read
 from graphtroupe.runtime.receipts import Receipts
-from graphtroupe.runtime.secrets import redacted
 from graphtroupe.sessions.result import Result, with_totals
 from graphtroupe.sessions.timeline import Timeline
 from graphtroupe.storage.store import DamageError, Store

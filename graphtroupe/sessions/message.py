@@ -7,12 +7,12 @@ from typing import Any
 from langchain_core.messages import HumanMessage
 
 from graphtroupe.attachments import load_file
+from graphtroupe.common.secrets import redacted
 from graphtroupe.declare.blocks import as_tuple
 from graphtroupe.declare.graphs import Graph, input_names
 from graphtroupe.errors import UsageError
 from graphtroupe.files.file import File
 from graphtroupe.nodes.turn import check_message, clean_inputs
-from graphtroupe.runtime.secrets import redacted
 from graphtroupe.sessions import message_ids
 from graphtroupe.storage.text import well_formed
 from graphtroupe.wiring import wiring_of

@@ -7,12 +7,12 @@ from typing import Any
 from langgraph.types import Command, Interrupt
 from pydantic_core import to_jsonable_python
 
+from graphtroupe.common.secrets import redacted
 from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
 from graphtroupe.events import ApprovalNeeded, Event
 from graphtroupe.format import is_question
 from graphtroupe.nodes.approval import ANSWER, MAY_HAVE_RUN, is_approval
-from graphtroupe.runtime.secrets import redacted
 from graphtroupe.sessions.questions import answer_from
 
 

@@ -12,6 +12,7 @@ from langchain_core.messages import BaseMessage, HumanMessage
 from langgraph.types import Interrupt
 from pydantic_core import to_jsonable_python
 
+from graphtroupe.common.secrets import redacted
 from graphtroupe.declare.exact import visible
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.declare.template import as_text
@@ -21,7 +22,6 @@ from graphtroupe.files.blocks import files_of
 from graphtroupe.format import CONTENT, is_question
 from graphtroupe.nodes.questions import answer_message, question_message
 from graphtroupe.nodes.turn import check_message
-from graphtroupe.runtime.secrets import redacted
 from graphtroupe.wiring import Site, wiring_of
 
 GIVE_UP = "To give the turn up, send the message with new_turn=True (--new-turn on the command line)."

@@ -6,13 +6,13 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from graphtroupe.common.money import dollars
+from graphtroupe.common.secrets import redacted
 from graphtroupe.declare.exact import visible
 from graphtroupe.events import ApprovalNeeded, QuestionAsked, Status
 from graphtroupe.files.file import File
 from graphtroupe.files.stored import Read, Reference, file_from, reference
-from graphtroupe.money import dollars
 from graphtroupe.nodes.questions import last_said
-from graphtroupe.runtime.secrets import redacted
 from graphtroupe.sessions.timeline import Timeline
 from graphtroupe.sessions.timeline import Usage as Usage
 from graphtroupe.sessions.timeline import no_usage as no_usage

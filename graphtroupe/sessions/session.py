@@ -11,14 +11,14 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
+from graphtroupe.common.forking import reset_after_fork
+from graphtroupe.common.secrets import hiding, redacted, secrets_among
 from graphtroupe.declare.graphs import as_graph
 from graphtroupe.errors import UsageError
 from graphtroupe.events import Event
 from graphtroupe.files.blocks import with_bytes
 from graphtroupe.files.file import File
-from graphtroupe.runtime.forking import reset_after_fork
 from graphtroupe.runtime.run import Run, RunOptions, deps_in, limits_in
-from graphtroupe.runtime.secrets import hiding, redacted, secrets_among
 from graphtroupe.runtime.threads import submit
 from graphtroupe.sessions import archive, forks, handles, journal, questions, requests
 from graphtroupe.sessions.admission import check_graph

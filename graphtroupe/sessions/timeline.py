@@ -12,7 +12,7 @@ from typing import Any, Literal
 from typing_extensions import TypedDict
 
 from graphtroupe import events as ev
-from graphtroupe.money import dollars, total
+from graphtroupe.common.money import dollars, total
 
 State = Literal["running", "waiting", "done", "failed", "stopped"]
 Path = tuple[str, ...]

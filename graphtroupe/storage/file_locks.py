@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from graphtroupe.runtime.forking import after_fork
+from graphtroupe.common.forking import after_fork
 from graphtroupe.storage.sql import busy
 from graphtroupe.storage.text import key, lock_number
 

@@ -15,7 +15,7 @@ from cachetools import LRUCache
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, DeltaChannelHistory, PendingWrite
 
-from graphtroupe.runtime.forking import reset_after_fork
+from graphtroupe.common.forking import reset_after_fork
 
 _REMEMBERED_BYTES = 32 * 2**20
 _LONGEST_WALK = 40

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
+from graphtroupe.common.forking import after_fork
 from graphtroupe.errors import StorageError
-from graphtroupe.runtime.forking import after_fork
 from graphtroupe.settings import Settings
 from graphtroupe.storage.store import Store
 

@@ -17,8 +17,8 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.store.postgres import PostgresStore
 from psycopg.conninfo import conninfo_to_dict
 
+from graphtroupe.common.forking import reset_after_fork
 from graphtroupe.errors import StorageError
-from graphtroupe.runtime.forking import reset_after_fork
 from graphtroupe.storage.sql import FIRST_FORMAT, busy, check_format
 from graphtroupe.storage.text import key, lock_number
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+from graphtroupe.common.secrets import redacted
 from graphtroupe.errors import BusyError, StorageError
-from graphtroupe.runtime.secrets import redacted
 from graphtroupe.storage.store import Conversation, DamageError
 from graphtroupe.storage.text import key
 

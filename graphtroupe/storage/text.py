@@ -4,7 +4,7 @@ import hashlib
 import re
 from typing import Any
 
-from graphtroupe.runtime.strings import map_strings
+from graphtroupe.common.strings import map_strings
 
 # U+FDD0 is a noncharacter, which Unicode sets aside for internal uses such as this.
 _UNFIT = re.compile("[\0\ud800-\udfff\ufdd0]")

@@ -15,6 +15,7 @@ from langchain_core.tools import ToolException
 from langgraph.errors import GraphInterrupt
 from pydantic import ConfigDict, TypeAdapter
 
+from graphtroupe.common.secrets import hiding, redacted
 from graphtroupe.declare.exact import visible
 from graphtroupe.declare.options import Tool
 from graphtroupe.declare.schemas import explain
@@ -29,7 +30,6 @@ from graphtroupe.runtime.effects import REAL, Ask, Effects, ModelCall, using_eff
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.runtime.receipts import Writes
 from graphtroupe.runtime.run import Run
-from graphtroupe.runtime.secrets import hiding, redacted
 from graphtroupe.testing import tape
 from graphtroupe.testing.tape import Exchange, Failure, Listing, ModelFacts, OfferedTool, Reply, Tape
 

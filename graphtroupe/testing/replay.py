@@ -15,6 +15,9 @@ from langchain_core.messages import AIMessage
 from langchain_core.tools import ToolException
 from langgraph.types import interrupt
 
+from graphtroupe.common.secrets import MASK
+from graphtroupe.common.strings import map_strings
+from graphtroupe.common.versioning import using
 from graphtroupe.declare.functions import KeyFunction
 from graphtroupe.declare.options import Tool, key_names
 from graphtroupe.declare.schemas import schema_of
@@ -29,13 +32,10 @@ from graphtroupe.runtime.effects import Ask, Effects, ModelCall, using_effects
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.runtime.receipts import Writes
 from graphtroupe.runtime.run import BudgetError
-from graphtroupe.runtime.secrets import MASK
-from graphtroupe.runtime.strings import map_strings
 from graphtroupe.testing import tape, version_1
 from graphtroupe.testing.difference import difference, likeness, lines_of
 from graphtroupe.testing.record import ToolsetUses, adapter_for
 from graphtroupe.testing.tape import Exchange, Failure, ModelFacts, OfferedTool
-from graphtroupe.versioning import using
 
 T = TypeVar("T")
 

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict
 from pydantic_core import to_jsonable_python
 
 from graphtroupe.attachments import attachments_of
+from graphtroupe.common.reading import MB, check_json, encoding_of, read_bytes
 from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
 from graphtroupe.files.blocks import file_in
@@ -19,7 +20,6 @@ from graphtroupe.format import file_name, message_data
 from graphtroupe.models.details import RECORDED, details
 from graphtroupe.models.files import media_of
 from graphtroupe.models.request import ModelRequest
-from graphtroupe.reading import MB, check_json, encoding_of, read_bytes
 from graphtroupe.runtime.frame import Frame
 
 _MAX_BYTES, _MAX_VALUES, _MAX_DEPTH = 500 * MB, 10_000_000, 300

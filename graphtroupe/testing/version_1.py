@@ -16,6 +16,7 @@ from pydantic import Field
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
+from graphtroupe.common.versioning import Forms
 from graphtroupe.declare import template, tool_results, tools
 from graphtroupe.declare.functions import EMPTY, is_variadic, signature_of, wants_context
 from graphtroupe.declare.schemas import without_titles
@@ -24,7 +25,6 @@ from graphtroupe.files.blocks import files_of
 from graphtroupe.files.file import File
 from graphtroupe.format import Note
 from graphtroupe.nodes import file_view, history, nested, recall
-from graphtroupe.versioning import Forms
 
 
 def _offered(definition: ToolDefinition) -> ToolDefinition:

@@ -8,7 +8,7 @@ import threading
 from importlib.metadata import entry_points
 from typing import TYPE_CHECKING
 
-from graphtroupe.runtime.forking import after_fork
+from graphtroupe.common.forking import after_fork
 from graphtroupe.settings import Settings, export_foreign
 
 if TYPE_CHECKING:

@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 
 from graphtroupe import events
+from graphtroupe.common.money import total
+from graphtroupe.common.secrets import redact
 from graphtroupe.errors import RunError
-from graphtroupe.money import total
-from graphtroupe.runtime.secrets import redact
 from graphtroupe.settings import Settings
 from graphtroupe.tracing import attributes
 from graphtroupe.tracing.attributes import Attributes, Named

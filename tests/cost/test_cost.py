@@ -10,9 +10,9 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from graphtroupe import Agent, ForEach, Parallel, Sequential, Session, Step, Tool, build, events
+from graphtroupe.common.money import dollars
 from graphtroupe.errors import LimitError, UsageError
 from graphtroupe.models.base import Model
-from graphtroupe.money import dollars
 from graphtroupe.testing import ScriptedModel, recording, replaying
 from tests.support.providers import ALL_PROVIDERS, FakeProvider, server_error
 

@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from graphtroupe.common.secrets import hiding, redacted
 from graphtroupe.errors import GraphtroupeError, UsageError
-from graphtroupe.runtime.secrets import hiding, redacted
 from ui.cli.output import BOLD, DIM, RED, YELLOW, one_line, print_json, styled, tell
 from ui.doctor.finding import Finding, failure
 from ui.formatting import counted

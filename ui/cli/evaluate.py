@@ -7,8 +7,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from graphtroupe.common.money import dollars
 from graphtroupe.errors import UsageError
-from graphtroupe.money import dollars
 from ui.cli.output import one_line, print_json, tell
 
 if TYPE_CHECKING:

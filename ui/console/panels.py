@@ -6,9 +6,9 @@ from typing import Any
 
 from markupsafe import Markup
 
+from graphtroupe.common.money import dollars
 from graphtroupe.display.markup import code, data, join, prose, tag
 from graphtroupe.events import ModelFinished
-from graphtroupe.money import dollars
 from graphtroupe.sessions.timeline import Activation, Interval, ModelCall, Timeline, ToolCall
 from graphtroupe.wiring import Site, Wiring
 from ui.console.components import action, callout, dot, empty, heading, source_links

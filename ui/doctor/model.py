@@ -10,10 +10,10 @@ from dataclasses import dataclass, field, replace
 from pydantic import BaseModel
 
 from graphtroupe import Agent, Session, build
+from graphtroupe.common.secrets import redacted
 from graphtroupe.errors import OutputError
 from graphtroupe.events import Event, ModelFinished, ModelStarted, Notice, Progress, Text
 from graphtroupe.models.choice import choose
-from graphtroupe.runtime.secrets import redacted
 from graphtroupe.sessions.result import Result
 from graphtroupe.settings import load_settings
 from graphtroupe.storage.opening import scratch_store

@@ -8,9 +8,9 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic import SecretStr
 
-from graphtroupe.env_file import parse_env, read_env_bytes
+from graphtroupe.common.env_file import parse_env, read_env_bytes
+from graphtroupe.common.secrets import MASK
 from graphtroupe.models.choice import spec_of
-from graphtroupe.runtime.secrets import MASK
 from graphtroupe.settings import VARIABLES, Settings
 from ui.doctor.finding import Finding
 

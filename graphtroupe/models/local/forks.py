@@ -4,10 +4,10 @@ import atexit
 import ctypes
 import threading
 
+from graphtroupe.common.forking import after_fork
 from graphtroupe.models import local
 from graphtroupe.models.base import Model
 from graphtroupe.models.local import server
-from graphtroupe.runtime.forking import after_fork
 from graphtroupe.runtime.frame import Frame
 
 _inherited = False

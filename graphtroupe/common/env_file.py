@@ -8,8 +8,8 @@ from pathlib import Path
 from dotenv.parser import parse_stream
 from dotenv.variables import parse_variables
 
+from graphtroupe.common.reading import encoding_of, read_bytes
 from graphtroupe.errors import UsageError
-from graphtroupe.reading import encoding_of, read_bytes
 
 _MAX_BYTES = 1_000_000
 # The time that python-dotenv takes grows with the square of each of these.

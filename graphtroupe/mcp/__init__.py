@@ -20,12 +20,12 @@ from urllib.parse import urlsplit
 from langchain_core.tools import BaseTool, ToolException
 from pydantic import ValidationError
 
+from graphtroupe.common.forking import leave_open, reset_after_fork
+from graphtroupe.common.secrets import redact
 from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import GraphtroupeError, RunError, UsageError
-from graphtroupe.mcp_messages import Mender, provider_names, result_of
-from graphtroupe.runtime.forking import leave_open, reset_after_fork
+from graphtroupe.mcp.messages import Mender, provider_names, result_of
 from graphtroupe.runtime.frame import notify
-from graphtroupe.runtime.secrets import redact
 from graphtroupe.runtime.threads import submit_awaitable
 from graphtroupe.settings import load_settings
 
