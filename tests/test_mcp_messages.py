@@ -94,7 +94,7 @@ def test_each_broken_tool_is_named_once_and_the_rest_work(server):
         (
             [{"type": "resource", "resource": {"uri": "a://b", "blob": "AA=="}}],
             None,
-            "a://b [binary content left out]",
+            '["[File: b (application/octet-stream, 1 bytes)]"]',
         ),
     ],
 )

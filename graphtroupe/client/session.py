@@ -16,7 +16,6 @@ from graphtroupe.client.follow import Follower
 from graphtroupe.client.wire import CONTENT_FIELD, ID_FIELD, NEW_TURN_FIELD, result_from_json
 from graphtroupe.errors import BusyError, GraphtroupeError, UsageError
 from graphtroupe.events import Event
-from graphtroupe.files.blocks import with_bytes
 from graphtroupe.files.file import File
 from graphtroupe.runtime.forking import reset_after_fork
 from graphtroupe.runtime.threads import submit
@@ -84,7 +83,6 @@ class RemoteSession:
         row = self._call("find")
         stored = self._state()["values"].get("messages", ()) if row else ()
         messages = messages_from_dict([{"type": message["type"], "data": message} for message in stored])
-        messages = [with_bytes(message, self._read_file) for message in messages]
         is_open = row and row["status"] != "done"
         return [*messages, *questions.missing_from(messages, self.events() if is_open else ())]
 

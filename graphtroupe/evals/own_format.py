@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, get_args
 
-from graphtroupe.attachments import Attachment, load_attachment
+from graphtroupe.attachments import load_file
 from graphtroupe.check.report import suggestion
 from graphtroupe.errors import UsageError
 from graphtroupe.evals import matching
@@ -14,20 +14,21 @@ from graphtroupe.evals.cases import Case, ExpectedCall, Turn
 from graphtroupe.evals.documents import Fields, Items, Mistake, Node, Text, plain
 from graphtroupe.evals.matching import Matcher
 from graphtroupe.events import Status
+from graphtroupe.files.file import File
 
 _GIVEN = ("message", "attach", "inputs", "approve", "new_turn")
 _TURN = (*_GIVEN, "status", "route", "tools", "keys", "reply", "question", "judge")
 TESTS = ("equals", "contains", "excludes", "matches")
 _MORE = ("...", "…")
 
-Load = Callable[[Path], Attachment]
+Load = Callable[[Path], File]
 
 
 def cases_in(document: Node, path: Path) -> list[Case]:
     """Raises `Mistake`."""
     if isinstance(document, Fields) and any(name.lower() == "cases" for name in document):
         document = _fields(document, ["cases"], "The file")["cases"]
-    load = functools.cache(load_attachment)  # A file that many cases attach is held once.
+    load = functools.cache(load_file)  # A file that many cases attach is held once.
     return [_case(node, path, load) for node in _listed(document)]
 
 
@@ -88,7 +89,7 @@ def _turn(fields: dict[str, Node], line: int, path: Path, load: Load) -> Turn:
     return Turn(where=f"{path}, line {line}", **turn)
 
 
-def _attachment(node: Node, path: Path, load: Load) -> Attachment:
+def _attachment(node: Node, path: Path, load: Load) -> File:
     try:
         return load(path.parent / Path(_text(node, "attach").replace("\\", "/")).expanduser())
     except UsageError as error:

@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from graphtroupe.attachments import Attachment
 from graphtroupe.errors import UsageError
 from graphtroupe.evals.cases import Case
 from graphtroupe.evals.running import Trial
+from graphtroupe.files.file import File
 
 _HEADER = b'{"graphtroupe_eval_runs": 1}'
 
@@ -29,7 +29,7 @@ def fingerprint(case_file: Path, cases: Sequence[Case], source: Path, *others: A
     for file in (case_file, *own):
         digest.update(file.read_bytes() if file.is_file() else b"")
     for attachment in (each for case in cases for turn in case.turns for each in turn.attachments):
-        if isinstance(attachment, Attachment):  # The others are written out in the case file.
+        if isinstance(attachment, File):  # The others are written out in the case file.
             digest.update(attachment.data)
     return digest.hexdigest()[:16]
 

@@ -24,7 +24,7 @@ def native_types(profile: dict[str, Any]) -> frozenset[str]:
 
 def text_of(file: File) -> str:
     """Raises `UsageError`."""
-    return redacted(file.text())
+    return str(redacted(file.text()))
 
 
 def framed(file: File, text: str) -> str:

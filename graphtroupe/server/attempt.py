@@ -20,6 +20,7 @@ from langgraph.types import Command
 from graphtroupe.client import wire
 from graphtroupe.errors import GraphtroupeError, RunError, StorageError
 from graphtroupe.events import Event, ModelStarted, Progress, Text, TurnEnded, TurnStarted
+from graphtroupe.files.blocks import files_of
 from graphtroupe.runtime.run import Run
 from graphtroupe.runtime.secrets import hiding, redacted
 from graphtroupe.runtime.threads import submit
@@ -110,12 +111,23 @@ class Attempt:
         request = replace(request, new_turn=bool(context.get(wire.NEW_TURN_FIELD)))
         hold = self._hold = self.records.hold(stored.thread, address["run_id"], user, self.graph_id)
         if not hold.plan:
-            return engine.begin(request)
+            repeat = engine.begin(request)
+            self._drop_bytes(given)
+            return repeat
         progress = self.records.progress(stored.thread, hold.run, user, 0)
         attempted = progress["events"] if progress else []
         self._position = len(attempted)
         checkpointed = (stored.snapshot().metadata or {}).get("run_id") == hold.run
         return engine.begin(request, Takeover(Plan(**hold.plan), attempted, checkpointed))
+
+    def _drop_bytes(self, given: Any) -> None:
+        """Leaves references in the run's stored input, now that its files are in our table."""
+        if given and any(map(files_of, given.get("messages", ()))):
+            messages = self.stored.with_references(given)["messages"]
+            data = [
+                {**message.model_dump(exclude_defaults=True), "type": message.type} for message in messages
+            ]
+            self.records.replace_messages(self._hold, data)
 
     def _retell(self, repeat: Repeat) -> Result:
         """Streams a turn's stored events and its state, so that this run ends as the turn stands."""

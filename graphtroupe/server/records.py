@@ -14,7 +14,7 @@ import psycopg
 from psycopg_pool import ConnectionPool
 
 from graphtroupe.errors import BusyError, StorageError, UsageError
-from graphtroupe.storage.text import unescape
+from graphtroupe.storage.text import escape, unescape
 
 _TABLES = """
 CREATE TABLE IF NOT EXISTS graphtroupe_holds (
@@ -109,6 +109,16 @@ class Records:
         self.rows(
             "UPDATE graphtroupe_holds SET plan = %s WHERE thread_id = %s AND run_id = %s RETURNING 1",
             *(json.dumps(plan), hold.thread, hold.run),
+        )
+
+    def replace_messages(self, hold: Hold, messages: list[Any]) -> None:
+        """Aegra keeps a run's input, twice."""
+        self.rows(
+            "UPDATE runs SET input = jsonb_set(input, '{messages}', %s::jsonb), execution_params = "
+            "jsonb_set(execution_params, '{execution,input_data,messages}', %s::jsonb) "
+            "WHERE run_id = %s AND claimed_by = %s RETURNING 1",
+            *[json.dumps(escape(messages))] * 2,
+            *(hold.run, hold.worker),
         )
 
     def append(self, hold: Hold, turn: int, events: Sequence[dict[str, Any]]) -> bool:

@@ -10,10 +10,11 @@ from langgraph.checkpoint.base import Checkpoint
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.store.base import BaseStore
-from langgraph.types import Command
+from langgraph.types import Command, StateSnapshot
 
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.errors import GraphtroupeError
+from graphtroupe.files.blocks import with_bytes
 from graphtroupe.resuming.guard import GUARDED
 from graphtroupe.runtime.loops import reserve
 from graphtroupe.runtime.threads import submit_awaitable
@@ -131,6 +132,15 @@ class _ServedGraph(CompiledStateGraph[Any, Any, Any, Any]):
             task.cancel()
             await asyncio.wait([task])
         task.result()
+
+    async def aget_state(self, config: RunnableConfig, **options: Any) -> StateSnapshot:
+        """An SDK's client gets real files, as `history()` does."""
+        state = await self._plain.aget_state(config, **options)
+        if not (isinstance(state.values, dict) and isinstance(state.values.get("messages"), list)):
+            return state
+        read = self._caller.store.stored(self._plain, config["configurable"]["thread_id"]).files.read
+        messages = await off_loop(lambda: [with_bytes(each, read) for each in state.values["messages"]])
+        return state._replace(values=state.values | {"messages": messages})
 
     async def aupdate_state(
         self, config: RunnableConfig, values: Any, as_node: str | None = None, task_id: str | None = None

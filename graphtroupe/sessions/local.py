@@ -31,6 +31,7 @@ from graphtroupe.sessions.message_ids import Repeat
 from graphtroupe.sessions.plan import Plan, Request
 from graphtroupe.sessions.result import Result
 from graphtroupe.sessions.thread import StoredThread
+from graphtroupe.storage.packing import packing, unpacking
 
 logger = logging.getLogger("graphtroupe")
 
@@ -133,7 +134,9 @@ class LocalHost:
             self._row = replace(self._row, title=" ".join(title.split())[:_TITLE_CHARS])
         if keys or started.attachments:
             # It goes under the turn's negative, so that reading the turn's events never loads images.
-            kind, data = self._stored.store.checkpointer.serde.dumps_typed(request.input)
+            kind, data = self._stored.store.checkpointer.serde.dumps_typed(
+                packing(self._stored.files).values(request.input)
+            )
             record = {"began": started.time, "type": kind, "data": base64.b64encode(data).decode()}
             self._stored.store.append(self._stored.thread, -plan.turn, [record])
 
@@ -143,6 +146,7 @@ class LocalHost:
                 given = self._stored.saver.serde.loads_typed(
                     (record["type"], base64.b64decode(record["data"]))
                 )
+                given = unpacking(self._stored.files).values(given)
                 # Release 0.1.0 also kept the results that the engine puts before the message.
                 return {**given, "messages": given["messages"][-1:]}
         return {"messages": [HumanMessage(started.message)]}

@@ -19,9 +19,12 @@ from langgraph.store.base import BaseStore, Item, ListNamespacesOp, MatchConditi
 
 from graphtroupe.runtime.secrets import masked, redacted
 from graphtroupe.runtime.threads import submit
+from graphtroupe.storage.files import ThreadFiles
 from graphtroupe.storage.history_cache import HistoryCache
 from graphtroupe.storage.integers import marked, unmarked
+from graphtroupe.storage.packing import packing, unpacking
 from graphtroupe.storage.sql import unreadable
+from graphtroupe.storage.store import Store
 from graphtroupe.storage.text import escape, key, unescape
 
 T = TypeVar("T")
@@ -54,9 +57,9 @@ class Serializer(JsonPlusSerializer):
 class Checkpointer(BaseCheckpointSaver[Any]):
     """Serves a blocking saver to async callers too, on any event loop and under any thread id."""
 
-    def __init__(self, saver: BaseCheckpointSaver[Any]) -> None:
+    def __init__(self, saver: BaseCheckpointSaver[Any], store: Store) -> None:
         super().__init__(serde=saver.serde)
-        self._saver = saver
+        self._saver, self._store = saver, store
         self._histories = HistoryCache()
         self._allowed: frozenset[Any] = frozenset()
 
@@ -72,11 +75,12 @@ class Checkpointer(BaseCheckpointSaver[Any]):
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         found = self._saver.get_tuple(_keyed(config))
-        return found and _named(found, config)
+        return found and self._whole(_named(found, config))
 
     def list(self, config: RunnableConfig | None, **which: Any) -> Iterator[CheckpointTuple]:
         # Read to the end now: the savers hold their connection for as long as they yield.
-        return iter([_named(found, config) for found in self._saver.list(config and _keyed(config), **which)])
+        listed = [_named(found, config) for found in self._saver.list(config and _keyed(config), **which)]
+        return map(self._whole, listed)
 
     def put(
         self,
@@ -85,12 +89,14 @@ class Checkpointer(BaseCheckpointSaver[Any]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
+        checkpoint = packing(self._files(config)).checkpoint(checkpoint)
         saved = self._saver.put(_keyed(config), checkpoint, metadata, new_versions)
         return _on_thread(saved, config["configurable"]["thread_id"])
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
+        writes = packing(self._files(config)).writes(writes)
         self._saver.put_writes(_keyed(config), writes, task_id, task_path)
 
     def delete_thread(self, thread_id: str) -> None:
@@ -100,13 +106,20 @@ class Checkpointer(BaseCheckpointSaver[Any]):
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
         # The allowlist decides whether a stored object comes back as itself or as a dict.
-        return self._histories.load(self._saver, _keyed(config), channels, scope=self._allowed)
+        histories = self._histories.load(self._saver, _keyed(config), channels, scope=self._allowed)
+        return unpacking(self._files(config)).histories(histories)
+
+    def _files(self, config: RunnableConfig) -> ThreadFiles:
+        return ThreadFiles(self._store, str(config["configurable"]["thread_id"]))
+
+    def _whole(self, found: CheckpointTuple) -> CheckpointTuple:
+        return unpacking(self._files(found.config)).found(found)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return await _in_thread(lambda: self.get_tuple(config))
 
     async def alist(self, config: RunnableConfig | None, **which: Any) -> AsyncIterator[CheckpointTuple]:
-        for found in await _in_thread(lambda: self.list(config, **which)):
+        for found in await _in_thread(lambda: [*self.list(config, **which)]):
             yield found
 
     async def aput(

@@ -32,7 +32,7 @@ class PostgresStore(SqlStore):
 
     def __init__(self, url: str) -> None:
         self._database = PostgresConnection(url)
-        self.checkpointer = Checkpointer(_Saver(self._database))
+        self.checkpointer = Checkpointer(_Saver(self._database), self)
         self.memory = Memory(functools.partial(_memory_batch, self._database))
 
     def check(self) -> None:

@@ -29,7 +29,7 @@ class SqliteStore(SqlStore):
     def checkpointer(self) -> "BaseCheckpointSaver[Any]":
         from graphtroupe.storage import sqlite_langgraph
 
-        return sqlite_langgraph.checkpointer(self._file)
+        return sqlite_langgraph.checkpointer(self._file, self)
 
     @cached_property
     def memory(self) -> "BaseStore":

@@ -13,10 +13,11 @@ from langgraph.store.base import Op, Result
 from graphtroupe.storage.adapters import Checkpointer, Memory, Serializer
 from graphtroupe.storage.sql import unreadable
 from graphtroupe.storage.sqlite_file import SqliteFile
+from graphtroupe.storage.store import Store
 
 
-def checkpointer(file: SqliteFile) -> BaseCheckpointSaver[Any]:
-    return Checkpointer(_Saver(file))
+def checkpointer(file: SqliteFile, store: Store) -> BaseCheckpointSaver[Any]:
+    return Checkpointer(_Saver(file), store)
 
 
 def memory(file: SqliteFile) -> Memory:

@@ -18,6 +18,7 @@ NAMES = (
     "relay",
     "chat",
     "cashier",
+    "copier",
     "memory",
     "fan",
     "files",

@@ -17,6 +17,7 @@ from graphtroupe import (
     Agent,
     Ask,
     Context,
+    File,
     History,
     Loop,
     Parallel,
@@ -156,3 +157,11 @@ def add_item(sku: str, context: Context) -> str:
 
 _add = Tool(add_item, writes={"cart": list[str]}, approval=lambda sku: sku == "gin")
 basket = build(Agent("seller", "Cart: {cart}", tools=[_add]), keep=["cart"], initial={"cart": []})
+
+
+def shout(name: str, context: Context) -> File:
+    """Copy a file in capitals."""
+    return File("loud.txt", context.files[name].text().upper())
+
+
+copier = build(Agent("copier", "Copy.", tools=[shout], output_key="said"))

@@ -68,7 +68,7 @@ def test_text_and_attachments_are_checked_as_they_are_locally(cluster):
     for graph, content, cause in (
         ("teams:chat", [attached(picture())] * 17, "the limit is 16"),
         ("teams:chat", [attached(b"plain text")], "not an image"),
-        ("teams:chat", [attached(b"%PDF", "application/pdf", "file")], "not text or an image"),
+        ("teams:chat", [attached(b"%PDF-1.7", "application/pdf", "file")], "is damaged"),
         ("teams:chat", [attached(b"")], "is damaged"),
         ("teams:chat", "a" * 1_000_001, "the limit is 1,000,000"),
     ):

@@ -5,6 +5,8 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from langchain_core.messages import AIMessage
+from langgraph.graph import START, MessagesState, StateGraph
 
 from graphtroupe import Agent, File, Session, Step, build
 from graphtroupe.settings import load_settings
@@ -72,3 +74,15 @@ def test_the_releases_store_changes_its_format_with_its_first_file(released):  #
     assert old.history()[0] == before and NOISE.block() in [b for m in old.history() for b in m.content]
     old.delete()
     assert value("SELECT count(*) FROM files") == 0
+
+
+def test_a_hand_written_graph_gets_the_bytes_that_its_checkpoints_leave_out():
+    def look(state):
+        assert state["messages"][0].content[1] == NOISE.block()
+        return {"messages": [AIMessage("Seen.")]}
+
+    own = StateGraph(MessagesState).add_node(look).add_edge(START, "look").compile()
+    for graph in (own, build(Step("inner", own))):
+        both = Session(graph)
+        assert both.send("Look", attachments=[NOISE]).reply == both.send("Again").reply == "Seen."
+    assert size_on_disk() < 1.5 * NOISE.size

@@ -196,9 +196,8 @@ def test_an_image_in_a_reply_is_never_dropped_silently(serve, stream):
     server = serve("gemini", said({"text": "A cat."}, IMAGE), said(IMAGE))
     caller = Caller(stream=stream)
     assert caller.ask().text == "A cat."
-    assert "also replied with image data" in caller.notices[0]
-    with pytest.raises(ModelError, match="replied with only image data"):
-        caller.ask()
+    assert caller.ask().text.startswith("[File: image-")
+    assert [len(event.files) for event in caller.saw(ModelFinished)] == [1, 1]
     server.assert_done()
     assert [event.media for event in caller.saw(ModelFinished)] == [["image"], ["image"]]
 
