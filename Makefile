@@ -65,7 +65,7 @@ bench-cluster: $(FOR_SERVER)
 	$(SERVER_VENV)/bin/python -m benchmarks.cluster_load
 
 $(FOR_SERVER): pyproject.toml constraints.txt | $(SERVER_VENV)/bin/pip
-	$(call install,$(SERVER_VENV),-c constraints.txt -e ".[server]" pytest)
+	$(call install,$(SERVER_VENV),-c constraints.txt -e ".[server,sandbox]" pytest)
 	@touch $@
 
 $(SERVER_VENV)/bin/pip:
@@ -74,7 +74,7 @@ $(SERVER_VENV)/bin/pip:
 			"Install one, or name it: make SERVER_PYTHON=/path/to/python3.12" >&2; exit 1; }
 	"$(SERVER_PYTHON)" -m venv $(SERVER_VENV)
 
-$(FOR_USE): EXTRAS = ocr,mcp,postgres
+$(FOR_USE): EXTRAS = ocr,mcp,postgres,sandbox
 $(FOR_DEVELOPMENT): EXTRAS = dev
 $(FOR_USE) $(FOR_DEVELOPMENT): pyproject.toml constraints.txt | $(BIN)/pip
 	$(call install,$(VENV),-c constraints.txt -e ".[$(EXTRAS)]")

@@ -1,6 +1,7 @@
 import os
 import re
 import signal
+import sys
 
 import pytest
 
@@ -40,12 +41,18 @@ def isolated(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+def _cannot_run(item):
+    """The sandbox has no wheel for Python 3.11. On later versions, a missing one fails its tests."""
+    needs_sandbox = item.get_closest_marker("sandbox") or "tested_code" in item.name.partition("[")[2]
+    return needs_sandbox and sys.version_info < (3, 12)
+
+
 def pytest_collection_modifyitems(config, items):
     """Leave out the opt-in tests, unless `-m` asks for them by name."""
     unasked = [
         name for name in OPT_IN_MARKERS if not re.search(rf"(?<!not )\b{name}\b", config.option.markexpr)
     ]
-    left_out = [item for item in items if any(map(item.get_closest_marker, unasked))]
+    left_out = [item for item in items if any(map(item.get_closest_marker, unasked)) or _cannot_run(item)]
     if left_out:
         config.hook.pytest_deselected(items=left_out)
         items[:] = [item for item in items if item not in left_out]
