@@ -22,6 +22,8 @@ class Scenario(NamedTuple):
     samples: tuple[str, ...]
     image: str | None = None
     """A file in this package, which the console attaches to each sample."""
+    files: tuple[str, ...] = ()
+    """Or one such file for each sample, in order."""
 
     def load(self) -> Any:
         """The compiled graph."""
@@ -109,6 +111,14 @@ SCENARIOS = {
             "workflow",
             "A generator and a reviewer loop until the code is approved, for at most three rounds.",
             ("Write a function that checks for palindromes.", "Write a function that merges sorted lists."),
+        ),
+        Scenario(
+            "invoice_checker",
+            "Invoice checker",
+            "workflow",
+            "A model copies an invoice from a file, code checks its sums, and the lines come back as CSV.",
+            ("Check this sample invoice.", "Check a sample invoice that has a mistake."),
+            files=("invoice.pdf", "invoice_faulty.pdf"),
         ),
         Scenario(
             "content_moderation",

@@ -228,8 +228,8 @@ def _case(case: _Case, path: Path, criteria: dict[str, _Criterion], unscored: li
 
 def _turn(content: _Content, where: str) -> Turn:
     blobs = [part.inline_data for part in content.parts or () if part.inline_data]
-    images = [(blob.display_name or "", base64.urlsafe_b64decode(blob.data + "==")) for blob in blobs]
-    return Turn(message=content.text, where=where, attachments=images)
+    files = [(blob.display_name or "", base64.urlsafe_b64decode(blob.data + "==")) for blob in blobs]
+    return Turn(message=content.text, where=where, attachments=files)
 
 
 def _trajectory(asked: list[_Invocation], rule: _Criterion) -> Average:

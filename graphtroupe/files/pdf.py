@@ -26,6 +26,11 @@ def page_count(data: bytes) -> int:
         return len(document)
 
 
+def first_page(data: bytes) -> "Image":
+    with _opened(data) as document, closing(document[0]) as page:
+        return _picture(page)
+
+
 def read(data: bytes) -> str:
     texts: list[str] = []
     scans: dict[int, Image] = {}
@@ -33,13 +38,12 @@ def read(data: bytes) -> str:
         for index in range(len(document)):
             with closing(_page(document, index)) as page:
                 text = _text(page)
-                pictures, share = _pictures(page)
+                pictures, share = _images_on(page)
                 is_scan = share > 0.5 and len(text) < _STAMP_LENGTH if text else any(page.get_objects())
                 if not is_scan:
                     text += f"\n[Images on this page that were left out: {pictures}]" * bool(pictures)
                 elif len(scans) < MAX_OCR_PAGES and ocr.is_installed():
-                    with closing(page.render(scale=_SCAN_SIDE / max(page.get_size()))) as bitmap:
-                        scans[index] = bitmap.to_pil().convert("L")
+                    scans[index] = _picture(page).convert("L")
                 else:
                     limit = f"OCR reads at most {MAX_OCR_PAGES} pages of a file"
                     cause = limit if scans else f"OCR is not installed. {ocr.INSTALL}"
@@ -93,7 +97,13 @@ def _text(page: Any) -> str:
     return text.replace("\ufffe", "-").strip()
 
 
-def _pictures(page: Any) -> tuple[int, float]:
+def _picture(page: Any) -> "Image":
+    with closing(page.render(scale=_SCAN_SIDE / max(page.get_size()))) as bitmap:
+        copy: Image = bitmap.to_pil().copy()
+    return copy
+
+
+def _images_on(page: Any) -> tuple[int, float]:
     """How many images the page has, and the share of it that they cover."""
     from pypdfium2 import raw
 

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from cachetools import LRUCache, cached
 
@@ -16,6 +16,9 @@ from graphtroupe.errors import UsageError
 from graphtroupe.files import ocr, office, pdf
 from graphtroupe.files.file import File
 from graphtroupe.reading import MB
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 MAX_BYTES = 20 * MB
 
@@ -72,6 +75,12 @@ def page_count(file: File) -> int:
     """Of a PDF. Raises `UsageError` if it cannot be opened."""
     with _refusing(file):
         return pdf.page_count(file.data)
+
+
+def first_page(file: File) -> tuple["Image", int]:
+    """A picture of a PDF's first page, and the number of pages."""
+    with _refusing(file):
+        return pdf.first_page(file.data), pdf.page_count(file.data)
 
 
 # Every model call of a conversation asks for the same text.

@@ -71,6 +71,7 @@ def console(tmp_path_factory):
     (folder / "form.py").write_text(FORM)
     shutil.copy(REFUND, folder)
     command = [sys.executable, "-m", "ui.cli", "ui", "poet_and_translator", "team.py", "refund.py", "form.py"]
+    command.append("invoice_checker")
     with FakeProvider(script) as provider, sync_playwright() as playwright:
         env = {name: value for name, value in os.environ.items() if not name.startswith(SETTING_PREFIXES)}
         env |= {**provider.env("openai"), "GRAPHTROUPE_HOME": str(folder / "home")}
@@ -390,3 +391,26 @@ def test_it_listens_on_loopback_and_checks_the_host(console):
     assert {socket.laddr.ip for socket in sockets if socket.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
     assert handshake(console.port, f"localhost:{console.port}") == 101
     assert handshake(console.port, f"rebound.example:{console.port}") == 403
+
+
+def test_a_pdf_invoice_goes_in_and_a_csv_comes_out(console, page):
+    invoice = REFUND.parent.parent / "graphs" / "invoice.pdf"
+    page.goto("/?graph=invoice_checker")
+    page.get_by_test_id("stChatInput").locator("input[type=file]").set_input_files(invoice)
+    expect(page.get_by_test_id("stChatInput")).to_contain_text("invoice.pdf")
+    expect(page.get_by_test_id("stChatInputSubmitButton")).to_be_enabled()  # The upload has ended.
+    say(page, "Check this.")
+    expect(page.locator(".gt-reply")).to_contain_text("adds up to 205.20 EUR")
+    expect(page.locator(".gt-file table")).to_contain_text("Teapot")
+    page.get_by_test_id("stExpander").get_by_text("invoice.pdf").click()
+    expect(page.locator(".gt-file img")).to_be_visible()
+    saved = {}
+    for button in page.get_by_test_id("stDownloadButton").get_by_role("button").all():
+        with page.expect_download() as started:
+            button.click()
+        saved[started.value.suggested_filename] = Path(started.value.path()).read_bytes()
+        headers = page.request.get(started.value.url).headers
+        assert headers["content-type"] == "application/octet-stream"
+        assert headers["content-disposition"].startswith("attachment")
+    assert saved["invoice.pdf"] == invoice.read_bytes()
+    assert b"Teapot,3,18.00,54.00,EUR" in saved["invoice.csv"]

@@ -10,6 +10,7 @@ KEYS = {
     "company_detective": {"profile", "news", "financials", "report"},
     "code_refiner": {"generated_code", "feedback", "code-refiner-loop"},
     "content_moderation": {"report"},
+    "invoice_checker": {"invoice", "problems", "readings", "csv"},
     "react": {"scratchpad"},
     "plan_and_solve": {"plan", "plan_fallback", "results", "answer"},
     "reflection": {"code", "review", "trajectory", "reflection-loop"},
@@ -38,7 +39,7 @@ def test_it_runs_twice_on_one_thread(name, start, server):
     opening = server.requests[0]
     assert f"Again: {MESSAGES[name]}" in opening.last.text
     assert not opening.results
-    assert (first.reply in opening.text) == (name != "content_moderation")
+    assert (first.reply in opening.text) == (name not in ("content_moderation", "invoice_checker"))
     history = session.history()
     assert sum(message.type == "human" for message in history) == 2
     assert history[-1].text == second.reply

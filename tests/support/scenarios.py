@@ -1,4 +1,4 @@
-"""One script that takes each of the twelve scenarios through its whole shape on a `FakeProvider`.
+"""One script that takes each of the scenarios through its whole shape on a `FakeProvider`.
 
     with FakeProvider(script) as server, Services():
         server.use(monkeypatch, "gemini")
@@ -15,13 +15,29 @@ import functools
 import io
 import json
 import re
+from importlib import resources
 
 from graphs.catalogue import SCENARIOS
 from tests.support.providers import call, transfer
 
 MESSAGES = {name: scenario.samples[0] for name, scenario in SCENARIOS.items()}
 MESSAGES["search_agent_as_tool"] = "What is the latest news on quantum computers?"
+# With the figures, for the tests that can attach nothing.
+MESSAGES["invoice_checker"] = (
+    "Check: 4 at 24.50 is 98, 3 at 18 is 54, and 19. That is 171, or 205.20 with tax."
+)
 
+INVOICE = {
+    "currency": "EUR",
+    "lines": [
+        {"description": "Green tea, 1 kg", "quantity": 4, "unit_price": 24.5, "amount": 98},
+        {"description": "Teapot", "quantity": 3, "unit_price": 18, "amount": 54},
+        {"description": "Delivery", "quantity": 1, "unit_price": 19, "amount": 19},
+    ],
+    "subtotal": 171,
+    "tax": 34.2,
+    "total": 205.2,
+}
 SIGN_TEXT = "GARAGE SALE ON SUNDAY"
 POEM = "The sea is wide, the sea is deep,\nIt rocks the little boats to sleep."
 FRENCH_POEM = "La mer est vaste et sans repos,\nElle berce les petits bateaux."
@@ -50,6 +66,7 @@ CALLS = {
     "content_moderation": [
         "moderation-manager", "ocr-worker", "moderation-manager", "safety-worker", "moderation-manager"
     ],
+    "invoice_checker": ["invoice-reader"],
     "react": ["react-agent"] * 2,
     "plan_and_solve": ["planner", *["solver"] * 3, "synthesizer"],
     "reflection": ["programmer", "critic"] * 2,
@@ -67,6 +84,7 @@ EXPECTED = {
     "company_detective": "Santa Clara",
     "code_refiner": FINAL_CODE,
     "content_moderation": SIGN_TEXT,
+    "invoice_checker": "adds up to 205.20 EUR",
     "react": "The UV index is 8.5",
     "plan_and_solve": "Result 3",
     "reflection": FINAL_CODE,
@@ -76,6 +94,8 @@ EXPECTED = {
 
 def attachments(name):
     """What `Session.send` should attach for this scenario."""
+    if name == "invoice_checker":
+        return [("invoice.pdf", (resources.files("graphs") / "invoice.pdf").read_bytes())]
     return [("sign.png", sign())] if name == "content_moderation" else []
 
 
@@ -262,6 +282,7 @@ _AGENTS = {
     "moderation-manager": _manager,
     "ocr-worker": _ocr,
     "safety-worker": _safety,
+    "invoice-reader": INVOICE,
     "react-agent": _react,
     "planner": json.dumps(PLAN),
     "solver": lambda request: f"Result {len(_results_in(request)) + 1}.",

@@ -7,11 +7,11 @@ import sys
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from graphtroupe import events
 from graphtroupe.errors import UsageError
-from ui.cli.options import add_server_options, add_verbose_option, backend_of
+from ui.cli.options import add_save_option, add_server_options, add_verbose_option, backend_of
 from ui.cli.output import BOLD, YELLOW, escape_controls, one_line, print_json, styled, tell
 
 if TYPE_CHECKING:
@@ -22,14 +22,15 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "action",
         nargs="?",
-        choices=("list", "show", "export", "delete"),
+        choices=("list", "show", "export", "files", "delete"),
         default="list",
-        help="list by default; export writes Markdown, or JSON with --json",
+        help="list by default; export writes Markdown, or JSON with --json; files lists those produced",
     )
     parser.add_argument("id", metavar="ID", nargs="?", help="the thread; --thread ID works too")
     parser.add_argument("--thread", help=SUPPRESS)
     parser.add_argument("--user", metavar="NAME", help="list only this user's conversations")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_save_option(parser)
     add_verbose_option(parser)
     add_server_options(parser)
 
@@ -44,6 +45,8 @@ def run(args: Namespace) -> int:
         tell(f"Deleted {args.thread}.")
         if args.json:
             print_json({"deleted": args.thread})
+    elif args.action == "files":
+        return _files(json.loads(backend.export(args.thread, "json"))["turns"], args)
     elif args.json:
         print_json(json.loads(backend.export(args.thread, "json")))
     elif args.action == "export":
@@ -60,7 +63,10 @@ def _check(args: Namespace) -> None:
     if args.action == "list" and args.thread:
         raise UsageError(f"Say what to do with the thread, as in `graphtroupe history show {args.thread}`.")
     if args.action != "list" and not args.thread:
-        raise UsageError(f"Say which thread to {args.action}. `graphtroupe history` lists them.")
+        wanted = "to list the files of" if args.action == "files" else f"to {args.action}"
+        raise UsageError(f"Say which thread {wanted}. `graphtroupe history` lists them.")
+    if args.action != "files" and args.save_files is not None:
+        raise UsageError("--save-files goes with `graphtroupe history files ID`.")
     if args.action != "list" and args.user is not None:
         raise UsageError("--user only narrows the list. Leave it out.")
 
@@ -82,6 +88,21 @@ def _list(rows: "list[Conversation]", as_json: bool) -> None:
         start = "".join(cell.ljust(width + 2) for cell, width in zip(cells, widths, strict=False))
         room = max(shutil.get_terminal_size().columns - len(start), 20) if sys.stdout.isatty() else None
         print(styled(start + one_line(title, room), "" if number else BOLD, sys.stdout))
+
+
+def _files(turns: list[dict[str, Any]], args: Namespace) -> int:
+    from graphtroupe.files.stored import file_from
+    from ui.cli import files
+
+    made = [file_from(file) for turn in turns for file in turn.get("files", ())]
+    listed = files.save(made, files.made_folder(args.save_files))
+    if args.json:
+        print_json({"files": listed})
+    elif listed:
+        files.show(listed, args.thread, args.server)
+    else:
+        tell("This conversation has produced no files.")
+    return int(any("error" in entry for entry in listed))
 
 
 def _write_document(text: str) -> None:
@@ -110,6 +131,8 @@ def _show(turns: list[list[events.Event]], verbose: bool) -> None:
             if verbose or not isinstance(event, events.ModelStarted | events.ModelFinished):  # No drafts.
                 printer.show(event)
         printer.finish(turn.reply)
+        for file in turn.files():
+            print(escape_controls(f"  produced: {file['name']}"))
         if verbose and turn.spending.model_calls:
             print(f"\nTurn {number}: {spending_line(turn.spending)}.")
         if turn.status != "done":

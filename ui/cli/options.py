@@ -15,11 +15,17 @@ if TYPE_CHECKING:
 def add_turn_options(parser: ArgumentParser) -> None:
     parser.add_argument("--model", metavar="SPEC", help="gemini:NAME, openai:NAME or local")
     parser.add_argument("--json", action="store_true", help="print one JSON object, also on failure")
+    add_save_option(parser)
     add_verbose_option(parser)
     tape = parser.add_mutually_exclusive_group()
     tape.add_argument("--record", metavar="FILE", help="save the replies of models and tools in a file")
     tape.add_argument("--replay", metavar="FILE", help="answer from such a file, calling neither")
     add_server_options(parser)
+
+
+def add_save_option(parser: ArgumentParser) -> None:
+    about = "save the files that were produced in this folder; nothing is overwritten"
+    parser.add_argument("--save-files", metavar="FOLDER", help=about)
 
 
 def add_verbose_option(parser: ArgumentParser) -> None:

@@ -20,7 +20,7 @@ def configure(parser: ArgumentParser) -> None:
         "--new-turn", action="store_true", help="give up a turn whose question the message would answer"
     )
     parser.add_argument(
-        "--attach", metavar="FILE", action="append", default=[], help="an image to send (repeatable)"
+        "--attach", metavar="FILE", action="append", default=[], help="a file to send (repeatable)"
     )
     parser.add_argument(
         "--input", metavar="KEY=VALUE", action="append", default=[], help="a declared input (repeatable)"

@@ -15,7 +15,7 @@ from graphtroupe.events import Event, ModelFinished, ModelStarted
 from graphtroupe.sessions.protocol import SessionProtocol
 from graphtroupe.sessions.result import Result
 from graphtroupe.sessions.timeline import Spending, Timeline
-from ui.cli import approvals
+from ui.cli import approvals, files
 from ui.cli.output import DIM, RED, print_json, tell
 from ui.cli.printer import EventPrinter
 from ui.formatting import spending_line
@@ -29,6 +29,7 @@ _EXIT_CODES = {"done": 0, "failed": 1, "stopped": 1, "paused": 3}
 class TurnRunner:
     def __init__(self, session: SessionProtocol, args: Namespace) -> None:
         self.session, self._args = session, args
+        self._folder = files.made_folder(args.save_files)
         self._told: set[str] = set()
         self._signals = 0
         self._replies: list[Event] = []
@@ -59,8 +60,13 @@ class TurnRunner:
         if self.chatting and result.status == "paused" and not result.approvals:
             return _EXIT_CODES["paused"]
         turn = self._calls_of(result)
+        listed = files.save(result.files.values(), self._folder)
         if self._args.json:
-            print_json({**result.to_json(), "costs": turn and turn.costs()})
+            print_json(
+                {**result.to_json(), "costs": turn and turn.costs()} | ({"files": listed} if listed else {})
+            )
+        else:
+            files.show(listed, self.session.thread, self._args.server)
         if not self._args.json and (result.status == "done" or result.usage["model_calls"]):
             spent = turn.spending if turn else Spending(**result.usage, cost=result.cost)
             lines = [f"\nThread {self.session.thread}: {spending_line(spent)}."]
@@ -73,6 +79,8 @@ class TurnRunner:
             tell(f"Error: {result.error}", RED)
         if result.status != "done":
             tell(self._next_step(result))
+        elif any("error" in entry for entry in listed):
+            return _EXIT_CODES["failed"]
         # A hand-written graph meets a wrong setting only when it first calls the model.
         return 2 if isinstance(result.exception, UsageError) else _EXIT_CODES[result.status]
 

@@ -60,7 +60,7 @@ def piped_lines(*, as_one_message: bool = False) -> Iterator[str]:
                 raise UnicodeError
             yield line
     except UnicodeError:
-        raise UsageError("The input is not UTF-8 text. Save it as UTF-8; images go with --attach.") from None
+        raise UsageError("The input is not UTF-8 text. Save it as UTF-8; files go with --attach.") from None
 
 
 def _holds_text(graph: "Graph", key: str) -> bool:

@@ -25,9 +25,11 @@ class GraphEntry:
     pattern: str | None = None
     """None for a user's own graph."""
     image: str | None = None
+    files: tuple[str, ...] = ()
 
-    def sample_files(self) -> list[tuple[str, bytes]]:
-        return [(self.image, (resources.files("graphs") / self.image).read_bytes())] if self.image else []
+    def sample_files(self, sample: str) -> list[tuple[str, bytes]]:
+        name = self.files[self.samples.index(sample)] if self.files else self.image
+        return [(name, (resources.files("graphs") / name).read_bytes())] if name else []
 
     def load(self) -> Target:
         """The graph, read again if a user's files have changed. Raises what `load_target` does."""
@@ -69,7 +71,14 @@ def catalogue_of(specs: Sequence[str]) -> dict[str, GraphEntry]:
     for spec in dict.fromkeys(specs or SCENARIOS):
         if known := SCENARIOS.get(spec.strip().lower().replace("-", "_")):
             entry = GraphEntry(
-                known.name, known.name, known.title, known.summary, known.samples, known.pattern, known.image
+                known.name,
+                known.name,
+                known.title,
+                known.summary,
+                known.samples,
+                known.pattern,
+                known.image,
+                known.files,
             )
         else:
             name = Path(spec).name.replace(".py:", ":").removesuffix(".py")

@@ -1,23 +1,24 @@
 """The conversation: past turns, the turn under way, and what it needs from you."""
 
-import base64
 import contextlib
-import io
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import streamlit as st
+from langchain_core.messages import BaseMessage
 from markupsafe import Markup
-from PIL import Image
 
 from graphs.catalogue import PATTERNS
-from graphtroupe.attachments import Attachment, attachments_of
-from graphtroupe.display.markup import data, join, prose, tag
+from graphtroupe.attachments import attachments_of
+from graphtroupe.display.markup import data, prose, tag
 from graphtroupe.errors import UsageError
 from graphtroupe.events import ApprovalNeeded
+from graphtroupe.files.blocks import files_of
+from graphtroupe.files.file import File
 from graphtroupe.nodes.questions import is_mid_turn
 from graphtroupe.sessions.timeline import Timeline
-from ui.console import composer, submits
-from ui.console.components import callout, icon
+from ui.console import composer, files, submits
+from ui.console.components import callout
 from ui.console.outline import Outline
 from ui.console.state import Chat, try_action
 from ui.console.trace import reply, trace
@@ -59,20 +60,21 @@ def _welcome(chat: Chat) -> None:
             )
         )
         for index, text in enumerate(entry.samples):
-            sample = (chat, text, entry.sample_files(), submits.snapshot())
+            sample = (chat, text, entry.sample_files(text), submits.snapshot())
             st.button(plain(text), f"sample-{index}", on_click=composer.send, args=sample, width="stretch")
 
 
 def _turn(chat: Chat, turn: Timeline, running: bool) -> None:
     with st.chat_message("user"):
-        html(tag("div.gt-asked", tag("div", turn.message, dir="auto"), _attachments(chat, turn)))
-    for question in turn.questions.values():
+        html(tag("div.gt-asked", tag("div", turn.message, dir="auto"), _thumbnails(chat, turn)))
+        _attached(chat, turn, turn.attachments)
+    for number, question in enumerate(turn.questions.values(), 1):
         if answer := question.answer:
             with st.chat_message("assistant"):
                 html(tag("div.gt-reply", prose(question.asked.text)))
             with st.chat_message("user"):
-                files = (tag("span.gt-chip", icon("image"), name) for name in answer.attachments)
-                html(tag("div.gt-asked", tag("div", answer.text, dir="auto"), files))
+                html(tag("div.gt-asked", tag("div", answer.text, dir="auto")))
+                _attached(chat, turn, answer.attachments, number)
     with st.chat_message("assistant"):
         if running:
             _follow(chat)
@@ -88,6 +90,7 @@ def _turn(chat: Chat, turn: Timeline, running: bool) -> None:
                 _approval(chat, turn, waiting)
         elif not (turn.status == "paused" and turn.question):
             _unfinished(chat, turn)
+        _produced(chat, turn)
         if asked := turn.question:
             hint = is_last and tag("p.gt-muted", "Your next message answers it.")
             html(callout("waiting" if is_last else "note", f"{asked.agent} asks", prose(asked.text), hint))
@@ -163,26 +166,53 @@ def _text_or_json(text: str) -> Any:
     return text
 
 
-def _attachments(chat: Chat, turn: Timeline) -> Markup:
-    if not turn.attachments:
-        return Markup()
+def _produced(chat: Chat, turn: Timeline) -> None:
+    made, session = turn.files(), chat.session
+    for file in made:
+
+        def load(name: str = file["name"]) -> File:
+            return session.files(turn.number)[name]
+
+        key = submits.digest(session.thread, turn.number, file["name"], file["sha256"])
+        opened = turn.number == chat.turns and len(made) == 1
+        files.show(file["name"], load, key, size=file["size"], opened=opened)
+
+
+def _attached(chat: Chat, turn: Timeline, names: Sequence[str], answer: int = 0) -> None:
+    """The files of the turn's message, or of its answer with that number."""
+    for name in names:
+
+        def load(name: str = name) -> File:
+            sent = _messages(chat, turn)
+            for message in (*sent[answer : answer + 1], *reversed(sent)):
+                for file in files_of(message):
+                    if file.name == name:
+                        return file
+            raise UsageError(f"{name} is not among the conversation's stored messages.")
+
+        files.show(name, load, submits.digest(chat.session.thread, turn.number, answer, name))
+
+
+def _messages(chat: Chat, turn: Timeline) -> list[BaseMessage]:
+    """What the user sent in the turn: its message, and then any answers."""
+    turns: list[list[BaseMessage]] = []
+    for message in chat.session.history():
+        if message.type == "human":
+            if not (turns and is_mid_turn(message)):
+                turns.append([])
+            turns[-1].append(message)
+    # The message may not be stored yet, and a hand-written graph may have added or dropped some.
+    return turns[turn.number - 1] if len(turns) == chat.turns else []
+
+
+def _thumbnails(chat: Chat, turn: Timeline) -> Markup | None:
+    if not any(File(name, b"").media_type.startswith("image/") for name in turn.attachments):
+        return None
     kept: dict[tuple[str, int], Markup] = st.session_state.setdefault("thumbnails", {})
     place = (chat.session.thread, turn.number)
-    if place not in kept:
-        asked = [each for each in chat.session.history() if each.type == "human" and not is_mid_turn(each)]
-        # The message may not be stored yet, and a hand-written graph may have added or dropped some.
-        if len(asked) == chat.turns:
-            kept[place] = join(map(_thumbnail, attachments_of(asked[turn.number - 1])))
-    return join([kept.get(place), (tag("span.gt-chip", icon("image"), name) for name in turn.attachments)])
-
-
-def _thumbnail(attachment: Attachment) -> Markup:
-    small = io.BytesIO()
-    try:
-        with Image.open(io.BytesIO(attachment.data), formats=("PNG", "JPEG")) as image:
-            image.thumbnail(_THUMBNAIL_SIZE)
-            image.convert("RGB").save(small, "JPEG", quality=85)
-    except OSError:
-        return Markup()
-    source = f"data:image/jpeg;base64,{base64.b64encode(small.getvalue()).decode()}"
-    return tag("img", src=source, alt=attachment.name)
+    if place not in kept and (sent := _messages(chat, turn)):
+        kept[place] = Markup()
+        for image in attachments_of(sent[0]):
+            with contextlib.suppress(UsageError):
+                kept[place] += files.picture(image.data, image.name, _THUMBNAIL_SIZE)
+    return kept.get(place)

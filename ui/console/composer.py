@@ -1,4 +1,4 @@
-"""Where a message is written, with its images and the graph's declared inputs."""
+"""Where a message is written, with its files and the graph's declared inputs."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -59,7 +59,7 @@ def send(chat: Chat, text: str, files: Sequence[tuple[str, bytes]], snapshot: su
         lambda: chat.send(text, files, {} if answering else _given(chat), snapshot, new_turn=new_turn)
     ):
         st.session_state["message"] = text  # Back in the box, to be sent again.
-        st.session_state["refusal"] += " Then attach the images again." * bool(files)
+        st.session_state["refusal"] += " Then attach the files again." * bool(files)
 
 
 def _new_turn_key(snapshot: submits.PageSnapshot) -> str:

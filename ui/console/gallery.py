@@ -73,7 +73,7 @@ def _problem(problem: Problem) -> Markup:
 def _card(entry: GraphEntry, backend: Backend) -> None:
     def try_sample(text: str, snapshot: submits.PageSnapshot) -> None:
         navigate(entry.name)
-        composer.send(Chat(backend, entry, entry.load(), None), text, entry.sample_files(), snapshot)
+        composer.send(Chat(backend, entry, entry.load(), None), text, entry.sample_files(text), snapshot)
 
     def read_source() -> None:
         navigate(entry.name)
