@@ -75,6 +75,11 @@ def load_file(source: Source) -> File:
     media_type = sniffed if sniffed and file.media_type == UNKNOWN else file.media_type
     file = File(name or f"file{extension_of(sniffed or '')}", data, media_type)
     text.check(file)
+    # A provider is given a PDF itself, so that type must follow the content and not the name.
+    kind = text.kind_of(file)
+    if (kind == "pdf") != (media_type == "application/pdf"):
+        media_type = {"pdf": "application/pdf", "office": UNKNOWN}.get(kind or "", "text/plain")
+        return File(file.name, data, media_type)
     return file
 
 

@@ -8,6 +8,7 @@ from openpyxl.comments import Comment
 from PIL import Image
 
 from graphtroupe import File
+from graphtroupe.attachments import load_file
 from graphtroupe.errors import UsageError
 from graphtroupe.files.text import check, extract_text
 from tests.support.documents import archive, docx, pdf, stream, xlsx
@@ -123,6 +124,13 @@ def test_content_decides_and_not_the_extension(name):
     for data in (pdf(["Green tea"]), docx("Green tea"), xlsx(["Green tea"]), b"Green tea"):
         check(File(name, data))
         assert "Green tea" in File(name, data).text()
+
+
+def test_only_a_real_pdf_is_attached_as_one():
+    for name in ("a.png", "a.docx", "a.txt"):
+        assert load_file((name, pdf(["Tea"]))).media_type == "application/pdf"
+    assert load_file(("a.pdf", b"<p>Not found</p>")).media_type == "text/plain"
+    assert load_file(("a.pdf", docx("Tea"))).media_type == "application/octet-stream"
 
 
 REFUSED = {
