@@ -78,7 +78,9 @@ def load_file(source: Source) -> File:
     # A provider is given a PDF itself, so that type must follow the content and not the name.
     kind = text.kind_of(file)
     if (kind == "pdf") != (media_type == "application/pdf"):
-        media_type = {"pdf": "application/pdf", "office": UNKNOWN}.get(kind or "", "text/plain")
+        media_type = {"pdf": "application/pdf", "office": "application/vnd.ms-office"}.get(
+            kind or "", "text/plain"
+        )
         return File(file.name, data, media_type)
     return file
 

@@ -130,7 +130,7 @@ def test_only_a_real_pdf_is_attached_as_one():
     for name in ("a.png", "a.docx", "a.txt"):
         assert load_file((name, pdf(["Tea"]))).media_type == "application/pdf"
     assert load_file(("a.pdf", b"<p>Not found</p>")).media_type == "text/plain"
-    assert load_file(("a.pdf", docx("Tea"))).media_type == "application/octet-stream"
+    assert load_file(("a.pdf", docx("Tea"))).media_type == "application/vnd.ms-office"
 
 
 REFUSED = {
