@@ -164,5 +164,15 @@ SCENARIOS = {
             "A made-up shop's desk keeps a cart, asks for an order's number, and has large refunds approved.",
             ("What teas do you sell?", "Where is order 1003?", "Return order 1002."),
         ),
+        Scenario(
+            "tested_code",
+            "Tested code",
+            "application",
+            "A coder's function is run against tests in a sandbox, and failures go back to it.",
+            (
+                "Write median(numbers), so that `assert median([4, 1, 3, 2]) == 2.5` holds.",
+                "Write a function that turns a number into Roman numerals.",
+            ),
+        ),
     )
 }

@@ -154,7 +154,8 @@ def test_a_scenario_runs_along_drawn_edges_and_streams_each_answer_once(studio, 
         speakers[about["langgraph_node"]].add(message["id"])
     # Studio shows one bubble for each id: there must be one for each model call, and no more.
     assert {agent: len(speakers.pop(agent, ())) for agent in set(CALLS[name])} == Counter(CALLS[name])
-    assert set(speakers) == {"reflection": {"present"}, "invoice_checker": {"report"}}.get(name, set())
+    steps = {"reflection": {"present"}, "invoice_checker": {"report"}, "tested_code": {"feedback", "present"}}
+    assert set(speakers) == steps.get(name, set())
     for answer in answers:
         assert "".join(streamed[answer["id"]]).count(text_of(answer)) == 1
     assert max(map(len, streamed.values())) > 1

@@ -14,6 +14,7 @@ KEYS = {
     "react": {"scratchpad"},
     "plan_and_solve": {"plan", "plan_fallback", "results", "answer"},
     "reflection": {"code", "review", "trajectory", "reflection-loop"},
+    "tested_code": {"code", "test_run", "tested-code-loop"},
     "shop_desk": {"ticket", "cart", "orders"},
 }
 

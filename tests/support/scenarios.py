@@ -70,6 +70,7 @@ CALLS = {
     "react": ["react-agent"] * 2,
     "plan_and_solve": ["planner", *["solver"] * 3, "synthesizer"],
     "reflection": ["programmer", "critic"] * 2,
+    "tested_code": ["coder"] * 2,
     "shop_desk": ["triage", "seller", "seller"],
 }  # fmt: skip
 
@@ -88,6 +89,7 @@ EXPECTED = {
     "react": "The UV index is 8.5",
     "plan_and_solve": "Result 3",
     "reflection": FINAL_CODE,
+    "tested_code": "Round 1: 0 of 1 passed. Round 2: 1 of 1 passed.",
     "shop_desk": "Green tea $6.50",
 }
 
@@ -267,7 +269,14 @@ def _returns_clerk(request):
     return call("refund", order=int(found[1]), amount=float(found[2])) if found else "There is no such order."
 
 
+def _coder(request):
+    """Its first draft forgets lists of even length. It is corrected only by the real result of that."""
+    middle = "(s[len(s) // 2] + s[~(len(s) // 2)]) / 2" if "got 3" in request.last.text else "s[len(s) // 2]"
+    return f"```python\ndef median(numbers):\n    s = sorted(numbers)\n    return {middle}\n```"
+
+
 _AGENTS = {
+    "coder": _coder,
     "science-teacher": "Air scatters blue light more than red, so blue comes from all over the sky.",
     "stock-agent": _stock_agent,
     **dict.fromkeys(["news-search-agent", "news-search-agent-tool", *SEARCHERS], _searcher),
