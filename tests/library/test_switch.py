@@ -24,7 +24,7 @@ from graphtroupe import (
 )
 from graphtroupe.errors import WiringWarning
 from graphtroupe.events import CaseChosen, Notice
-from graphtroupe.testing import ScriptedModel, call
+from graphtroupe.testing import ScriptedModel, call, recording, replaying
 from tests.support.teams import EXIT, problem, run, transfer
 
 
@@ -284,3 +284,11 @@ def test_a_renamed_case_is_not_taken_for_one_that_was_never_chosen():
     assert [event.text for event in events if isinstance(event, Notice)] == [
         '"clerk" ran in this turn, and "helper" is now in its place. It is not run again.'
     ]
+
+
+def test_a_recording_replays_through_the_same_case(tmp_path):
+    graph = build(desk(cases={"buy": Agent("seller", ""), "return": Agent("clerk", "")}))
+    with recording(tmp_path / "tape.json"):
+        Session(graph, model=ScriptedModel({"triage": [{"kind": "return"}], "clerk": ["Sent."]})).send("Hi")
+    with replaying(tmp_path / "tape.json"):
+        assert Session(graph).send("Hi").reply == "Sent."
