@@ -102,9 +102,10 @@ def _with_retries(frame: Frame, model: Model, call: ModelCall) -> AIMessage | Fa
     if not model.vision and _has_images(request.messages):
         _tell_once(frame, f"{model.name} cannot see images, so they were left out of its requests.")
         request = dataclasses.replace(request, messages=[_without_images(m) for m in request.messages])
-    request = dataclasses.replace(request, messages=as_sent(request.messages, model.native))
     request = dataclasses.replace(request, thinking=model.thinking(request, frame.run.settings.thinking))
     with model_span(frame, model, bare_name(model), request):
+        # Inside the span, which must not hold a file's text.
+        request = dataclasses.replace(request, messages=as_sent(request.messages, model.native))
         outcome = _keep_trying(frame, dataclasses.replace(call, model=model, request=request))
         if isinstance(outcome, Fault):
             mark_failed(outcome.error.__name__, _sentence(frame, model, outcome))
