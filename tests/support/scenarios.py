@@ -251,9 +251,11 @@ def _seller(request):
         products = json.loads(earlier["search_products"])["matches"]
         first, *others = (call("add_item", sku=p["sku"]) for p in products if p["name"].lower()[:4] in asked)
         return sum(others, first)
-    if "second" in asked:
-        return call("remove_item", sku=json.loads(earlier["add_item"])["cart"]["items"][1]["sku"])
-    return call("checkout") if "check out" in asked else call("search_products", query="teas")
+    if "remove" in asked:
+        items = json.loads(earlier["add_item"])["cart"]["items"]
+        return call("remove_item", sku=items[1 if "second" in asked else 0]["sku"])
+    query = "coffee" if "coffee" in asked else "teas"
+    return call("checkout") if "check out" in asked else call("search_products", query=query)
 
 
 def _tracker(request):
