@@ -47,8 +47,9 @@ triage = Agent(
 
 seller = Agent(
     "seller",
-    "Help the customer to buy. Use search_products to find products, add_item and remove_item to change "
-    "the cart, and checkout when they say so. Only a tool changes the cart. The cart now holds: {cart}",
+    "Help the customer to buy. You do not know the shop's products or prices, so call search_products "
+    "before you name any. Call add_item or remove_item to change the cart, and checkout when the customer "
+    "says so. The cart now holds: {cart}",
     tools=[
         shop.search_products,
         Tool(shop.add_item, writes=CART),
@@ -80,7 +81,7 @@ root = Sequential("shop-desk", [triage, route])
 
 graph = build(
     root,
-    instruction="You work in a made-up demonstration shop; say so when an order is placed or refunded. "
+    instruction="When an order is placed or refunded, add that this shop is only a demonstration. "
     "Quote prices and totals from the tools, and never work them out. Be brief, in the customer's language.",
     keep=["cart", "orders"],
     initial={"cart": [], "orders": shop.ORDERS},
