@@ -157,6 +157,10 @@ class ShapeChecker:
         self._members(site, agent.sub_agents, "sub-agent")
         if isinstance(agent.history, History):
             self._check_history(site, agent.history)
+        elif not isinstance(agent.history, int):
+            self._report.add(
+                site, f"history is {agent.history!r}.", "Give True, False, a whole number or History(...)."
+            )
         elif not isinstance(agent.history, bool):
             self._check_count(site, "history", agent.history, least=0)
         if agent.max_tool_rounds is not None:

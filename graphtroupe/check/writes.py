@@ -65,7 +65,11 @@ def declare_initial(report: Report, root: Site, initial: Any, keep: Collection[s
         report.add(root, f"initial is a {type(initial).__name__}.", 'Give a dict, such as {"cart": []}.')
         initial = None
     stored = {}
+    lacking = [name for name in root.space.keys if name not in (initial or ())]
     for name, value in (initial or {}).items():
+        if isinstance(name, str) and name not in root.space.keys and (near := suggestion(name, lacking)):
+            message = f'initial names "{name}", which nothing writes.'
+            report.add(root, message, f"{near}If not, the key is a constant.", warning=True)
         key = root.space.keys.get(name) or declare_key(report, root, name, Any)
         if key is not None:
             try:

@@ -185,11 +185,13 @@ def _from_function(function: Callable[..., Any]) -> ToolDefinition:
 
 
 def _doubts(tool: str, signature: inspect.Signature, fields: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    if untyped := [name for name, kind in fields.items() if kind in (_UNTYPED, NotRequired[_UNTYPED])]:
+    untyped = [name for name, kind in fields.items() if kind in (_UNTYPED, NotRequired[_UNTYPED])]
+    if untyped:
+        wanted = "Context" if untyped[0] in ("context", "ctx", "tool_context") else "str"
         yield (
             f'The tool "{tool}" has no type for {", ".join(untyped)}, so it gets whatever the model sends: '
             'a code such as "90210" may arrive as a number, and a number as text.',
-            f"Write `{untyped[0]}: str`, or the type that it should have.",
+            f"Write `{untyped[0]}: {wanted}`, or the type that it should have.",
         )
     for rest in (each for each in signature.parameters.values() if each.kind is VAR_KEYWORD):
         is_meant = len(signature.parameters) == 1 or rest.annotation not in (EMPTY, Any, object)

@@ -158,7 +158,8 @@ def _value(record: _Record, schema: Schema) -> Any:
     if schema.annotation is str:
         return text
     errors = []
-    for reading in _readings(text, schema):
+    bare = text.rstrip(".!").removeprefix("#")  # As in "Yes!" and "#1042".
+    for reading in (*_readings(text, schema), *_readings(bare or text, schema)):
         try:
             value = schema.dump(schema.load(reading))
         except ValueError as error:

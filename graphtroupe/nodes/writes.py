@@ -69,6 +69,9 @@ class Changes:
             raise
         finally:
             writer.is_open = False
+            # Tools often catch every exception, which must not hide a write that was lost.
+            if refusal := writer.refusal or keys.refusal:
+                raise refusal
         for name in keys.changed_copies():
             if name not in self.writes.keys:
                 text = f'{who} changed a copy of "{name}". To keep it, call context.set("{name}", value).'
@@ -85,14 +88,24 @@ def overlay(keys: dict[str, Any], written: Mapping[str, Any], initial: Container
     return keys
 
 
+class UnsetKeyError(KeyError):
+    """Code read a key that it writes, before the first write."""
+
+    def __str__(self) -> str:
+        return f'"{self.args[0]}" is not set yet. Give it a value with build(initial=...), or use keys.get'
+
+
 class ReadOnlyKeys(Mapping[str, Any]):
     """Keys that a user's code can read but not change behind the checkpoint's back."""
 
     def __init__(self, keys: Mapping[str, Any], who: str = "Code", watched: Container[str] = ()) -> None:
         self._keys, self._who, self._watched = keys, who, watched
         self._copies: dict[str, tuple[Any, Any]] = {}
+        self.refusal: ContextError | None = None
 
     def __getitem__(self, name: str) -> Any:
+        if name in self._watched and name not in self._keys:
+            raise UnsetKeyError(name)
         value = visible(self._keys[name])
         given = copy.deepcopy(value)
         if name in self._watched and isinstance(value, list | dict) and name not in self.changed_copies():
@@ -113,10 +126,11 @@ class ReadOnlyKeys(Mapping[str, Any]):
 
     def _refuse(self, name: Any = None, /, *_: Any, **named: Any) -> NoReturn:
         key = name if isinstance(name, str) else next(iter(dict(name or named)), "key")
-        raise ContextError(
+        self.refusal = ContextError(
             f'{self._who} changed context.keys["{key}"], which is read-only. '
             f'Call context.set("{key}", value) in a tool or hook that has writes={{"{key}": type}}.'
         )
+        raise self.refusal
 
     __setitem__ = __delitem__ = __ior__ = update = setdefault = pop = _refuse
 
@@ -143,8 +157,16 @@ class _Writer:
         self._changes, self._frame, self._who = changes, frame, who
         self._declared, self._option = declared, option
         self.is_open = True
+        self.refusal: ContextError | None = None
 
     def set(self, key: str, value: Any) -> None:
+        try:
+            self._set(key, value)
+        except ContextError as error:
+            self.refusal = self.refusal or error
+            raise
+
+    def _set(self, key: str, value: Any) -> None:
         self._check_open(f'wrote "{key}"')
         if not (isinstance(key, str) and key in self._declared):
             fix = f'Declare it with {self._option}(..., writes={{"{key}": type}}).'
