@@ -1,18 +1,18 @@
 """Where the front ends get their conversations from."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from langgraph.checkpoint.memory import InMemorySaver
-
-from graphtroupe import Session
 from graphtroupe.errors import UsageError
 from graphtroupe.events import Event
 from graphtroupe.models.choice import Choice, choose
 from graphtroupe.sessions import archive
-from graphtroupe.sessions.protocol import SessionProtocol
 from graphtroupe.settings import load_settings
 from graphtroupe.storage.store import Conversation
 from ui.targets import Target, load_target
+
+if TYPE_CHECKING:  # `graphtroupe history` runs no graph, and starts without LangChain.
+    from graphtroupe import Session
+    from graphtroupe.sessions.protocol import SessionProtocol
 
 
 class Backend:
@@ -36,7 +36,7 @@ class Backend:
         model: str | None = None,
         api_key: str | None = None,
         user: str | None = None,
-    ) -> SessionProtocol:
+    ) -> "SessionProtocol":
         return _session(target, thread, model=model, api_key=api_key, user=user)
 
     def adopt(self, target: Target, thread: str) -> None:
@@ -44,7 +44,7 @@ class Backend:
         _session(target, thread).adopt()
 
     def conversations(self) -> list[Conversation]:
-        return Session.conversations()
+        return archive.conversations()
 
     def find(self, thread: str) -> Conversation:
         """Raises `UsageError` if there is no such conversation, as do the methods below."""
@@ -60,7 +60,11 @@ class Backend:
         archive.delete(thread)
 
 
-def _session(target: Target, thread: str | None, **options: Any) -> Session:
+def _session(target: Target, thread: str | None, **options: Any) -> "Session":
+    from langgraph.checkpoint.memory import InMemorySaver
+
+    from graphtroupe import Session
+
     graph = target.graph
     if isinstance(graph.checkpointer, InMemorySaver):  # It would forget the conversation at exit.
         graph = graph.copy({"checkpointer": None})

@@ -80,10 +80,9 @@ def parse_yaml(text: str) -> list[Node]:
     )
     try:
         try:
-            _check_size(yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+            roots = _compose(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         except yaml.YAMLError:  # The C parser is quick, but it is stricter, and explains less.
-            _check_size(yaml.parse(text, yaml.SafeLoader))
-        roots = list(yaml.compose_all(text, yaml.SafeLoader))
+            roots = _compose(text, yaml.SafeLoader)
         nodes = [_convert(root, text, {}) for root in roots]
     except yaml.MarkedYAMLError as error:
         raise _explained(error, text.split("\n")) from None
@@ -93,6 +92,11 @@ def parse_yaml(text: str) -> list[Node]:
     except (ValueError, OverflowError) as error:  # An escape or a directive that is out of range.
         raise Mistake(1, f"this file is not valid YAML ({error}). Check its backslash escapes.") from None
     return [node for node in nodes if node != ""]
+
+
+def _compose(text: str, loader: Any) -> list[yaml.Node]:
+    _check_size(yaml.parse(text, loader))
+    return list(yaml.compose_all(text, loader))
 
 
 def _check_size(events: Iterable[Any]) -> None:

@@ -175,7 +175,8 @@ def diagnose(error: Exception, model: "Model", with_images: bool) -> Fault:
         delay = min(_stated_delay(error) or 0, _LONGEST_DELAY) or None
         reason = f"had a server error ({status})" if status else "had a server error"
         return Fault(reason, later, 4, delay, outage=True, detail=detail)
-    return Fault(f"raised {type(error).__name__}", detail=detail, cause=error)
+    advice = "Check the model's options and its library's version. `graphtroupe doctor` tries it alone."
+    return Fault(f"raised {type(error).__name__}", advice, detail=detail, cause=error)
 
 
 def status_of(error: BaseException) -> int | None:

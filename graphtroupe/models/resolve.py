@@ -161,5 +161,7 @@ def _other_provider(spec: str, settings: Settings, api_key: str | None) -> Any:
     except Exception as error:
         reason = redact(" ".join(str(error).split()), [api_key, *settings.secrets()])
         # Pydantic quotes a shortened copy of its input, which no search for the key would find.
-        raise UsageError(f"Cannot set up {spec}: {reason.partition(' [type=')[0]}") from None
+        reason = reason.partition(" [type=")[0].rstrip(".")
+        advice = "Check the provider's name, that its package is installed, and that its key is set."
+        raise UsageError(f"Cannot set up {spec}: {reason}. {advice}") from None
     return chat

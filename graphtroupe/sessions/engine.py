@@ -32,8 +32,8 @@ from graphtroupe.sessions.given_up import calls_in, writes_in
 from graphtroupe.sessions.journal import Journal, Record, Sink, parsed, read_to_show
 from graphtroupe.sessions.message_ids import Repeat
 from graphtroupe.sessions.plan import Plan, Request, as_answer, make_plan
-from graphtroupe.sessions.result import Result, keys_in, reply_in
-from graphtroupe.sessions.thread import StoredThread
+from graphtroupe.sessions.result import Result
+from graphtroupe.sessions.thread import StoredThread, keys_in, reply_in
 from graphtroupe.sessions.timeline import open_question
 from graphtroupe.tracing.spans import run_span
 from graphtroupe.wiring import wiring_of

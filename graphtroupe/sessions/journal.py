@@ -4,16 +4,18 @@ import logging
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from graphtroupe import events
 from graphtroupe.common.secrets import redacted
 from graphtroupe.events import Event
 from graphtroupe.files.stored import Read
-from graphtroupe.runtime.receipts import Receipts
 from graphtroupe.sessions.result import Result, with_totals
 from graphtroupe.sessions.timeline import Timeline
 from graphtroupe.storage.store import DamageError, Store
+
+if TYPE_CHECKING:  # Reading a journal must not load LangChain.
+    from graphtroupe.runtime.receipts import Receipts
 
 logger = logging.getLogger("graphtroupe")
 
@@ -51,7 +53,7 @@ class Sink(Protocol):
 
 
 class Journal:
-    def __init__(self, sink: Sink, turn: int, earlier: Sequence[Event], receipts: Receipts) -> None:
+    def __init__(self, sink: Sink, turn: int, earlier: Sequence[Event], receipts: "Receipts") -> None:
         self._sink, self._turn, self._receipts = sink, turn, receipts
         self._unsaved: list[Record] = []
         self._lock = threading.RLock()

@@ -1,18 +1,14 @@
 """How a run ended."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
 from graphtroupe.common.money import dollars
 from graphtroupe.common.secrets import redacted
-from graphtroupe.declare.exact import visible
 from graphtroupe.events import ApprovalNeeded, QuestionAsked, Status
 from graphtroupe.files.file import File
 from graphtroupe.files.stored import Read, Reference, file_from, reference
-from graphtroupe.nodes.questions import last_said
 from graphtroupe.sessions.timeline import Timeline
 from graphtroupe.sessions.timeline import Usage as Usage
 from graphtroupe.sessions.timeline import no_usage as no_usage
@@ -90,18 +86,6 @@ def with_totals(result: Result, turn: Timeline, read: Read) -> Result:
         sources=redacted(sources),
         files=by_name(turn.files(), read),
     )
-
-
-def keys_in(values: Mapping[str, Any]) -> dict[str, Any]:
-    public = {
-        name: value for name, value in values.items() if name != "messages" and not name.startswith("_")
-    }
-    return dict(to_jsonable_python(visible(public), fallback=str, bytes_mode="base64"))
-
-
-def reply_in(values: Mapping[str, Any]) -> str | None:
-    last = last_said(values.get("messages") or ())
-    return str(last.text) if last is not None and getattr(last, "type", None) == "ai" else None
 
 
 def _as_html(result: Result) -> str:

@@ -1,6 +1,6 @@
 """One conversation as a graph sees it: its row, its journal and its checkpoints."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,13 +8,16 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import StateSnapshot
+from pydantic_core import to_jsonable_python
 
+from graphtroupe.declare.exact import visible
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.errors import UsageError
 from graphtroupe.events import Event
 from graphtroupe.files.blocks import with_references
+from graphtroupe.nodes.questions import last_said
 from graphtroupe.sessions import journal
-from graphtroupe.sessions.result import Result, keys_in, reply_in, with_totals
+from graphtroupe.sessions.result import Result, with_totals
 from graphtroupe.sessions.timeline import fold
 from graphtroupe.storage.files import ThreadFiles
 from graphtroupe.storage.store import Conversation, Store
@@ -118,3 +121,15 @@ class StoredThread:
             asked=timeline.question if turn == self.turn_number(None) else None,
         )
         return with_totals(result, timeline, self.files.read)
+
+
+def keys_in(values: Mapping[str, Any]) -> dict[str, Any]:
+    public = {
+        name: value for name, value in values.items() if name != "messages" and not name.startswith("_")
+    }
+    return dict(to_jsonable_python(visible(public), fallback=str, bytes_mode="base64"))
+
+
+def reply_in(values: Mapping[str, Any]) -> str | None:
+    last = last_said(values.get("messages") or ())
+    return str(last.text) if last is not None and getattr(last, "type", None) == "ai" else None

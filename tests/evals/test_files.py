@@ -68,6 +68,8 @@ def test_our_format_may_be_json_and_equal_names_are_kept_apart(load):
         ("  reply: {contain: x}", 'Did you mean "contains"?'),
         ("  message: Again", "given twice"),
         ("  reply: order #12", "Put the text in quotes"),
+        ("  reply: [伦敦 😀 é, order #12\n   ]", "Put the text in quotes"),
+        ("  reply: ! this", "must be in quotes"),
         ("  reply: Note: this", "must be in quotes"),
         ("  reply: !important", "must be in quotes"),
         ("\treply: x", "tab"),

@@ -99,10 +99,11 @@ def test_markdown_keeps_text_as_text_and_tells_redone_work_once():
     assert markdown.count(f"````text\n{trick}\n````") == markdown.count("<script>") == 1
 
 
-def test_the_archive_imports_no_langchain():
+def test_the_history_command_imports_no_langchain():
     Session(POETS, "t", model=poets()).send("rain")
     code = (
-        "import sys; from graphtroupe.sessions import archive; print(archive.export('t', 'markdown'))\n"
+        "import sys; from ui.cli.entry import main\n"
+        "assert [main(['history', *words]) for words in ([], ['show', 't'], ['export', 't'])] == [0, 0, 0]\n"
         "assert not [name for name in sys.modules if name.startswith(('langchain', 'langgraph'))]"
     )
     assert "fr(On rain)" in subprocess.check_output([sys.executable, "-c", code], text=True)
