@@ -14,10 +14,10 @@ from pydantic_core import to_jsonable_python
 from graphtroupe.client.connection import Connection
 from graphtroupe.client.follow import Follower
 from graphtroupe.client.wire import CONTENT_FIELD, ID_FIELD, NEW_TURN_FIELD, result_from_json
+from graphtroupe.common.forking import reset_after_fork
 from graphtroupe.errors import BusyError, GraphtroupeError, UsageError
 from graphtroupe.events import Event
 from graphtroupe.files.file import File
-from graphtroupe.runtime.forking import reset_after_fork
 from graphtroupe.runtime.threads import submit
 from graphtroupe.sessions import archive, handles, pauses, questions
 from graphtroupe.sessions.handles import OnEvent, RunHandle

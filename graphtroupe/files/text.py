@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Literal
 
 from cachetools import LRUCache, cached
 
+from graphtroupe.common.reading import MB
 from graphtroupe.errors import UsageError
 from graphtroupe.files import ocr, office, pdf
 from graphtroupe.files.file import File
-from graphtroupe.reading import MB
 
 if TYPE_CHECKING:
     from PIL.Image import Image

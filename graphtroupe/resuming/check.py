@@ -145,9 +145,9 @@ class _Check:
         joining = [result[BRANCHES] for result in results if BRANCHES in result]
         for branch in (*joining, *(values.get(BRANCHES, ()) if not joining else ())):
             if branch["name"] in routes.branches and branch["name"] not in waiting:
-                heard = speakers(branch["entries"])
-                self._finished[copy] |= heard
-                self._skipped += order.skipped_inside(branch["name"], heard, self._started)
+                spoke = speakers(branch["entries"])
+                self._finished[copy] |= spoke
+                self._skipped += order.skipped_inside(branch["name"], spoke, self._started)
         if not tasks and (wrong := sorted(progress.chosen - _next_nodes(routes, here))):
             raise _gone(wrong[0])
 

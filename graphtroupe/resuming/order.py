@@ -86,13 +86,13 @@ class Order:
             if node in self._done and node not in self.renamed:
                 yield from self.skipped_inside(node, self._heard, started)
 
-    def skipped_inside(self, node: str, heard: Container[str], started: set[str] | None) -> Iterator[str]:
-        """For a finished branch or `ForEach`. Its checkpoints are not read, so this goes by who was heard."""
+    def skipped_inside(self, node: str, spoke: Container[str], started: set[str] | None) -> Iterator[str]:
+        """For a finished branch or `ForEach`. Its checkpoints are not read, so this goes by who spoke."""
         inner = self._routes.inner(node)
-        if inner and any(site.name in heard for site in inner):
-            for site in _sure_to_run(inner[0], heard):
+        if inner and any(site.name in spoke for site in inner):
+            for site in _sure_to_run(inner[0], spoke):
                 traced = started is not None or isinstance(site.block, Agent)  # A step may log nothing.
-                if traced and site.name not in heard and site.name not in (started or ()):
+                if traced and site.name not in spoke and site.name not in (started or ()):
                     yield site.name
 
     def _match_renamed(self, node: str) -> None:
@@ -118,17 +118,17 @@ class Order:
         return ways
 
 
-def _sure_to_run(site: Site, heard: Container[str]) -> Iterator[Site]:
-    """The agents and steps that a block runs whenever it finishes, by the route that was heard."""
-    if site.before and not any(inner.name in heard for child in site.children for inner in child.walk()):
+def _sure_to_run(site: Site, spoke: Container[str]) -> Iterator[Site]:
+    """The agents and steps that a block runs whenever it finishes, by the route of those who spoke."""
+    if site.before and not any(inner.name in spoke for child in site.children for inner in child.walk()):
         return  # Its hook may have answered in its place.
     if isinstance(site.block, Agent | Ask | Step) and not site.children:
         yield site
     for child in site.children:
         inside = list(child.walk())
         certain = child.role in ("step", "branch") and child.name not in getattr(site.block, "optional", ())
-        if certain or any(inner.name in heard for inner in inside):
-            yield from _sure_to_run(child, heard)
+        if certain or any(inner.name in spoke for inner in inside):
+            yield from _sure_to_run(child, spoke)
         if child.role == "step" and any(inner.exits or inner.may_exit for inner in inside):
             return
 

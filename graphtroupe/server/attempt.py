@@ -18,11 +18,11 @@ from langgraph.errors import GraphDrained
 from langgraph.types import Command
 
 from graphtroupe.client import wire
+from graphtroupe.common.secrets import hiding, redacted
 from graphtroupe.errors import GraphtroupeError, RunError, StorageError
 from graphtroupe.events import Event, ModelStarted, Progress, Text, TurnEnded, TurnStarted
 from graphtroupe.files.blocks import files_of
 from graphtroupe.runtime.run import Run
-from graphtroupe.runtime.secrets import hiding, redacted
 from graphtroupe.runtime.threads import submit
 from graphtroupe.server import policy
 from graphtroupe.server.records import Hold, Records, lost_database

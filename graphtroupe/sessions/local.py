@@ -14,6 +14,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.runtime import RunControl
 
+from graphtroupe.common.secrets import hiding
 from graphtroupe.declare.exact import visible
 from graphtroupe.errors import GraphtroupeError
 from graphtroupe.events import Event, TurnStarted
@@ -21,7 +22,6 @@ from graphtroupe.files.file import File
 from graphtroupe.langgraph_internals import needs_event_loop
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.runtime.run import Run
-from graphtroupe.runtime.secrets import hiding
 from graphtroupe.sessions import message_ids, pauses
 from graphtroupe.sessions.admission import admit, check_graph
 from graphtroupe.sessions.engine import Engine

@@ -17,7 +17,7 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.store.base import BaseStore, Item, ListNamespacesOp, MatchCondition, Op, Result
 
-from graphtroupe.runtime.secrets import masked, redacted
+from graphtroupe.common.secrets import masked, redacted
 from graphtroupe.runtime.threads import submit
 from graphtroupe.storage.files import ThreadFiles
 from graphtroupe.storage.history_cache import HistoryCache

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from graphtroupe.common.reading import MB, check_json, encoding_of
 from graphtroupe.errors import UsageError
-from graphtroupe.reading import MB, check_json, encoding_of
 
 if TYPE_CHECKING:
     from graphtroupe.declare.graphs import Graph
