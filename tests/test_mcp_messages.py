@@ -124,3 +124,9 @@ def test_a_sound_tool_works_with_an_sdk_that_has_no_middleware(monkeypatch):
         plain.close()
     assert results == ["Hello."]
     assert ["mcp<2.5" in event.text for event in events if isinstance(event, Notice)] == [True]
+
+
+def test_an_image_in_a_result_becomes_a_file(server):
+    answer = {"content": [text("A chart."), {"type": "image", "data": "AA==", "mimeType": "image/png"}]}
+    [result] = use(server, call("echo", answer=answer))[0]
+    assert result == '["A chart.", "[File: image-6e340b9c.png (image/png, 1 bytes)]"]'

@@ -349,3 +349,73 @@ def test_a_bad_file_is_refused_by_name_and_nothing_is_stored(data, why):
     with pytest.raises(UsageError, match=rf"a\.txt.*{why}"):
         Session(maker()).send("Go", attachments=[("a.txt", data)])
     assert Session.conversations() == []
+
+
+def test_a_receipt_gives_the_file_when_the_node_died_after_the_tool(monkeypatch):
+    made = []
+
+    def chart() -> File:
+        """Draw."""
+        made.append(1)
+        return picture()
+
+    model = making("chart")
+    session = Session(maker(chart), model=model)
+    with monkeypatch.context() as patch:
+        patch.setattr("graphtroupe.nodes.tools.files_entry", lambda *_: 1 / 0)
+        assert session.send("Go").status == "failed"
+    assert session.resume().files == {"chart.png": picture()} and made == [1]
+    assert model.requests[1].messages[-1].content[1] == picture().block()
+
+
+def test_a_list_of_files_is_worked_through():
+    def split() -> list[File]:
+        return [NOTES, REPORT]
+
+    def measure(item: File) -> int:
+        return len(item.data)
+
+    each = ForEach("each", Step("measure", measure), over="parts", output_key="sizes")
+    graph = build(Sequential("s", [Step("split", split, output_key="parts"), each]))
+    assert Session(graph).send("Go").state["sizes"] == [NOTES.size, REPORT.size]
+
+
+def test_a_tool_writes_a_file_to_a_key():
+    def report(context: Context) -> str:
+        """Make it."""
+        context.set("made", REPORT)
+        return "Made."
+
+    def use(made: File | None = None) -> str:
+        return made.text()
+
+    agent = Agent("maker", "Work.", tools=[Tool(report, writes={"made": File})])
+    assert (
+        "tea,3" in Session(build(Sequential("s", [agent, Step("use", use)])), model=making()).send("Go").reply
+    )
+
+
+def test_an_agent_opens_the_file_that_its_tool_made_and_a_replay_does_too(tmp_path):
+    model = ScriptedModel({"maker": [call("report"), call("read_attachment", name="report.csv"), "Done."]})
+    for mode in (recording, replaying):
+        with mode(tmp_path / "r.json"):
+            assert Session(maker(report), model=model).send("Go").files == {"report.csv": REPORT}
+    assert "tea,3" not in model.requests[1].text and "tea,3" in model.requests[2].text
+
+
+def test_an_audio_model_of_openai_hears(monkeypatch):
+    song = File("song.mp3", b"ID3\3" + bytes(range(256)))
+    with FakeProvider({"maker": "Heard."}).use(monkeypatch, "openai") as server:
+        monkeypatch.setenv("GRAPHTROUPE_MODEL", "openai:gpt-audio")
+        assert Session(maker()).send("Listen", attachments=[SOUND, song]).reply == "Heard."
+    assert server.requests[0].files == [SOUND.data, song.data]
+
+
+def test_a_produced_image_that_is_damaged_is_named_and_kept():
+    def report() -> File:
+        """Draw."""
+        return File("chart.png", b"oops")
+
+    model = making()
+    assert Session(maker(report), model=model).send("Go").files["chart.png"].data == b"oops"
+    assert "chart.png (image/png, 4 bytes) cannot be shown" in model.requests[1].text
