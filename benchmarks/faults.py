@@ -200,11 +200,14 @@ class Trial:
     def recorded(self) -> Counter[str]:
         """The calls that the journal shows as finished: a model's by agent, and a tool's by name."""
         calls: Counter[str] = Counter()
+        questions: set[str] = set()
         with suppress(UsageError):  # Killed before anything was stored.
             for event in itertools.chain(*archive.turns(self.thread)):
                 if isinstance(event, events.ModelFinished) and not event.error:
                     calls[event.agent] += 1
-                elif isinstance(event, events.ToolFinished):
+                elif isinstance(event, events.ToolFinished) and event.call not in questions:
+                    if event.name == "ask_user":  # It has no receipt, so a rerun reports the same call again.
+                        questions.add(event.call)
                     calls[f"{event.name}()"] += 1
         return calls
 
