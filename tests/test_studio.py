@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from graphs.catalogue import SCENARIOS
-from graphtroupe.attachments import load_attachment
+from graphtroupe.attachments import load_file
 from tests.conftest import SETTING_PREFIXES
 from tests.support.providers import FakeProvider, call
 from tests.support.scenarios import CALLS, EXPECTED, MESSAGES, attachments, script
@@ -88,8 +88,8 @@ def wait_until_ready(server, port, log):
 
 def run(studio, name, thread, message=None):
     """The parts of a streamed turn, as (mode, whether it is from a subgraph, data)."""
-    images = [load_attachment(source).block() for source in attachments(name)]
-    content = [{"type": "text", "text": message or MESSAGES[name]}, *images]  # As Studio's chat sends it.
+    files = [load_file(source).block() for source in attachments(name)]
+    content = [{"type": "text", "text": message or MESSAGES[name]}, *files]  # As Studio's chat sends it.
     parts = studio.client.runs.stream(
         thread,
         name,
