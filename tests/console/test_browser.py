@@ -414,3 +414,15 @@ def test_a_pdf_invoice_goes_in_and_a_csv_comes_out(console, page):
         assert headers["content-disposition"].startswith("attachment")
     assert saved["invoice.pdf"] == invoice.read_bytes()
     assert b"Teapot,3,18.00,54.00,EUR" in saved["invoice.csv"]
+
+
+@pytest.mark.sandbox
+def test_tested_code_shows_a_test_that_really_fails_and_then_passes(console, page):
+    test = "assert median([4, 1, 3, 2]) == 2.5"
+    page.goto("/?graph=tested_code")
+    say(page, f"Write median(numbers).\n{test}")
+    reply = page.locator(".gt-reply")
+    expect(reply).to_contain_text("passed your tests. Round 1: 0 of 1 passed. Round 2: 1 of 1 passed.")
+    expect(reply).to_contain_text(f"PASSED {test}")
+    expect(page.locator("body")).to_contain_text(f"FAILED {test} AssertionError: got 3")
+    assert console.provider.agents == ["coder", "coder"]
