@@ -26,7 +26,6 @@ MAX_PIXELS = 64_000_000
 MAX_SENT_BYTES = 4 * 2**20
 MAX_SENT_SIDE = 8000
 
-_READABLE = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")  # Not EPS and the like: they run programs.
 _SENT_AS_IS = {"PNG": ("RGB", "L", "P", "1"), "JPEG": ("RGB", "L")}  # What every provider takes.
 _ORIENTATION = 0x0112
 # Any image will do for "image/png", since Pillow tells them apart.
@@ -142,7 +141,7 @@ def _prepare(name: str, data: bytes) -> tuple[str, bytes]:
     if len(data) > MAX_BYTES:
         raise _refusal(name, f"it is larger than {MAX_BYTES // 2**20} MB. Use a smaller image.")
     try:
-        image = PIL.Image.open(io.BytesIO(data), formats=_READABLE)
+        image = PIL.Image.open(io.BytesIO(data), formats=text.IMAGE_FORMATS)
         if image.width * image.height > MAX_PIXELS:  # Known from the header, before any is decoded.
             raise PIL.Image.DecompressionBombError
         image.load()

@@ -20,8 +20,8 @@ from graphtroupe.events import Event
 from graphtroupe.files.file import File
 from graphtroupe.runtime.threads import submit
 from graphtroupe.sessions import archive, handles, pauses, questions
-from graphtroupe.sessions.handles import OnEvent, RunHandle
-from graphtroupe.sessions.journal import last_events, parsed
+from graphtroupe.sessions.handles import RunHandle
+from graphtroupe.sessions.journal import OnEvent, last_events, parsed
 from graphtroupe.sessions.message import read_message
 from graphtroupe.sessions.message_ids import MessageId
 from graphtroupe.sessions.result import Result, by_name

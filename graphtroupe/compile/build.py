@@ -82,7 +82,7 @@ def draw_offline(graph: Any) -> None:
 
 
 def _picture(graph: Any, **_: Any) -> dict[str, Any]:
-    from graphtroupe.display.notebook import graph_bundle
+    from graphtroupe.display.diagram import graph_bundle
 
     return graph_bundle(graph)
 

@@ -200,3 +200,10 @@ def _supervising(site: Site, head: Figure, marks: Marks) -> Figure:
     entry = edge([(axis + _PADDING, 0), (axis + _PADDING, _PADDING + 4)], marks.reached(site.path))
     drawn = join([shapes.frame(outer_width, height), entry, inner.at(_PADDING, _PADDING + 4)])
     return Figure(drawn, outer_width, height, axis + _PADDING, is_frame=True)
+
+
+def graph_bundle(graph: Any) -> dict[str, Any]:
+    """How a graph looks as a notebook cell's value."""
+    svg = str(diagram(graph))
+    # As HTML it takes the notebook's text colour. Viewers that strip SVG from HTML use the image.
+    return {"text/html": svg, "image/svg+xml": svg, "text/plain": f"<graph {graph.name}>"}

@@ -20,7 +20,7 @@ from graphtroupe.evals.scoring import Check, check_average, check_turn
 from graphtroupe.evals.trajectory import Trajectory, trajectory_of
 from graphtroupe.events import Event
 from graphtroupe.nodes.questions import last_said
-from graphtroupe.runtime.workers import submit
+from graphtroupe.runtime.threads import submit
 from graphtroupe.sessions.result import Result
 from graphtroupe.sessions.session import Session
 from graphtroupe.sessions.timeline import Timeline, Usage, no_usage

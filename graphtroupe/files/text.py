@@ -26,7 +26,8 @@ Kind = Literal["pdf", "office", "image", "csv", "text"]
 
 _TABLES = ("text/csv", "text/tab-separated-values", "application/vnd.ms-excel")  # Windows calls CSV the last.
 _DOCUMENTS = ("application/pdf", "application/vnd.openxmlformats-officedocument.")
-_IMAGES = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
+# Not EPS and the like: they run programs.
+IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 # With more to choose from, short Western files are often taken for another language.
 _ENCODINGS = (
     "utf-8",
@@ -133,7 +134,7 @@ def _is_image(data: bytes) -> bool:
     from PIL import Image
 
     try:
-        Image.open(io.BytesIO(data), formats=_IMAGES)
+        Image.open(io.BytesIO(data), formats=IMAGE_FORMATS)
     except (OSError, ValueError, Image.DecompressionBombError):
         return False
     return True

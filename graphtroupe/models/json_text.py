@@ -10,7 +10,7 @@ from typing import Any
 
 _MAX_DEPTH = 100  # Deeper values overflow the stack of whoever validates or stores them.
 
-_OPEN, _CLOSE = "<think>", "</think>"
+THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
 _TAG_OR_QUOTATION = re.compile(
     r"""
       (?P<open>^[ \t\ufeff]*+<think>(?![ ]++(?:tags?|blocks?|is|and)\b))
@@ -45,7 +45,7 @@ _TRAILING_COMMA = re.compile(rf"({_STRING}?)|,(?=\s*+[\]}}])", re.DOTALL)
 
 def strip_thoughts(text: str) -> str:
     """`text` without `<think>` blocks. Tags in code, in quotes or in mid-sentence are not thoughts."""
-    if _OPEN not in text and _CLOSE not in text:
+    if THINK_OPEN not in text and THINK_CLOSE not in text:
         return text
     kept: list[str] = []
     start = position = 0
@@ -54,13 +54,13 @@ def strip_thoughts(text: str) -> str:
         position = found.end()
         if found["open"] or (found["mention"] and found.start() == start > 0):
             before = text[start : found.start()]
-            end = text.find(_CLOSE, position)
+            end = text.find(THINK_CLOSE, position)
             if end < 0:
                 if not any(part.strip() for part in (*kept, before)):
                     return ""  # The reply was cut off while thinking.
                 break
             kept.append(before)
-            start = position = end + len(_CLOSE)
+            start = position = end + len(THINK_CLOSE)
         elif found["close"] and not opened:
             start = position  # The chat template wrote the opening tag.
         opened = opened or found.lastgroup is not None

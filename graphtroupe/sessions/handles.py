@@ -4,12 +4,11 @@ import asyncio
 import queue
 from collections.abc import AsyncGenerator, Callable, Generator
 from concurrent.futures import Future, wait
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from graphtroupe.events import Event
+from graphtroupe.sessions.journal import OnEvent
 from graphtroupe.sessions.result import Result
-
-OnEvent = Callable[[Event], Any]
 
 
 class RunHandle(NamedTuple):

@@ -8,13 +8,12 @@ from graphtroupe.declare.blocks import Agent, Ask, ForEach, Loop, Parallel, Sequ
 from graphtroupe.declare.options import Hooks
 from graphtroupe.errors import ReplyWithdrawnError
 from graphtroupe.events import Event, ModelStarted, Text
-from graphtroupe.models.json_text import strip_thoughts
+from graphtroupe.models.json_text import THINK_CLOSE, THINK_OPEN, strip_thoughts
 from graphtroupe.sessions.result import Result
 from graphtroupe.wiring import Site, Wiring, gives_answer, wiring_of
 
 Path = tuple[str, ...]
 
-_OPEN, _CLOSE = "<think>", "</think>"
 # Their chat templates may write the opening tag, so their thoughts look like a reply until they end.
 _UNMARKED_THOUGHTS = re.compile(r"(?!local:).*(deepseek|qwq|qwen|think|nemotron|glm|minimax|kimi)", re.I)
 
@@ -96,7 +95,7 @@ class _Attempt:
     """The part of one model call's text that losing its thoughts and masking its secrets cannot change."""
 
     def __init__(self, call: str, secrets: Sequence[str]) -> None:
-        self.call, self._marks = call, (_OPEN, _CLOSE, *secrets)
+        self.call, self._marks = call, (THINK_OPEN, THINK_CLOSE, *secrets)
         self._held, self._has_begun, self._has_thought, self._is_blocked = "", False, False, False
 
     def add(self, piece: str) -> str:
@@ -114,11 +113,11 @@ class _Attempt:
 
     def _pass_thoughts(self, new: int) -> bool:
         """Drops thoughts that open the text. False while they go on."""
-        if not self._has_thought and self._held[:100].lstrip("\ufeff \t\r\n").startswith(_OPEN):
-            if _CLOSE not in self._held[-new - len(_CLOSE) :]:
+        if not self._has_thought and self._held[:100].lstrip("\ufeff \t\r\n").startswith(THINK_OPEN):
+            if THINK_CLOSE not in self._held[-new - len(THINK_CLOSE) :]:
                 return False
-            thoughts, _, rest = self._held.partition(_CLOSE)
-            if not strip_thoughts(thoughts + _CLOSE).strip("\ufeff"):  # Or it only speaks of the tags.
+            thoughts, _, rest = self._held.partition(THINK_CLOSE)
+            if not strip_thoughts(thoughts + THINK_CLOSE).strip("\ufeff"):  # Or it only speaks of the tags.
                 self._held, self._has_thought = rest, True
         if self._has_thought:
             self._held = self._held.lstrip()

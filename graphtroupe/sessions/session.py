@@ -22,7 +22,8 @@ from graphtroupe.runtime.run import Run, RunOptions, deps_in, limits_in
 from graphtroupe.runtime.threads import submit
 from graphtroupe.sessions import archive, forks, handles, journal, questions, requests
 from graphtroupe.sessions.admission import check_graph
-from graphtroupe.sessions.handles import OnEvent, RunHandle
+from graphtroupe.sessions.handles import RunHandle
+from graphtroupe.sessions.journal import OnEvent
 from graphtroupe.sessions.local import LocalHost
 from graphtroupe.sessions.message import read_message
 from graphtroupe.sessions.pauses import Answers

@@ -8,7 +8,8 @@ from typing import Any, Literal, overload
 from graphtroupe.errors import UsageError
 from graphtroupe.events import Event, Progress
 from graphtroupe.sessions import handles
-from graphtroupe.sessions.handles import OnEvent, RunHandle
+from graphtroupe.sessions.handles import RunHandle
+from graphtroupe.sessions.journal import OnEvent
 from graphtroupe.sessions.reply_text import ReplyText
 from graphtroupe.sessions.result import Result
 

@@ -12,7 +12,7 @@ import streamlit as st
 from graphtroupe.errors import GraphtroupeError, UsageError
 from graphtroupe.events import Event, TurnStarted
 from graphtroupe.sessions.admission import another_graph
-from graphtroupe.sessions.handles import OnEvent
+from graphtroupe.sessions.journal import OnEvent
 from graphtroupe.sessions.protocol import SessionProtocol
 from graphtroupe.sessions.timeline import ModelCall, Timeline, fold, open_question
 from graphtroupe.storage.store import Conversation
