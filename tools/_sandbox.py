@@ -7,10 +7,13 @@ import json
 import os
 import sys
 
-# Runs inside the sandbox, where an uncaught SystemExit would crash the interpreter.
+# Runs inside the sandbox, where an uncaught SystemExit would crash the interpreter. The sandbox's own
+# sys.stdout is not a whole file object (it has no `buffer`), so the program gets a real one.
 _GUEST = """
 import os, sys
 os.chdir("/files")
+out = open(1, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)
+sys.stdout = sys.stderr = out
 code = {code!r}
 sys.modules["__main__"] = main = type(sys)("__main__")
 try:
@@ -21,6 +24,8 @@ except BaseException as error:
     if not result:
         trace = error.__traceback__.tb_next
         sys.__excepthook__(type(error), error.with_traceback(trace), trace)
+if not out.closed:
+    out.flush()
 """
 
 

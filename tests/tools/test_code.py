@@ -27,6 +27,7 @@ def test_without_the_sandbox_nothing_runs_and_it_says_what_to_install(monkeypatc
         ("import heapq\nif __name__ == '__main__': print(heapq.nsmallest(1, '茶{é'))", True, "['{']\n"),
         ("print('茶', end='')\nraise SystemExit", True, "茶"),
         ("import sys; sys.stdout.buffer.write(b'\\xff')", True, "\ufffd"),
+        pytest.param("print('x' * 40_000)", True, "x" * 40_000 + "\n", id="long"),
         ("import os; os._exit(0)", False, "\n[Stopped: the interpreter exited or crashed.]"),
     ],
 )
