@@ -11,7 +11,8 @@ import pytest
 from tests.cluster.conftest import TEAMS
 from tests.cluster.machines import PATIENCE, TOKENS
 from tests.cluster.runs import RELAY, held
-from tests.console.test_page import press, say, text_of, thread_of, visit
+from tests.console.test_file_page import downloads, markup_of
+from tests.console.test_page import drawn, press, say, text_of, thread_of, visit
 from tests.support import scenarios
 from tests.support.network import free_port
 from tests.support.providers import call
@@ -105,6 +106,21 @@ def test_the_console_chats_inspects_and_approves(signed_in):
     page = say(visit(f"{TEAMS}:cashier"), "console")
     assert "All paid." in text_of(press(page, "Approve"))
     assert signed_in.payments("console") == [9]
+
+
+def test_files_go_in_and_come_out(signed_in, cli, tmp_path):
+    signed_in.model.script(scenarios.script)
+    ((name, data),) = scenarios.attachments("invoice_checker")
+    (tmp_path / name).write_bytes(data)
+    words = ("Check.", "--attach", str(tmp_path / name), "--thread", "bill")
+    assert cli("run", "invoice_checker", *words, "--save-files", str(tmp_path / "now"))[0] == 0
+    assert cli("history", "files", "bill", "--save-files", str(tmp_path / "later"))[0] == 0
+    for folder in ("now", "later"):
+        assert b"Teapot,3,18.00" in (tmp_path / folder / "invoice.csv").read_bytes()
+    page = visit(graph="invoice_checker", thread="bill")
+    assert "<td>Teapot</td>" in markup_of(page)
+    page.session_state[downloads(page)[0].key.replace("download", "preview")] = True
+    assert 'alt="invoice.pdf"' in markup_of(drawn(page))
 
 
 def test_the_console_names_a_wrong_token(signed_in, monkeypatch):
