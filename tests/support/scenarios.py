@@ -22,19 +22,15 @@ from tests.support.providers import call, transfer
 
 MESSAGES = {name: scenario.samples[0] for name, scenario in SCENARIOS.items()}
 MESSAGES["search_agent_as_tool"] = "What is the latest news on quantum computers?"
-# With the figures, for the tests that can attach nothing.
-MESSAGES["invoice_checker"] = (
-    "Check: 4 at 24.50 is 98, 3 at 18 is 54, and 19. That is 171, or 205.20 with tax."
-)
 
 INVOICE = {
     "currency": "EUR",
     "lines": [
-        {"description": "Green tea, 1 kg", "quantity": 4, "unit_price": 24.5, "amount": 98},
-        {"description": "Teapot", "quantity": 3, "unit_price": 18, "amount": 54},
-        {"description": "Delivery", "quantity": 1, "unit_price": 19, "amount": 19},
+        {"description": "Green tea, 1 kg", "quantity": 4.0, "unit_price": 24.5, "amount": 98.0},
+        {"description": "Teapot", "quantity": 3.0, "unit_price": 18.0, "amount": 54.0},
+        {"description": "Delivery", "quantity": 1.0, "unit_price": 19.0, "amount": 19.0},
     ],
-    "subtotal": 171,
+    "subtotal": 171.0,
     "tax": 34.2,
     "total": 205.2,
 }
