@@ -13,6 +13,8 @@ from graphtroupe.models.request import ModelRequest
 MAX_OUTPUT_TOKENS = 1024
 _TEMPERATURE = 0.3
 _SCORED_TOKENS = 40  # Each costs a step of generation for every option.
+# A thought that is closed in mid-sentence derails the reply.
+_THOUGHT_ENDING = "...\n\nI have thought enough, so I will go ahead now.\n"
 _JSON_STYLE = {
     "whitespace_flexible": False,  # A small model can write blank lines for ever.
     "item_separator": ", ",
@@ -77,6 +79,7 @@ class Exchange:
             options |= {
                 "chat_template_kwargs": {"enable_thinking": True},
                 "reasoning_budget_tokens": self.thinking_tokens,
+                "reasoning_budget_message": _THOUGHT_ENDING,
                 "max_tokens": self.request.max_output_tokens or MAX_OUTPUT_TOKENS + self.thinking_tokens,
             }
         reply = self._complete(chat, shown, stop=list(self.request.stop), repeat_penalty=1.05, **options)
