@@ -105,6 +105,12 @@ def pass_down_keys(report: Report, root: Site) -> None:
                 if name not in tool.hands_up:
                     message = f'It changes its own copy of "{name}", which is lost when the call ends.'
                     report.add(tool, message, f'To keep it, add writes=["{name}"].', warning=True)
+        shared = {*tool.passed_down, *tool.hands_up}
+        for name in (name for site in tool.walk() for name in site.sets if name not in shared):
+            if name in space.keys:
+                message = f'Its code writes its own "{name}", which is lost when the call ends.'
+                fix = f'To share the key, use Tool(block, reads=["{name}"], writes=["{name}"]).'
+                report.add(tool, message, fix, warning=True)
 
 
 def may_skip(workflow: Site) -> bool:

@@ -92,3 +92,12 @@ def test_an_answer_may_have_a_person_s_punctuation(schema, answer, value):
     session = Session(build(Ask("q", "Which?", output_key="k", output_schema=schema)))
     session.send("Go")
     assert session.send(answer).state.get("k") == value
+
+
+def test_a_block_whose_write_would_miss_its_callers_key_is_warned_of(recwarn):
+    seller = Agent("seller", "", description="Sells.", tools=[Tool(add, writes=CART)])
+    build(Agent("desk", "", tools=[seller]))
+    build(Agent("desk", "", tools=[Tool(seller, reads=["cart"], writes=["cart"])]), initial={"cart": []})
+    assert not recwarn
+    with pytest.warns(WiringWarning, match=r'its own "cart", which is lost.*reads=\["cart"\]'):
+        build(Agent("desk", "{cart}", tools=[seller]), initial={"cart": []})
