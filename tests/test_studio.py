@@ -30,7 +30,7 @@ QUIET = {
     "LANGSMITH_TRACING": "false",
 }
 REFUNDS = '''
-from graphtroupe import Agent, Ask, Tool, build
+from graphtroupe import Agent, Ask, Sequential, Step, Switch, Tool, build
 
 def refund(amount: int) -> str:
     """Pay money back."""
@@ -38,6 +38,9 @@ def refund(amount: int) -> str:
 
 graph = build(Agent("clerk", "Give refunds.", tools=[Tool(refund, approval=True)]))
 form = build(Ask("many", "How many?", output_key="count", output_schema=int))
+cases = {"buy": Step("seller", lambda: "Tea.")}
+route = Switch("route", on="kind", cases=cases, default=Step("other", lambda: "No."))
+desk = build(Sequential("desk", [Step("triage", lambda: "buy", output_key="kind"), route]))
 '''
 
 
@@ -53,6 +56,7 @@ def studio(tmp_path_factory):
     config = json.loads((ROOT / "langgraph.json").read_text())
     config["graphs"]["refunds"] = "refunds:graph"
     config["graphs"]["form"] = "refunds:form"
+    config["graphs"]["desk"] = "refunds:desk"
     (folder / "langgraph.json").write_text(json.dumps(config))
     (folder / "refunds.py").write_text(REFUNDS)
     with socket.create_server(("127.0.0.1", 0)) as spare:
@@ -197,3 +201,15 @@ def test_a_question_is_answered_through_the_sdk(studio):
     (again,) = studio.client.runs.wait(thread, "form", command={"resume": "lots"})["__interrupt__"]
     assert '"count"' in again["value"]["problem"]
     assert studio.client.runs.wait(thread, "form", command={"resume": 2})["count"] == 2
+
+
+def test_a_switch_s_cases_are_drawn_and_an_edit_of_its_key_takes_another(studio):
+    edges = studio.client.assistants.get_graph(assistant_id(studio, "desk"))["edges"]
+    drawn = {edge["data"]: edge["target"] for edge in edges if edge["source"] == "route"}
+    assert drawn == {"buy": "seller", "default": "other"}
+    threads, runs = studio.client.threads, studio.client.runs
+    thread = threads.create()["thread_id"]
+    assert text_of(runs.wait(thread, "desk", input={"messages": "Hi"})["messages"][-1]) == "Tea."
+    (before,) = (state for state in threads.get_history(thread) if state["next"] == ["route"])
+    edited = threads.update_state(thread, {"kind": "sell"}, checkpoint=before["checkpoint"])
+    assert text_of(runs.wait(thread, "desk", checkpoint=edited["checkpoint"])["messages"][-1]) == "No."
