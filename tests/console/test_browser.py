@@ -71,7 +71,7 @@ def console(tmp_path_factory):
     (folder / "form.py").write_text(FORM)
     shutil.copy(REFUND, folder)
     command = [sys.executable, "-m", "ui.cli", "ui", "poet_and_translator", "team.py", "refund.py", "form.py"]
-    command.append("invoice_checker")
+    command += ["invoice_checker", "tested_code"]
     with FakeProvider(script) as provider, sync_playwright() as playwright:
         env = {name: value for name, value in os.environ.items() if not name.startswith(SETTING_PREFIXES)}
         env |= {**provider.env("openai"), "GRAPHTROUPE_HOME": str(folder / "home")}
