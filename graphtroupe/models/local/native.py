@@ -15,7 +15,7 @@ from graphtroupe.models.local.turn import EXIT, TRANSFER, Turn
 
 _CALL_THRESHOLD = 0.15  # Low, because a model that means to answer gives a call next to nothing.
 _AS_JSON = "Give that answer as JSON, with the schema above."
-_ATTACHED = re.compile(r"^\[Attached: (.*)\]$", re.MULTILINE)
+_ATTACHED = re.compile(r"^\[Attached: (.*?)\](?=$|\[)", re.MULTILINE)
 # Without this, the model makes up a web address for an attached file.
 _ATTACHMENT_HINT = "To give a tool an attachment, pass its name alone as the URL or path."
 
