@@ -34,7 +34,8 @@ from pydantic_core import to_jsonable_python
 from graphtroupe.common.versioning import versioned
 from graphtroupe.declare.template import as_text
 from graphtroupe.files.file import File
-from graphtroupe.files.results import Mention, files_in, mention
+from graphtroupe.files.pictures import is_picture, picture_file
+from graphtroupe.files.results import Mention, files_in, holds_media, mention
 from graphtroupe.files.stored import reference
 
 MAX_VALUES = 500_000
@@ -258,8 +259,8 @@ class _Reader:
             return self.read({"match": value[0], "groups": value.groups()})
         if (pairs := _fields(value)) is not None:
             return self._object(pairs)
-        if _is_a(value, "PIL.Image", "Image") or hasattr(kind, "savefig"):
-            return self._left_out(f"An image ({kind.__name__})")
+        if is_picture(value):
+            return self._picture(value)
         if export := next((name for name in _EXPORTS if hasattr(kind, name)), None):
             return self.read(getattr(value, export)())
         if isinstance(value, list | tuple | Set):
@@ -272,6 +273,15 @@ class _Reader:
         if isinstance(value, Iterable | AsyncIterable) or hasattr(kind, "fetchone"):
             return self._lazy(value)
         return self._other(value)
+
+    def _picture(self, picture: Any) -> Any:
+        what = f"An image ({type(picture).__name__})"
+        if self._whole:
+            return self._left_out(what)
+        try:
+            return mention(picture_file(picture))
+        except Exception as error:  # The rest of the result is still of use.
+            return self._left_out(f"{what} that could not be saved ({type(error).__name__}: {error})")
 
     def _lazy(self, source: Any) -> Any:
         is_async = isinstance(source, AsyncIterable) and not isinstance(source, Iterable)
@@ -316,7 +326,7 @@ class _Reader:
 
     def _model(self, model: Any) -> Any:
         self.saw_model = True
-        if files_in(model):
+        if holds_media(model):
             return self.read(model.__pydantic_serializer__.to_python(model, by_alias=True, warnings=False))
         try:
             data = to_jsonable_python(model, fallback=_Reader(awaits=False, whole=self._whole).read)

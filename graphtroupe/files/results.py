@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from graphtroupe.files.file import File
+from graphtroupe.files.pictures import is_picture
 
 
 class Mention(str):
@@ -24,17 +25,25 @@ def mention(file: File) -> Mention:
 
 
 def files_in(value: Any) -> list[File]:
-    return list(dict.fromkeys(_walk(value)))
+    found = (part for part in _walk(value) if isinstance(part, File | Mention))
+    return list(dict.fromkeys(part if isinstance(part, File) else part.file for part in found))
 
 
-def _walk(value: Any) -> Iterator[File]:
+def holds_media(value: Any) -> bool:
+    """Whether it holds a file, or a picture that will become one."""
+    return any(isinstance(part, File | Mention) or is_picture(part) for part in _walk(value))
+
+
+def _walk(value: Any) -> Iterator[Any]:
+    """All its parts but plain text and numbers."""
     todo, seen = [value], set()
     while todo:
         value = todo.pop()
         if isinstance(value, File | Mention):
-            yield value if isinstance(value, File) else value.file
+            yield value
         elif not isinstance(value, str | int | float | None) and id(value) not in seen:
             seen.add(id(value))
+            yield value
             todo += reversed(_parts(value))
 
 

@@ -49,6 +49,8 @@ class Scope:
     """What agents remember of earlier turns, beside the messages."""
     earlier_files: Sequence[Reference] = ()
     """What earlier turns, or the graph around this one, produced."""
+    called_files: list[Reference] | None = None
+    """Inside a step: what its `call_tool` and `ask_model` have produced so far."""
     today: str
     active: Mapping[str, str]
     keys: Mapping[str, Any]
@@ -73,7 +75,7 @@ class Scope:
 
     @property
     def produced(self) -> list[Reference]:
-        return [*self.earlier_files, *produced_in(self.log)]
+        return [*self.earlier_files, *produced_in(self.log), *(self.called_files or ())]
 
     def files(self, store: FileStore | None) -> dict[str, File]:
         return conversation_files(self.conversation, self.produced, self.reader(store))

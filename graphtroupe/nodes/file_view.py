@@ -42,7 +42,8 @@ class FileView:
     def __init__(self, agent: str, model: Callable[[], Model]) -> None:
         self._agent, self._model = agent, model
         self.has_text = self.is_partial = False
-        self._native: dict[str, int] = {}
+        self._bytes: dict[str, int] = {}
+        self._pages: dict[str, int] = {}
 
     def message(self, message: BaseMessage) -> BaseMessage:
         blocks = message.content if isinstance(message.content, list) and message.type == "human" else ()
@@ -62,7 +63,7 @@ class FileView:
                 return load_attachment(file).block()
             room = (self._model().context_tokens or _ASSUMED_WINDOW) // 2 // count
             if tokens := self._native_tokens(file, room):
-                self._native[file.sha256] = file.size
+                self._bytes[file.sha256] = file.size
                 return file.block() | {"extras": {"name": file.name, "tokens": tokens}}
             text = framed(file, self._text(file, room * _BYTES_PER_TOKEN))
         except UsageError as error:
@@ -72,13 +73,16 @@ class FileView:
 
     def _native_tokens(self, file: File, room: int) -> int | None:
         """What the file would take in its own form, if the model can have it so."""
-        total = sum((self._native | {file.sha256: file.size}).values())
+        total = sum((self._bytes | {file.sha256: file.size}).values())
         if file.media_type not in self._model().native or total > _NATIVE_BYTES:
             return None
         if file.media_type != PDF:
             return min(room, file.size // _AUDIO_BYTES_PER_TOKEN + 1)
         pages = page_count(file)
-        return pages * _PAGE_TOKENS if pages <= min(_NATIVE_PAGES, room // _PAGE_TOKENS) else None
+        if pages * _PAGE_TOKENS > room or sum((self._pages | {file.sha256: pages}).values()) > _NATIVE_PAGES:
+            return None
+        self._pages[file.sha256] = pages
+        return pages * _PAGE_TOKENS
 
     def _text(self, file: File, size: int) -> str:
         text, self.has_text = text_of(file), True

@@ -14,7 +14,7 @@ from graphtroupe.declare.options import Generation
 from graphtroupe.declare.tools import ToolDefinition, define_tool, offered
 from graphtroupe.errors import UsageError
 from graphtroupe.events import AgentFinished, AgentStarted
-from graphtroupe.files.stored import file_from
+from graphtroupe.files.stored import Reference, file_from
 from graphtroupe.format import FILES, Call
 from graphtroupe.langgraph_internals import runtime_of
 from graphtroupe.models.request import ModelRequest
@@ -65,6 +65,7 @@ def ask_model(
     if is_new:
         frame.emit(AgentFinished)
     if files := reply.additional_kwargs.get(FILES):
+        _add_to_step(files)
         read = frame.run.files.read if frame.run.files else None
         said = [{"type": "text", "text": reply.content}] if isinstance(reply.content, str) else reply.content
         reply = reply.model_copy(
@@ -81,7 +82,9 @@ def call_tool(agent: str, tool: Any, args: Mapping[str, Any]) -> str:
         NoWriter(f'Under call_tool, "{definition.name}"').set(definition.writes[0], None)
     call = Call(id=f"{frame.task}-t{next(frame.counter)}", name=definition.name, args=dict(args))
     with own_trace(frame):
-        return run_tool_call(frame, call, definition, _hooks(frame, call["id"])).text
+        result = run_tool_call(frame, call, definition, _hooks(frame, call["id"]))
+    _add_to_step(result.writes.files)
+    return result.text
 
 
 def definition_of(tool: Any) -> ToolDefinition:
@@ -92,6 +95,12 @@ def definition_of(tool: Any) -> ToolDefinition:
     if definition.call is None:
         raise UsageError(f'The block "{definition.name}" can be a tool only of an Agent.')
     return definition
+
+
+def _add_to_step(files: Sequence[Reference]) -> None:
+    """The step that is running, if any, enters them in the conversation."""
+    if (scope := enclosing_scope()) and scope.called_files is not None:
+        scope.called_files.extend(files)
 
 
 def _frame(agent: str) -> tuple[Frame, bool]:

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage
@@ -20,6 +21,7 @@ from graphtroupe.errors import StepError
 from graphtroupe.events import AgentFinished
 from graphtroupe.files.blocks import with_bytes
 from graphtroupe.files.results import files_in
+from graphtroupe.files.stored import Reference
 from graphtroupe.format import EXACT, EXITED, LOG, Entry, KeptEntry, WroteEntry
 from graphtroupe.nodes import log
 from graphtroupe.nodes.answers import answer_entry
@@ -44,6 +46,8 @@ def run_step(node: NodeContext) -> Outcome:
     assert isinstance(step, Step)
     node.announce()
     outcome, answer = Outcome(), None
+    called: list[Reference] = []
+    node = replace(node, scope=replace(node.scope, called_files=called))
     with report_failure(node.frame), within(node.scope), ExitStack() as stack:
         if site.reader is not None:
             who = f'The step "{site.name}"'
@@ -63,7 +67,7 @@ def run_step(node: NodeContext) -> Outcome:
             files = produce(node.frame, files_in(returned))
         except ValueError as error:
             raise StepError(f'The step "{site.name}" ran, but {error}.') from None
-    outcome.entries += files_entry(site.name, files)
+    outcome.entries += files_entry(site.name, [*(each for each in called if each not in files), *files])
     if value is not None and step.output_key is not None:
         outcome.keys[step.output_key] = value
     if value is not None and visible(value) != "" and gives_answer(step):

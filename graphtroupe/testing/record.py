@@ -131,7 +131,8 @@ class _Recorder(Effects):
             exchange.result, exchange.typed = tape.as_data(data), not _is_same(result, data)
             exchange.keys, exchange.exits = tape.as_data(visible(dict(writes.keys))), writes.exits
             exchange.files = [keep(file, None) for file in files_in(data)]
-            return result
+            # A figure that is drawn again may differ, and a replay would then not match.
+            return data if exchange.files and not typed else result
 
     def toolset(
         self, frame: Frame, rules: Tool, fetch: Callable[[], list[ToolDefinition]]

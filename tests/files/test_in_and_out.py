@@ -7,6 +7,7 @@ import json
 import pickle
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
@@ -28,7 +29,9 @@ from graphtroupe import (
     Session,
     Step,
     Tool,
+    ask_model,
     build,
+    call_tool,
 )
 from graphtroupe.errors import UsageError
 from graphtroupe.events import ModelStarted, Notice
@@ -419,3 +422,88 @@ def test_a_produced_image_that_is_damaged_is_named_and_kept():
     model = making()
     assert Session(maker(report), model=model).send("Go").files["chart.png"].data == b"oops"
     assert "chart.png (image/png, 4 bytes) cannot be shown" in model.requests[1].text
+
+
+class Drawn(BaseModel):
+    chart: Any
+
+
+class Figure:
+    """Like matplotlib's with an automatic layout, it comes out a little different each time."""
+
+    width = 8
+
+    def savefig(self, target, format):
+        self.width += 1
+        Image.new("RGB", (self.width, 8), "red").save(target, format)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tool])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Image.new("RGBA", (8, 8), "red"),
+        lambda: {"pages": [Image.new("CMYK", (8, 8), (0, 255, 255, 0))]},
+        lambda: Drawn(chart=Image.new("RGB", (8, 8), "red")),
+        lambda: iter([Figure()]),
+        Figure,
+    ],
+)
+def test_a_picture_from_a_tool_is_a_file_that_the_model_sees(make, wrap, tmp_path):
+    def chart():
+        """Draw."""
+        return make()
+
+    model, graph = making("chart"), maker(wrap(chart))
+    with recording(tmp_path / "r.json"):
+        files = Session(graph, model=model).send("Go").files
+    [file] = files.values()
+    assert Image.open(io.BytesIO(file.data)).convert("RGB").getpixel((0, 0)) == (255, 0, 0)
+    assert (
+        model.requests[1].messages[-1].content[1]["type"] == "image" and file.name in model.requests[1].text
+    )
+    with replaying(tmp_path / "r.json"):
+        assert Session(graph).send("Go").files == files
+
+
+def test_a_photo_from_a_tool_is_upright():
+    def photo():
+        """Fetch."""
+        saved, exif = io.BytesIO(), Image.Exif()
+        exif[0x0112] = 6
+        Image.new("RGB", (8, 4)).save(saved, "JPEG", exif=exif)
+        return Image.open(saved)
+
+    [file] = Session(maker(photo), model=making("photo")).send("Go").files.values()
+    assert (file.media_type, Image.open(io.BytesIO(file.data)).size) == ("image/jpeg", (4, 8))
+
+
+def test_the_limit_on_native_pages_is_for_the_whole_request(monkeypatch):
+    monkeypatch.setenv("GRAPHTROUPE_CONTEXT_TOKENS", "1000000")
+    files = [File(f"{word}.pdf", pdf(*[[word]] * 51)) for word in ("Apples", "Pears")]
+    with FakeProvider({"maker": "Read."}).use(monkeypatch, "anthropic") as server:
+        Session(maker()).send("Go", attachments=files)
+    [request] = server.requests
+    assert request.files == [files[0].data] and "[Page 51]\nPears" in request.text
+
+
+@pytest.mark.parametrize("as_graph", [False, True])
+def test_files_from_call_tool_and_ask_model_join_the_conversation(as_graph):
+    def names(context: Context) -> str:
+        """List the files."""
+        return " ".join(f"{name}:{len(file.data)}" for name, file in context.files.items())
+
+    wanted, seen = f"report.csv:{REPORT.size} chart.png:{picture().size}", []
+
+    def work() -> None:
+        call_tool("worker", report, {})
+        ask_model("painter", "Paint.", "A chart")
+        seen.append(call_tool("worker", names, {}))
+
+    own = StateGraph(MessagesState).add_node("work", lambda state: work()).add_edge(START, "work").compile()
+    graph = build(Sequential("s", [Step("own", own if as_graph else work), Step("names", names)]))
+    model = ScriptedModel({"painter": [AIMessage([picture().block()])] * 2})
+    result = Session(graph, model=model).send("Go")
+    assert result.reply == wanted and list(result.files) == ["report.csv", "chart.png"]
+    assert graph.invoke({"messages": ["Go"]}, context={"model": model})["messages"][-1].text == wanted
+    assert seen == [wanted] * 2

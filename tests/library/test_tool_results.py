@@ -179,7 +179,7 @@ def test_all_the_data_arrives(name):
 @pytest.mark.parametrize(
     ("make", "named"),
     [
-        (lambda: Image.new("RGB", (8, 8)), "An image"),
+        (lambda: Image.new("RGB", (0, 0)), "An image (Image) that could not be saved"),
         (lambda: b"\xff\xfe", "Binary data of 2 bytes"),
         (lambda: Page(body=b"\xff"), "Binary data"),
         (cycle, "circular reference"),
