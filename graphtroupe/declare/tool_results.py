@@ -281,7 +281,8 @@ class _Reader:
         try:
             return mention(picture_file(picture))
         except Exception as error:  # The rest of the result is still of use.
-            return self._left_out(f"{what} that could not be saved ({type(error).__name__}: {error})")
+            cause = str(error) or "its file may have been closed before it was loaded"
+            return self._left_out(f"{what} that could not be saved ({cause})")
 
     def _lazy(self, source: Any) -> Any:
         is_async = isinstance(source, AsyncIterable) and not isinstance(source, Iterable)

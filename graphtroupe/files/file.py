@@ -126,8 +126,8 @@ def extension_of(media_type: str) -> str:
 def _last_part(name: str) -> str:
     name = "".join(letter if letter.isprintable() else " " for letter in name)
     name = name.replace("\\", "/").rstrip("/ ").rpartition("/")[2].strip()
-    if name[1:2] == ":":  # On Windows, `C:x` is a path too.
-        name = name[2:]
+    while name[1:2] == ":":  # On Windows, `C:x` is a path too.
+        name = name[2:].lstrip()
     if len(name) > MAX_NAME:
         suffix = PurePosixPath(name).suffix[:20]
         name = name[: MAX_NAME - len(suffix)] + suffix

@@ -2,6 +2,7 @@
 
 import io
 import sys
+from types import ModuleType
 from typing import Any
 
 from graphtroupe.files.blocks import unnamed
@@ -11,7 +12,8 @@ _PNG_MODES = ("1", "L", "LA", "I;16", "P", "RGB", "RGBA")
 
 
 def is_picture(value: Any) -> bool:
-    return hasattr(type(value), "savefig") or _is_a(value, "PIL.Image", "Image") or _is_axes(value)
+    is_figure = hasattr(type(value), "savefig") or _is_pyplot(value)
+    return is_figure or _is_a(value, "PIL.Image", "Image") or _is_axes(value)
 
 
 def picture_file(picture: Any) -> File:
@@ -28,6 +30,11 @@ def picture_file(picture: Any) -> File:
     else:
         (picture.figure if _is_axes(picture) else picture).savefig(saved, format=kind)
     return unnamed(saved.getvalue(), f"image/{kind}")
+
+
+def _is_pyplot(value: Any) -> bool:
+    """The module itself stands for its current figure."""
+    return isinstance(value, ModuleType) and value.__name__ == "matplotlib.pyplot"
 
 
 def _is_axes(value: Any) -> bool:

@@ -68,7 +68,9 @@ def making(name="report"):
     return ScriptedModel({"maker": [call(name), "Done."]})
 
 
-@pytest.mark.parametrize("name", ["../../etc/a.txt", "C:\\docs\\a.txt", "C:a.txt", "/x/a.txt/", " a.txt\n"])
+@pytest.mark.parametrize(
+    "name", ["../../etc/a.txt", "C:\\docs\\a.txt", "C:a.txt", "C: D:E:a.txt", "/x/a.txt/", " a.txt\n"]
+)
 def test_a_name_is_never_a_path(name):
     assert File(name, b"x").name == "a.txt" and File("..", b"x").name == "file"
 
