@@ -253,7 +253,7 @@ def test_a_recording_is_replayed_without_the_model(cli, server):
         (["run", "science_teacher"], "The message is empty"),
         (["run", "science_teacher", "Hi", "--model", "gpt-5"], "Did you mean openai:gpt-5?"),
         (["run", "science_teacher", "Hi", "--attach", "gone.png"], "gone.png"),
-        (["run", "science_teacher", "Hi", "--attach", "team.py"], "team.py"),
+        (["run", "science_teacher", "Hi", "--attach", "empty.txt"], "empty.txt"),
         (["run", "science_teacher", "Hi", "--thread", ""], "thread id"),
         (["run", "science_teacher", "Hi", "--input", "topic"], "KEY=VALUE"),
         (["run", "science_teacher", "Hi", "--input", "topic=x"], 'no input "topic"'),
@@ -269,6 +269,7 @@ def test_a_recording_is_replayed_without_the_model(cli, server):
 def test_wrong_usage_is_one_line_or_one_object(words, message, cli, server, write):
     write("team.py", TYPED)
     write("by_hand.py", BY_HAND)
+    write("empty.txt", "")
     ran = cli(*words)
     assert (ran.code, ran.out, ran.err.count("\n")) == (2, "", 1)
     assert message in ran.err

@@ -31,6 +31,7 @@ def test_it_runs_twice_on_one_thread(name, start, server):
     assert first.usage["model_calls"] == len(CALLS[name])
     assert MESSAGES[name] in server.requests[0].last.text
 
+    own_results = {request.agent: request.results for request in server.requests}
     server.requests.clear()
     second = asyncio.run(session.asend(f"Again: {MESSAGES[name]}", attachments=attachments(name)))
     assert second.status == "done", second.error
@@ -39,8 +40,9 @@ def test_it_runs_twice_on_one_thread(name, start, server):
     assert order(server.agents) == order(agent for agent in CALLS[name] if agent != "support-agent")
     opening = server.requests[0]
     assert f"Again: {MESSAGES[name]}" in opening.last.text
-    assert not opening.results
-    assert (first.reply in opening.text) == (name not in ("content_moderation", "invoice_checker"))
+    forgets = name in ("content_moderation", "invoice_checker")
+    assert opening.results == ([] if forgets else own_results[opening.agent])
+    assert (first.reply in opening.text) != forgets
     history = session.history()
     assert sum(message.type == "human" for message in history) == 2
     assert history[-1].text == second.reply
