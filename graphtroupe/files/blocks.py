@@ -89,10 +89,12 @@ def with_references(message: M, store: FileStore) -> M:
     return map_blocks(message, stored)
 
 
-def with_bytes(message: M, read: Read | None = None) -> M:
+def with_bytes(message: M, read: Read | None = None, *, only_images: bool = False) -> M:
     """With each reference made a real block again."""
 
     def real(block: Block) -> Block:
+        if only_images and block.get("type") != "image":
+            return block
         try:
             return file.block() if STORED in block and (file := file_in(block, read)) else block
         except UsageError as error:

@@ -1,6 +1,7 @@
 """A graph as Aegra gets it. Every run and every state update, by whichever route, comes through here."""
 
 import asyncio
+import functools
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
@@ -15,6 +16,7 @@ from langgraph.types import Command, StateSnapshot
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.errors import GraphtroupeError
 from graphtroupe.files.blocks import with_bytes
+from graphtroupe.files.stored import Read
 from graphtroupe.resuming.guard import GUARDED
 from graphtroupe.runtime.loops import reserve
 from graphtroupe.runtime.threads import submit_awaitable
@@ -50,6 +52,23 @@ async def _on(loop: asyncio.AbstractEventLoop, awaitable: Awaitable[T]) -> T:
     if loop is asyncio.get_running_loop():
         return await awaitable
     return await asyncio.wrap_future(submit_awaitable(awaitable, loop))
+
+
+async def _with_files(values: Any, read: Read, *, only_images: bool = False) -> Any:
+    if not (isinstance(values, dict) and isinstance(messages := values.get("messages"), list)):
+        return values
+    whole = await off_loop(lambda: [with_bytes(each, read, only_images=only_images) for each in messages])
+    return values | {"messages": whole}
+
+
+async def _part_with_images(part: Any, read: Read) -> Any:
+    """Clients of release 0.1.0 expect whole images in `values`. Other files stay references."""
+    match part:
+        case (*where, "values", values):
+            return (*where, "values", await _with_files(values, read, only_images=True))
+        case {"type": "values", "data": values}:
+            return part | {"data": await _with_files(values, read, only_images=True)}
+    return part
 
 
 class _Memory(Memory):
@@ -118,7 +137,7 @@ class _ServedGraph(CompiledStateGraph[Any, Any, Any, Any]):
         graph = self._plain.copy({"checkpointer": saver, "store": store and _Memory(store)})
         stored = caller.store.stored(graph, config["configurable"]["thread_id"])
         attempt = Attempt(stored, caller.store.records, caller.graph_id, config, options, parts.put_nowait)
-        saver.attempt = attempt
+        saver.attempt, read = attempt, functools.cache(stored.files.read)
         given = unescape(input)  # It was escaped for Aegra's queue.
         if isinstance(input, Command):
             given = replace(input, resume=unescape(input.resume))
@@ -127,7 +146,7 @@ class _ServedGraph(CompiledStateGraph[Any, Any, Any, Any]):
         task.add_done_callback(lambda _: parts.put_nowait(_END))
         try:
             while (part := await parts.get()) is not _END:
-                yield part
+                yield await _part_with_images(part, read)
         finally:
             task.cancel()
             await asyncio.wait([task])
@@ -136,11 +155,18 @@ class _ServedGraph(CompiledStateGraph[Any, Any, Any, Any]):
     async def aget_state(self, config: RunnableConfig, **options: Any) -> StateSnapshot:
         """An SDK's client gets real files, as `history()` does."""
         state = await self._plain.aget_state(config, **options)
-        if not (isinstance(state.values, dict) and isinstance(state.values.get("messages"), list)):
-            return state
-        read = self._caller.store.stored(self._plain, config["configurable"]["thread_id"]).files.read
-        messages = await off_loop(lambda: [with_bytes(each, read) for each in state.values["messages"]])
-        return state._replace(values=state.values | {"messages": messages})
+        return state._replace(values=await _with_files(state.values, self._reader(config)))
+
+    async def aget_state_history(
+        self, config: RunnableConfig, **options: Any
+    ) -> AsyncIterator[StateSnapshot]:
+        read = self._reader(config)
+        async for state in self._plain.aget_state_history(config, **options):
+            yield state._replace(values=await _with_files(state.values, read, only_images=True))
+
+    def _reader(self, config: RunnableConfig) -> Read:
+        thread = self._caller.store.stored(self._plain, config["configurable"]["thread_id"])
+        return functools.cache(thread.files.read)
 
     async def aupdate_state(
         self, config: RunnableConfig, values: Any, as_node: str | None = None, task_id: str | None = None

@@ -1,6 +1,7 @@
 """Files go through a server, are stored once, and stay with their user."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -52,3 +53,15 @@ def test_an_sdk_attaches_a_file_as_a_content_block(cluster):
     thread, file = new_thread(sdk), File("a.csv", "x,y\n1,2\n")
     sdk.runs.wait(thread, "teams:copier", input=ask([file.block()]))
     assert texts(sdk, thread) == [[file.block()], "Read."] and "1,2" in cluster.model.requests[0].text
+
+
+def test_an_sdk_gets_its_images_back_whole(cluster):
+    cluster.model.script({"copier": "Seen."})
+    sdk = cluster.a.sdk()
+    image = File("notice.png", (Path(__file__).parents[2] / "graphs/notice.png").read_bytes()).block()
+    thread = new_thread(sdk)
+    output = sdk.runs.wait(thread, "teams:copier", input=ask([image]))
+    (kept,) = texts(sdk, thread)[0]
+    assert kept["base64"] and kept["type"] == "image"
+    assert output["messages"][0]["content"] == [kept]
+    assert sdk.threads.get_history(thread)[0]["values"]["messages"][0]["content"] == [kept]
