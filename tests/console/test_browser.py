@@ -21,6 +21,7 @@ from tests.cli.test_asking import FORM
 from tests.conftest import SETTING_PREFIXES
 from tests.support.network import free_port
 from tests.support.providers import FakeProvider, Reply, bad_request, call
+from tests.support.redraws import wait_out_redraws  # noqa: F401
 from tests.support.scenarios import FRENCH_POEM, POEM, script
 
 pytestmark = pytest.mark.slow

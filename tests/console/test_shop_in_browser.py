@@ -13,6 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.conftest import SETTING_PREFIXES
 from tests.console.test_browser import PATIENCE, handshake, say
 from tests.support.network import free_port
+from tests.support.redraws import wait_out_redraws  # noqa: F401
 
 pytestmark = pytest.mark.slow
 
