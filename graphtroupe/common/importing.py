@@ -1,9 +1,14 @@
-"""Less waiting while a large library is imported."""
+"""Ways to import less of a large library, or none of it."""
 
 import importlib.util
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+
+def is_a(value: object, module: str, *names: str) -> bool:
+    """`isinstance` for a library's classes. One that nobody has imported has made no value."""
+    return isinstance(value, tuple(getattr(sys.modules.get(module), name, ()) for name in names))
 
 
 @contextmanager

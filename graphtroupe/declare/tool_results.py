@@ -31,6 +31,7 @@ from typing import Any
 from langgraph.types import Command
 from pydantic_core import to_jsonable_python
 
+from graphtroupe.common.importing import is_a
 from graphtroupe.common.versioning import versioned
 from graphtroupe.declare.template import as_text
 from graphtroupe.files.file import File
@@ -227,11 +228,11 @@ class _Reader:
         kind = type(value)
         if isinstance(value, Enum):
             return self.read(value.value)
-        if _is_a(value, "numpy", "ndarray", "generic"):
+        if is_a(value, "numpy", "ndarray", "generic"):
             return self._array(value)
-        if _is_a(value, "pandas", "DataFrame"):
+        if is_a(value, "pandas", "DataFrame"):
             return self._table(value)
-        if _is_a(value, "pandas", "Series"):
+        if is_a(value, "pandas", "Series"):
             return self._series(value)
         if kind.__name__ in ("NaTType", "NAType"):
             return None
@@ -250,9 +251,9 @@ class _Reader:
         if hasattr(kind, "__pydantic_serializer__"):
             return self._model(value)
         for library, element in (("xml.etree.ElementTree", "Element"), ("lxml.etree", "_Element")):
-            if _is_a(value, library, element):
+            if is_a(value, library, element):
                 return self.read(sys.modules[library].tostring(value, encoding="unicode"))
-        if _is_a(value, "httpx", "Response") or _is_a(value, "requests", "Response"):
+        if is_a(value, "httpx", "Response") or is_a(value, "requests", "Response"):
             body = value.content if b"\0" in value.content else value.text
             return self.read({"status": value.status_code, "body": body})
         if isinstance(value, re.Match):
@@ -403,11 +404,6 @@ class _Reader:
         if self._whole:
             raise ValueError(f"{what[0].lower()}{what[1:]} cannot be stored")
         return f"[{what} was left out.]"
-
-
-def _is_a(value: Any, module: str, *names: str) -> bool:
-    """A library that nobody has imported has made no value, so none is imported to find out."""
-    return isinstance(value, tuple(getattr(sys.modules.get(module), name, ()) for name in names))
 
 
 def _own_text(value: Any) -> str | None:

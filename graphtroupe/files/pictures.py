@@ -1,10 +1,10 @@
 """A Pillow image or a matplotlib figure, as a file."""
 
 import io
-import sys
 from types import ModuleType
 from typing import Any
 
+from graphtroupe.common.importing import is_a
 from graphtroupe.files.blocks import unnamed
 from graphtroupe.files.file import File
 
@@ -13,13 +13,13 @@ _PNG_MODES = ("1", "L", "LA", "I;16", "P", "RGB", "RGBA")
 
 def is_picture(value: Any) -> bool:
     is_figure = hasattr(type(value), "savefig") or _is_pyplot(value)
-    return is_figure or _is_a(value, "PIL.Image", "Image") or _is_axes(value)
+    return is_figure or is_a(value, "PIL.Image", "Image") or _is_axes(value)
 
 
 def picture_file(picture: Any) -> File:
     """Raises whatever the picture's library raises, as for an image whose file was closed."""
     saved, kind = io.BytesIO(), "png"
-    if _is_a(picture, "PIL.Image", "Image"):
+    if is_a(picture, "PIL.Image", "Image"):
         from PIL import ImageOps
 
         kind = "jpeg" if picture.format in ("JPEG", "MPO") else kind  # As a PNG, a photo is very large.
@@ -39,8 +39,4 @@ def _is_pyplot(value: Any) -> bool:
 
 def _is_axes(value: Any) -> bool:
     """What the plotting functions of pandas and seaborn return."""
-    return _is_a(value, "matplotlib.axes", "Axes")
-
-
-def _is_a(value: Any, module: str, name: str) -> bool:
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+    return is_a(value, "matplotlib.axes", "Axes")

@@ -137,7 +137,7 @@ class _ServedGraph(CompiledStateGraph[Any, Any, Any, Any]):
         graph = self._plain.copy({"checkpointer": saver, "store": store and _Memory(store)})
         stored = caller.store.stored(graph, config["configurable"]["thread_id"])
         attempt = Attempt(stored, caller.store.records, caller.graph_id, config, options, parts.put_nowait)
-        saver.attempt, read = attempt, functools.cache(stored.files.read)
+        saver.attempt, read = attempt, self._reader(config)
         given = unescape(input)  # It was escaped for Aegra's queue.
         if isinstance(input, Command):
             given = replace(input, resume=unescape(input.resume))
