@@ -64,7 +64,7 @@ test-cluster: $(FOR_SERVER)
 bench-cluster: $(FOR_SERVER)
 	$(SERVER_VENV)/bin/python -m benchmarks.cluster_load
 
-$(FOR_SERVER): EXTRAS = server,sandbox
+$(FOR_SERVER): EXTRAS = adk,server,sandbox
 $(FOR_SERVER): pyproject.toml constraints.txt | $(SERVER_VENV)/bin/pip
 	$(call install,$(SERVER_VENV),-c constraints.txt -e ".[$(EXTRAS)]" pytest)
 	@touch $@
