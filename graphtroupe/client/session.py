@@ -24,6 +24,7 @@ from graphtroupe.sessions.handles import RunHandle
 from graphtroupe.sessions.journal import OnEvent, last_events, parsed
 from graphtroupe.sessions.message import read_message
 from graphtroupe.sessions.message_ids import MessageId
+from graphtroupe.sessions.origin import fork_title
 from graphtroupe.sessions.result import Result, by_name
 from graphtroupe.sessions.steps import ForkPoint
 from graphtroupe.sessions.thread import MAX_NAME_CHARS
@@ -89,16 +90,16 @@ class RemoteSession:
     def events(self, turn: int | None = None) -> list[Event]:
         return parsed(self._call("events", turn=turn))
 
-    def result(self) -> Result | None:
-        data = self._call("result")
+    def result(self, turn: int | None = None) -> Result | None:
+        data = self._call("result", **_given(turn=turn))
         return result_from_json(data, self._read_file) if data else None
 
     def files(self, turn: int | None = None) -> dict[str, File]:
         """The files that a turn produced, by name. By default, the last turn's."""
         return by_name(fold(self.events(turn)).files(), self._read_file)
 
-    def request(self, call: str, turn: int | None = None) -> list[dict[str, Any]]:
-        return list(self._call("request", call=call, turn=turn))
+    def request(self, call: str, turn: int | None = None, attempt: int | None = None) -> list[dict[str, Any]]:
+        return list(self._call("request", call=call, turn=turn, **_given(attempt=attempt)))
 
     def steps(self, turn: int | None = None) -> list[ForkPoint]:
         return [ForkPoint(**point) for point in self._call("steps", turn=turn)]
@@ -107,7 +108,7 @@ class RemoteSession:
         self, edits: Mapping[str, Any], *, at: str | None = None, thread: str | None = None
     ) -> "RemoteSession":
         fork = RemoteSession(self._connection, self._graph, thread)
-        title = self._row()["title"]
+        title = fork_title(self._row()["title"], edits)
         try:
             with self._connection.sdk() as sdk:
                 sdk.threads.create(
@@ -212,6 +213,11 @@ class RemoteSession:
 
     def _call(self, route: str, **arguments: Any) -> Any:
         return self._connection.call(route, thread=self.thread, **arguments)
+
+
+def _given(**arguments: Any) -> dict[str, Any]:
+    """A server of release 0.1.0 refuses the arguments that it does not know, even as None."""
+    return {name: value for name, value in arguments.items() if value is not None}
 
 
 def no_conversation(thread: str, connection: Connection) -> UsageError:

@@ -40,6 +40,17 @@ _LEAST_WINDOW = 1000  # Tokens. A smaller count is no window's edge.
 _MISTRAL = re.compile(r"(mi[sx]|magis|minis|codes|devs|pix)tral", re.IGNORECASE)
 
 
+class Piece(str):
+    """A chunk's text. It keeps the chunk, whose thoughts would be lost if the stream broke."""
+
+    chunk: Any
+
+    def __new__(cls, chunk: Any) -> "Piece":
+        piece = super().__new__(cls, chunk.text)
+        piece.chunk = chunk
+        return piece
+
+
 class Call(NamedTuple):
     chat: Any
     messages: list[BaseMessage]
@@ -184,7 +195,7 @@ class Model:
         try:
             for chunk in stream:
                 chunks.append(chunk)
-                on_text(str(chunk.text))
+                on_text(Piece(chunk))
         finally:
             stream.close()  # An abort hangs up, so that the provider stops writing.
         return _whole(chunks)

@@ -17,7 +17,7 @@ from graphtroupe.errors import GraphtroupeError, ModelError, UsageError
 from graphtroupe.events import ModelFinished, ModelStarted, Notice, Text
 from graphtroupe.files.blocks import file_in, map_blocks
 from graphtroupe.format import FILES
-from graphtroupe.models.base import NOTES, THINKING_TIME, Model
+from graphtroupe.models.base import NOTES, THINKING_TIME, Model, Piece
 from graphtroupe.models.cost_cap import within_cap
 from graphtroupe.models.details import details
 from graphtroupe.models.faults import TIMED_OUT, ContextOverflow, Fault, NoVision, check_reply, diagnose
@@ -160,20 +160,22 @@ def _try_once(frame: Frame, attempt: ModelCall, *, must_stream: bool) -> AIMessa
     frame.emit(
         ModelStarted, call=call, model=model.name, messages=shown, tools=list(request.tools), options=options
     )
+    heard: list[str] = []
     try:
-        reply = _await_reply(frame, model, request, call, must_stream)
+        reply = _await_reply(frame, model, request, call, must_stream, heard)
     except BaseException as error:
         frame.run.refund()
+        unanswered = partial(frame.emit, ModelFinished, call=call, answered=False, **_so_far(heard))
         if not isinstance(error, Exception) or isinstance(error, GraphBubbleUp):
-            frame.emit(ModelFinished, call=call, error="Stopped.", answered=False, stopped=True)
+            unanswered(error="Stopped.", stopped=True)
             raise
         if isinstance(error, GraphtroupeError):  # One of our own models has said what is wrong.
-            frame.emit(ModelFinished, call=call, error=str(error), answered=False)
+            unanswered(error=str(error))
             if isinstance(error, ModelError):
                 error.args = (_blame(frame, str(error)),)
             raise
         failed = diagnose(error, model, _has_images(request.messages))
-        frame.emit(ModelFinished, call=call, error=_sentence(frame, model, failed), answered=False)
+        unanswered(error=_sentence(frame, model, failed))
         return failed
     attempt.on_reply(reply)
     found = details(reply)
@@ -202,12 +204,21 @@ def _try_once(frame: Frame, attempt: ModelCall, *, must_stream: bool) -> AIMessa
     return fault or reply
 
 
+def _so_far(heard: list[str]) -> dict[str, str]:
+    """The text and thoughts of a stream that did not reach its end."""
+    found = {"text": "".join(heard)}
+    if chunks := [piece.chunk for piece in heard if isinstance(piece, Piece)]:
+        with suppress(Exception):  # Half a reply may not add up, which must not hide why it broke.
+            found["thoughts"] = details(chunks[0] + chunks[1:]).get("thoughts", "")
+    return found
+
+
 class _Abandoned(BaseException):
     """Ends a stream that nobody waits for any more. No library catches it as an error of its own."""
 
 
 def _await_reply(
-    frame: Frame, model: Model, request: ModelRequest, call: str, must_stream: bool
+    frame: Frame, model: Model, request: ModelRequest, call: str, must_stream: bool, heard: list[str]
 ) -> AIMessage:
     """Wait for a worker, since a blocked socket cannot be interrupted. The time-out counts silence."""
     lock = threading.Lock()  # No text may be emitted after the attempt was declared over.
@@ -221,8 +232,9 @@ def _await_reply(
             if not waiting:
                 raise _Abandoned
             last_heard, timeout = time.monotonic(), limit if text else timeout
+            heard.append(text)
             if text and frame.run.options.stream:
-                frame.emit(Text, call=call, text=text, from_code=frame.from_code)
+                frame.emit(Text, call=call, text=str(text), from_code=frame.from_code)
 
     # Only a streaming model can be told to stop, and the embedded one would keep the processor busy.
     streams = must_stream or frame.run.options.stream or model.patient or _langgraph_listens()

@@ -55,8 +55,8 @@ class Routes:
         events = journal.read_to_show(stored.store, thread, stored.turn_number(turn))
         return [event.to_json() for event in events]
 
-    def result(self, thread: str) -> dict[str, Any] | None:
-        result = self._open(thread).result() if self.find(thread) else None
+    def result(self, thread: str, turn: int | None = None) -> dict[str, Any] | None:
+        result = self._open(thread).result(turn) if self.find(thread) else None
         return result_to_json(result) if result else None
 
     def repeat(self, thread: str, graph: str, id: str, content: str) -> dict[str, Any] | None:
@@ -68,8 +68,10 @@ class Routes:
         events = [event.to_json() for event in found.events]
         return {"turn": found.turn, "result": result_to_json(found.result), "events": events}
 
-    def request(self, thread: str, call: str, turn: int | None) -> list[dict[str, Any]]:
-        return requests.rebuild(self._open(thread), call, turn)
+    def request(
+        self, thread: str, call: str, turn: int | None, attempt: int | None = None
+    ) -> list[dict[str, Any]]:
+        return requests.rebuild(self._open(thread), call, turn, attempt)
 
     def file(self, thread: str, sha256: str) -> str | None:
         """As base64 in JSON, so that no browser can take a file for a page."""

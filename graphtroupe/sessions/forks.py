@@ -15,6 +15,7 @@ from graphtroupe.errors import StorageError, UsageError
 from graphtroupe.events import Event, Notice, TurnEnded
 from graphtroupe.files.stored import hashes_in
 from graphtroupe.sessions import journal, message_ids, state_updates
+from graphtroupe.sessions.origin import Origin, fork_title
 from graphtroupe.sessions.steps import Step, steps_back
 from graphtroupe.sessions.thread import StoredThread
 from graphtroupe.storage.store import Conversation
@@ -59,16 +60,16 @@ def _write(
         target.store.append(target.thread, turn, records)
     moment = datetime.fromisoformat(step.after.created_at or "").timestamp()
     so_far = list(itertools.takewhile(lambda event: event.time <= moment, source.events(point.turn)))
-    edited = f", with {', '.join(values)} edited" if values else ""
     events: list[Event] = [
         *state_updates.in_events(so_far or source.events(point.turn)[:1], values),
-        Notice(text=f'Forked from "{source.thread}" after "{point.name}"{edited}.'),
+        Notice(text=str(Origin(source.thread, point.name, tuple(values)))),
         TurnEnded(status="stopped"),
     ]
     for sha256 in held | hashes_in([event.to_json() for event in events]):
         if (data := source.files.read(sha256)) is not None:
             target.store.put_file(target.thread, sha256, data)
     copy = replace(row, thread=target.thread, status="stopped", turns=point.turn, updated=time.time())
+    copy = replace(copy, title=fork_title(row.title, values))
     message_ids.index(target, point.turn, events)
     target.store.save(copy, [event.to_json() for event in events])
 

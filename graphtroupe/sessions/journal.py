@@ -34,7 +34,7 @@ _ENDS_NODE = (
     events.ItemFinished,
     events.BranchSkipped,
 )
-# And before these, so that a reply in the middle of a node is not left unsaved.
+# And before a wait, so that a kill loses neither a reply in mid-node nor the call that hung.
 _MAY_TAKE_LONG = (events.ModelStarted, events.ToolStarted)
 
 
@@ -57,7 +57,7 @@ class Journal:
         self._sink, self._turn, self._receipts = sink, turn, receipts
         self._unsaved: list[Record] = []
         self._lock = threading.RLock()
-        self._closed = self._holds_reply = False
+        self._closed = False
         self.timeline = Timeline(earlier)
 
     def start(self, opening: Sequence[Event], beside_first: Record) -> None:
@@ -89,16 +89,14 @@ class Journal:
             self._sink.store(self._turn, records, result.status)
 
     def _store(self, event: Event) -> None:
-        usable = isinstance(event, events.ModelFinished) and not event.error
         record = event.to_json() | self._receipts.beside(event)
         if not self._sink.batches:
             self._sink.store(self._turn, [record])
             return
         self._unsaved.append(record)
-        self._holds_reply |= usable
-        if _ends_node(event) or (self._holds_reply and isinstance(event, _MAY_TAKE_LONG)):
+        if _ends_batch(event):
             self._sink.store(self._turn, self._unsaved)
-            self._unsaved, self._holds_reply = [], False
+            self._unsaved = []
 
 
 class Listener:
@@ -149,10 +147,10 @@ def parsed(records: Iterable[dict[str, Any]]) -> list[Event]:
     return [event for data in records if (event := events.from_json(data))]
 
 
-def _ends_node(event: Event) -> bool:
-    return (
-        bool(event.tool_calls) if isinstance(event, events.ModelFinished) else isinstance(event, _ENDS_NODE)
-    )
+def _ends_batch(event: Event) -> bool:
+    if isinstance(event, events.ModelFinished):
+        return bool(event.tool_calls or event.error)  # After an error comes the wait for a retry.
+    return isinstance(event, _ENDS_NODE + _MAY_TAKE_LONG)
 
 
 def _without_secrets(event: Event) -> Event:

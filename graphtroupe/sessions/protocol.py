@@ -59,13 +59,13 @@ class SessionProtocol(Protocol):
     def events(self, turn: int | None = None) -> list[Event]:
         """The stored events of a turn, counted from 1. By default, of the last."""
 
-    def result(self) -> Result | None:
-        """How the last turn stands. None before the first."""
+    def result(self, turn: int | None = None) -> Result | None:
+        """How a turn stands, by default the last. None before the first."""
 
     def files(self, turn: int | None = None) -> dict[str, File]:
         """The files that a turn produced, by name. By default, the last turn's."""
 
-    def request(self, call: str, turn: int | None = None) -> list[dict[str, Any]]:
+    def request(self, call: str, turn: int | None = None, attempt: int | None = None) -> list[dict[str, Any]]:
         """The messages that a model was sent. `call` is a `ModelStarted`'s."""
 
     def steps(self, turn: int | None = None) -> list[ForkPoint]:

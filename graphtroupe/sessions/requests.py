@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from itertools import takewhile
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -15,20 +16,26 @@ from graphtroupe.nodes.history import earlier_turns, summary_messages
 from graphtroupe.sessions.thread import StoredThread
 
 
-def rebuild(stored: StoredThread, call: str, turn: int | None) -> list[dict[str, Any]]:
+def rebuild(
+    stored: StoredThread, call: str, turn: int | None, attempt: int | None = None
+) -> list[dict[str, Any]]:
     last = stored.turn_number(turn)
     for number in [last] if turn else range(last, 0, -1):
         events = stored.events(number)
-        for event in reversed(events):
-            if isinstance(event, ModelStarted) and event.call == call:
-                return list(_expanded(stored, number, event, events))
+        if attempts := [each for each in events if isinstance(each, ModelStarted) and each.call == call]:
+            if attempt is not None and attempt not in range(1, len(attempts) + 1):
+                raise UsageError(
+                    f'The call "{call}" has no attempt {attempt!r}: it has {len(attempts)}, from 1.'
+                )
+            return list(_expanded(stored, number, attempts[int(attempt or 0) - 1], events))
     raise UsageError(f'There is no model call "{call}". Give the `call` of a ModelStarted event.')
 
 
 def _expanded(
     stored: StoredThread, turn: int, started: ModelStarted, events: Sequence[Event]
 ) -> Iterator[dict[str, Any]]:
-    results = {event.call: event.result for event in events if isinstance(event, ToolFinished)}
+    before = takewhile(lambda event: event is not started, events)  # A tool may have run again since.
+    results = {event.call: event.result for event in (*events, *before) if isinstance(event, ToolFinished)}
     for part in started.messages:
         if part["role"] == "earlier":
             calls = None

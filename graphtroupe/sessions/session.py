@@ -238,17 +238,20 @@ class Session:
         """The stored events of a turn, counted from 1. By default, of the last."""
         return journal.read_to_show(self._stored.store, self.thread, self._stored.turn_number(turn))
 
-    def result(self) -> Result | None:
-        """How the last turn stands. A turn whose process died counts as stopped."""
-        return self._stored.result()
+    def result(self, turn: int | None = None) -> Result | None:
+        """How a turn stands, by default the last. A turn whose process died counts as stopped."""
+        return self._stored.result(turn)
 
     def files(self, turn: int | None = None) -> dict[str, File]:
         """The files that a turn produced, by name. By default, the last turn's."""
         return by_name(fold(self.events(turn)).files(), self._stored.files.read)
 
-    def request(self, call: str, turn: int | None = None) -> list[dict[str, Any]]:
-        """The messages that a model was sent. `call` is a `ModelStarted`'s; `turn` spares a search."""
-        return requests.rebuild(self._stored, call, turn)
+    def request(self, call: str, turn: int | None = None, attempt: int | None = None) -> list[dict[str, Any]]:
+        """The messages that a model was sent. `call` is a `ModelStarted`'s; `turn` spares a search.
+
+        A call that was made again after a resume has several attempts, from 1. By default, the last.
+        """
+        return requests.rebuild(self._stored, call, turn, attempt)
 
     def steps(self, turn: int | None = None) -> list[ForkPoint]:
         """The points at which a turn can be forked, in order. By default, the last turn's."""

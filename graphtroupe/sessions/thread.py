@@ -103,8 +103,8 @@ class StoredThread:
         last = list(self.saver.list(self.config(checkpoint_ns=""), filter={"turn": turn}, limit=1))
         return dict(self.graph.get_state(last[0].config).values) if last else {}
 
-    def result(self) -> Result | None:
-        turn = self.turn_number(None)
+    def result(self, turn: int | None = None) -> Result | None:
+        turn = self.turn_number(turn)
         events = journal.read(self.store, self.thread, turn)
         return self.result_of(turn, events) if events else None
 

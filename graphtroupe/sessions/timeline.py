@@ -97,6 +97,8 @@ class ModelCall(Interval):
     activation: "Activation"
     index: int
     """Its place in `Timeline.model_calls`. Unlike its id, no other attempt has it."""
+    attempt: int = 1
+    """Its place among the attempts with its id, for `Session.request`."""
     finished: ev.ModelFinished | None = None
     streamed: list[str] = field(default_factory=list)
     redone: bool = False
@@ -221,6 +223,7 @@ class Timeline:
         self._distinct: dict[tuple[object, ...], ev.Event] = {}
         self._open_calls: set[ModelCall | ToolCall] = set()
         self._unfinished: set[Activation] = set()
+        self._ends_with_tools: set[Activation] = set()  # No `AgentFinished` follows a `call_tool`.
         self._last_at: dict[Path, Activation] = {}
         self._finished_in_round: defaultdict[tuple[Path, int], list[Activation]] = defaultdict(list)
         self._parent_calls: set[str | None] = set()
@@ -392,6 +395,7 @@ class Timeline:
             activation.started, activation.finished, activation.notices = event, None, []
             activation.state, activation.error, activation.end = "running", None, None
             activation.skipped = False
+            self._ends_with_tools.discard(activation)
         self.activations[event.span] = self._last_at[event.path] = activation
         self._unfinished.add(activation)
         self._parent_calls.add(event.parent_call)
@@ -426,7 +430,9 @@ class Timeline:
 
     def _start_model(self, event: ev.ModelStarted) -> ModelCall:
         call = ModelCall(event, self._activation(event), len(self.model_calls), start=event.time)
-        self._open(call, self.last_model_attempt.get(event.call))
+        if earlier := self.last_model_attempt.get(event.call):
+            call.attempt = earlier.attempt + 1
+        self._open(call, earlier)
         self.model_calls.append(call)
         self.last_model_attempt[event.call] = call
         return call
@@ -456,7 +462,12 @@ class Timeline:
             self._open_calls.add(earlier)
             return earlier
         # A hand-written node's call has a span of its own, and joins its agent's last activation.
-        caller = self.activations.get(event.span) or self._last_at.get(event.path) or self._activation(event)
+        known = self.activations.get(event.span) or self._last_at.get(event.path)
+        caller = known or self._activation(event)
+        if known is None or known.finished or known in self._ends_with_tools:
+            self._ends_with_tools.add(caller)
+            self._unfinished.add(caller)
+            caller.state, caller.end = "running", None
         call = ToolCall(event, caller, start=event.time)
         self._open(call, earlier)
         self.tool_calls.append(call)
@@ -469,7 +480,10 @@ class Timeline:
         call.finished = event
         call.finish(event.time, event.error)
         self._open_calls.discard(call)
-        self._write(call.activation, event.keys)
+        self._write(caller := call.activation, event.keys)
+        if caller in self._ends_with_tools and self._open_calls.isdisjoint(caller.calls):
+            caller.finish(event.time)
+            self._unfinished.discard(caller)
 
     def _write(self, activation: Activation, keys: dict[str, Any]) -> None:
         activation.keys |= keys

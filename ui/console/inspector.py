@@ -72,7 +72,8 @@ def _calls(chat: Chat, turn: Timeline) -> Markup:
     if agent := state.pop("agent", None):
         state["call"] = next((call.index for call in reversed(calls) if call.started.agent == agent), None)
     chosen = next((call for call in calls if call.index == state.get("call")), None)
-    return panels.calls(turn, chosen, chat.request(chosen, turn) if chosen else [])
+    request = chat.session.request(chosen.started.call, turn.number, chosen.attempt) if chosen else []
+    return panels.calls(turn, chosen, request)
 
 
 def _keys(chat: Chat, turn: Timeline) -> Markup:

@@ -1,6 +1,5 @@
 """What one browser tab is looking at, and what it can do. The graph and the thread are in the URL."""
 
-import contextlib
 import functools
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -14,7 +13,7 @@ from graphtroupe.events import Event, TurnStarted
 from graphtroupe.sessions.admission import another_graph
 from graphtroupe.sessions.journal import OnEvent
 from graphtroupe.sessions.protocol import SessionProtocol
-from graphtroupe.sessions.timeline import ModelCall, Timeline, fold, open_question
+from graphtroupe.sessions.timeline import Timeline, fold, open_question
 from graphtroupe.storage.store import Conversation
 from ui.backend import Backend
 from ui.console import runs
@@ -58,15 +57,6 @@ class Chat:
         if timeline.status == "running":
             timeline.advance(time.time())
         return timeline
-
-    def request(self, call: ModelCall, turn: Timeline) -> list[dict[str, Any]]:
-        started = call.started
-        # An id gives the request of its last attempt, and only once its agent has ended.
-        if started.messages == turn.last_model_attempt[started.call].started.messages:
-            with contextlib.suppress(UsageError):
-                return self.session.request(started.call, turn.number)
-        missing = "[Not kept for this attempt]" if call.redone else "[Shown when this agent has finished]"
-        return [{"text": missing, **part} for part in started.messages]
 
     def send(
         self,
