@@ -7,7 +7,7 @@ import sys
 import tempfile
 import urllib.request
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -61,6 +61,11 @@ class Bench:
         ):
             yield Remote(self, side, workload, process, Path(folder))
 
+    @contextmanager
+    def workers(self, sides: Sequence[str], workload: str) -> Iterator[list["Remote"]]:
+        with ExitStack() as stack:
+            yield [stack.enter_context(self.worker(side, workload)) for side in sides]
+
 
 @dataclass(frozen=True)
 class Remote:
@@ -85,8 +90,8 @@ def order_all(workers: Sequence[Remote], name: str, latency: float = 0, **argume
         if not (line := worker.process.stdout.readline()):
             sys.exit(f"{worker.side} failed on {workload}; its error is above.")
     answer = {**json.loads(line), **bench.reset()}
-    expected = MODEL_CALLS[workload] * len(arguments.get("threads", ["one"])) * len(workers)
-    if answer["calls"] != expected and not answer.get("errors"):
+    expected = MODEL_CALLS[workload] * len(arguments.get("threads", ())) * len(workers)
+    if "threads" in arguments and answer["calls"] != expected and not answer.get("errors"):
         sides = " and ".join(worker.side for worker in workers)
         sys.exit(f"{sides} made {answer['calls']} model calls on {workload}, not {expected}.")
     return answer

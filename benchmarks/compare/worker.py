@@ -29,6 +29,11 @@ class Worker:
             _check(self._loop.run(reply) if inspect.iscoroutine(reply) else reply)
         return {"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu}
 
+    def seed(self, thread: str, turns: int) -> dict[str, Any]:
+        """Store so many more turns, without running them."""
+        self._loop.run(self._team.seed(thread, turns))
+        return {}
+
     def at_once(self, threads: list[str]) -> dict[str, Any]:
         async def take_turn(thread: str) -> None:
             _check(await self._team.asend(thread))

@@ -14,7 +14,10 @@ CHAIN = 4
 SLOW_TOOL_SECONDS = 0.4
 
 MODEL_CALLS = {
+    "poet": 1,
+    "assistant": 2,
     "pipeline": 2,
+    "long_pipeline": 2,
     "searchers": 7,
     "refiner": 2 * ROUNDS + 1,
     "fan_out": BRANCHES,
@@ -22,6 +25,7 @@ MODEL_CALLS = {
 }
 """For one turn of each workload."""
 
+ASSISTANT = "Answer the user's questions. Use your tools for facts that you do not have."
 POET = "Write a rhyming poem, in English, on the user's subject. Give only the poem."
 TRANSLATOR = "Translate this poem into French, so that it still rhymes.\n\n{poem}"
 SEARCHERS = {
@@ -43,6 +47,12 @@ _VOCABULARY = (
 _WORDS = _VOCABULARY.split()
 
 
+def sides_of(workload: str) -> list[str]:
+    """The sides that can do it."""
+    single = ["create_agent"] if workload in ("poet", "assistant") else []
+    return ["adk", "adk_workflow", "by_hand", *single, "graphtroupe"]
+
+
 def prose(seed: int, length: int = REPLY_CHARS) -> str:
     """Text that differs from reply to reply, so that neither a cache nor compression is flattered."""
     return " ".join(random.Random(seed).choices(_WORDS, k=length // 2))[: length - 1] + "."
@@ -54,6 +64,20 @@ _RESULTS = [{"url": f"https://example.com/{number}", "snippet": prose(number, 23
 def search(query: str) -> dict[str, Any]:
     """Search the web."""
     return {"results": _RESULTS}
+
+
+def share_price(symbol: str) -> dict[str, Any]:
+    """Give the latest price of a company's shares."""
+    return {"symbol": symbol, "price": 41.5}
+
+
+def convert(amount: float, source: str, target: str) -> dict[str, Any]:
+    """Convert an amount from one currency to another."""
+    return {"amount": amount, "source": source, "target": target}
+
+
+TOOLS: list[Any] = [search, share_price, convert]
+"""The assistant's. The server's model calls the first in every turn."""
 
 
 def slow_search(query: str) -> dict[str, Any]:

@@ -1,11 +1,14 @@
 """ADK's sequential, parallel and loop agents, with its SQLite session service."""
 
+import time
+import uuid
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
 from google.adk.agents import LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
 from google.adk.agents.run_config import RunConfig, StreamingMode
+from google.adk.events import Event
 from google.adk.models import Gemini
 from google.adk.runners import Runner
 from google.adk.sessions.sqlite_session_service import SqliteSessionService
@@ -18,13 +21,26 @@ from benchmarks.compare import workloads as shared
 _MODEL = Gemini(model=shared.MODEL)
 
 
-def agent(name: str, instruction: str, key: str | None = None, *tools: Any) -> LlmAgent:
-    return LlmAgent(name=name, model=_MODEL, instruction=instruction, output_key=key, tools=list(tools))
+def agent(name: str, instruction: str, key: str | None = None, *tools: Any, **options: Any) -> LlmAgent:
+    return LlmAgent(
+        name=name, model=_MODEL, instruction=instruction, output_key=key, tools=list(tools), **options
+    )
+
+
+def poet() -> Any:
+    return agent("poet", shared.POET)
+
+
+def assistant() -> Any:
+    return agent("assistant", shared.ASSISTANT, None, *shared.TOOLS)
 
 
 def pipeline() -> Any:
     steps = [agent("poet", shared.POET, "poem"), agent("translator", shared.TRANSLATOR, "translation")]
     return SequentialAgent(name="team", sub_agents=steps)
+
+
+long_pipeline = pipeline
 
 
 def searchers() -> Any:
@@ -66,6 +82,19 @@ class Team:
 
     async def asend(self, thread: str) -> str:
         return [text async for text in self._texts(thread, RunConfig())][-1]
+
+    async def seed(self, thread: str, turns: int) -> None:
+        """Store the last turn's events again and again, with new ids and times."""
+        service = self._runner.session_service
+        session = await service.get_session(app_name="bench", user_id="user", session_id=thread)
+        last = session.events[-1].invocation_id
+        events = [event.model_dump_json() for event in session.events if event.invocation_id == last]
+        for _ in range(turns):
+            invocation = f"e-{uuid.uuid4()}"
+            for stored in events:
+                event = Event.model_validate_json(stored.replace(last, invocation))
+                event.id, event.timestamp = Event.new_id(), time.time()
+                await service.append_event(session, event)
 
     def astream(self, thread: str) -> AsyncIterator[str]:
         return self._texts(thread, RunConfig(streaming_mode=StreamingMode.SSE))

@@ -1,4 +1,4 @@
-"""ADK's newer `Workflow`. Its agents see their input alone: no earlier turn, and no user's message."""
+"""ADK's `Workflow`. An agent sees its input alone, except where a workload needs the earlier turns."""
 
 from typing import Any
 
@@ -14,6 +14,20 @@ from benchmarks.compare.sides.adk import agent
 def fed(instruction: str) -> str:
     """Without the quoted keys, since an agent is handed the output of the node before it."""
     return instruction.partition("\n\n")[0]
+
+
+def poet() -> list[Any]:
+    return [(START, adk.poet())]
+
+
+def assistant() -> list[Any]:
+    return [(START, agent("assistant", shared.ASSISTANT, None, *shared.TOOLS, mode="chat"))]
+
+
+def long_pipeline() -> list[Any]:
+    poet = agent("poet", shared.POET, "poem", include_contents="default")
+    translator = agent("translator", fed(shared.TRANSLATOR), "translation", include_contents="default")
+    return [(START, poet, translator)]
 
 
 def pipeline() -> list[Any]:
@@ -44,6 +58,13 @@ def refiner() -> list[Any]:
 def fan_out() -> list[Any]:
     critics = [agent(f"critic_{n}", shared.CRITIC, f"opinion_{n}") for n in range(shared.BRANCHES)]
     return [(START, tuple(critics), JoinNode(name="join"))]
+
+
+def uneven() -> list[Any]:
+    links = [agent(f"link_{n}", shared.CRITIC) for n in range(shared.CHAIN)]
+    finder = agent("finder", shared.SEARCHERS["news"], None, shared.slow_async_search)
+    join = JoinNode(name="join")
+    return [(START, *links, join), (START, (finder, agent("critic", shared.CRITIC)), join)]
 
 
 class Team(adk.Team):

@@ -59,10 +59,36 @@ def add_searcher(builder: Builder, key: str, instruction: str, tool: Callable[..
     return key
 
 
+def poet(builder: Builder) -> None:
+    builder.add_node("poet", agent("poet", shared.POET, "poem", replies=True)).add_edge(START, "poet")
+
+
+def assistant(builder: Builder) -> None:
+    """Its calls go in `messages`, so that it remembers them, as on every other side."""
+    model, tools = _MODEL.bind_tools(shared.TOOLS), {tool.__name__: tool for tool in shared.TOOLS}
+
+    def ask(state: State) -> dict[str, Any]:
+        reply = model.invoke([SystemMessage(shared.ASSISTANT), *state["messages"]])
+        return {"messages": [reply], "keys": {"answer": reply.text}}
+
+    def run_tools(state: Any) -> dict[str, Any]:
+        results = {c["id"]: tools[c["name"]](**c["args"]) for c in state["messages"][-1].tool_calls}
+        return {"messages": [ToolMessage(json.dumps(each), tool_call_id=id) for id, each in results.items()]}
+
+    builder.add_node("assistant", ask).add_node("tools", run_tools)
+    builder.add_edge(START, "assistant").add_edge("tools", "assistant")
+    builder.add_conditional_edges(
+        "assistant", lambda state: "tools" if state["messages"][-1].tool_calls else []
+    )
+
+
 def pipeline(builder: Builder) -> None:
     builder.add_node("poet", agent("poet", shared.POET, "poem"))
     builder.add_node("translator", agent("translator", shared.TRANSLATOR, "translation", replies=True))
     builder.add_edge(START, "poet").add_edge("poet", "translator")
+
+
+long_pipeline = pipeline
 
 
 def searchers(builder: Builder) -> None:
@@ -107,6 +133,10 @@ class Team:
     def send(self, thread: str) -> str:
         state = self._graph.invoke(self._given, _config(thread), durability="sync")
         return str([*state["keys"].values()][-1])
+
+    async def seed(self, thread: str, turns: int) -> None:
+        said = [[HumanMessage(shared.MESSAGE), AIMessage(shared.prose(turn))] for turn in range(turns)]
+        self._graph.update_state(_config(thread), {"messages": [each for turn in said for each in turn]})
 
     def stream(self, thread: str) -> Iterator[str]:
         parts: Any = self._graph.stream(

@@ -14,9 +14,20 @@ def agent(name: str, instruction: str, key: str | None = None, *tools: Any) -> A
     return Agent(name, instruction, output_key=key, tools=tools)
 
 
+def poet() -> Any:
+    return agent("poet", shared.POET)
+
+
+def assistant() -> Any:
+    return agent("assistant", shared.ASSISTANT, None, *shared.TOOLS)
+
+
 def pipeline() -> Any:
     steps = [agent("poet", shared.POET, "poem"), agent("translator", shared.TRANSLATOR, "translation")]
     return Sequential("team", steps)
+
+
+long_pipeline = pipeline
 
 
 def searchers() -> Any:
