@@ -35,7 +35,7 @@ def first_turns(bench: Bench, rounds: int) -> None:
     rows = {title: Row() for title in _SHORT}
     for workload in dict.fromkeys(workload for workload, *_ in _SHORT.values()):
         with bench.workers(sides_of(workload), workload) as workers:
-            order_all(workers, "in_order", threads=["warm", "warm", "warmer"])
+            order_all(workers, "in_order", threads=["warm", "warmer"])
             for title, (its_workload, conversations, turns) in _SHORT.items():
                 if its_workload == workload:
                     for number, worker in alternating(workers, rounds):
