@@ -19,6 +19,7 @@ from graphtroupe.declare.exact import visible
 from graphtroupe.errors import GraphtroupeError
 from graphtroupe.events import Event, TurnStarted
 from graphtroupe.files.file import File
+from graphtroupe.format import FILES
 from graphtroupe.langgraph_internals import needs_event_loop
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.runtime.run import Run
@@ -31,7 +32,10 @@ from graphtroupe.sessions.message_ids import Repeat
 from graphtroupe.sessions.plan import Plan, Request
 from graphtroupe.sessions.result import Result
 from graphtroupe.sessions.thread import StoredThread
+from graphtroupe.storage.chunks import LARGE
+from graphtroupe.storage.history_cache import READ_ONLY
 from graphtroupe.storage.packing import packing, unpacking
+from graphtroupe.wiring import wiring_of
 
 logger = logging.getLogger("graphtroupe")
 
@@ -112,7 +116,10 @@ class LocalHost:
 
     def _invoke(self, engine: Engine) -> Any:
         graph: Any = self._stored.graph
-        with engine.running(self._config | self._stored.config()) as arguments:
+        config = self._config | self._stored.config()
+        if wiring_of(graph):  # Our nodes never change these in place, and a result holds none of them.
+            config["configurable"][READ_ONLY] = {name: graph.channels[name] for name in ("messages", FILES)}
+        with engine.running(config) as arguments:
             arguments |= {"context": self._context, "control": self._control, "version": "v2"}
             if needs_event_loop(graph):
                 return Frame(self._run, loop=self._loop).wait_for(graph.ainvoke(**arguments))
@@ -137,15 +144,21 @@ class LocalHost:
             kind, data = self._stored.store.checkpointer.serde.dumps_typed(
                 packing(self._stored.files).values(request.input)
             )
-            record = {"began": started.time, "type": kind, "data": base64.b64encode(data).decode()}
+            record = {"began": started.time, "type": kind}
+            if len(data) < LARGE:
+                record["data"] = base64.b64encode(data).decode()
+            else:  # Its chunks serve the checkpoints too.
+                record["value"] = self._stored.store.put_value(self._stored.thread, data).decode()
             self._stored.store.append(self._stored.thread, -plan.turn, [record])
 
     def kept_input(self, turn: int, started: TurnStarted) -> dict[str, Any]:
         for record in self._stored.store.events(self._stored.thread, -turn):
             if record["began"] == started.time:
-                given = self._stored.saver.serde.loads_typed(
-                    (record["type"], base64.b64decode(record["data"]))
-                )
+                if "value" in record:
+                    data = self._stored.store.read_value(self._stored.thread, record["value"].encode())
+                else:
+                    data = base64.b64decode(record["data"])
+                given = self._stored.saver.serde.loads_typed((record["type"], data))
                 given = unpacking(self._stored.files).values(given)
                 # Release 0.1.0 also kept the results that the engine puts before the message.
                 return {**given, "messages": given["messages"][-1:]}

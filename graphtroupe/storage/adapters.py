@@ -18,6 +18,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.store.base import BaseStore, Item, ListNamespacesOp, MatchCondition, Op, Result
 
 from graphtroupe.common.secrets import masked, redacted
+from graphtroupe.format import LOG
 from graphtroupe.runtime.threads import submit
 from graphtroupe.storage.files import ThreadFiles
 from graphtroupe.storage.history_cache import HistoryCache
@@ -26,6 +27,7 @@ from graphtroupe.storage.packing import packing, unpacking
 from graphtroupe.storage.sql import unreadable
 from graphtroupe.storage.store import Store
 from graphtroupe.storage.text import escape, key, unescape
+from graphtroupe.storage.values import LargeValues
 
 T = TypeVar("T")
 
@@ -57,10 +59,11 @@ class Serializer(JsonPlusSerializer):
 class Checkpointer(BaseCheckpointSaver[Any]):
     """Serves a blocking saver to async callers too, on any event loop and under any thread id."""
 
-    def __init__(self, saver: BaseCheckpointSaver[Any], store: Store) -> None:
+    def __init__(self, saver: BaseCheckpointSaver[Any], store: Store, *, repeats_values: bool) -> None:
+        """`repeats_values` says that the saver writes every channel again in each checkpoint."""
         super().__init__(serde=saver.serde)
-        self._saver, self._store = saver, store
-        self._histories = HistoryCache()
+        self._saver, self._store, self._repeats_values = saver, store, repeats_values
+        self._histories, self._values = HistoryCache(), LargeValues(store)
         self._allowed: frozenset[Any] = frozenset()
 
     def with_allowlist(self, extra_allowlist: Any) -> BaseCheckpointSaver[Any]:
@@ -89,14 +92,30 @@ class Checkpointer(BaseCheckpointSaver[Any]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        checkpoint = packing(self._files(config)).checkpoint(checkpoint)
+        files, namespace = self._files(config), config["configurable"].get("checkpoint_ns")
+        values = packing(files).values(checkpoint["channel_values"])
+        is_built = LOG in checkpoint["channel_versions"]  # A hand-written node may change a value in place.
+        for name, value in values.items():
+            if self._repeats_values:
+                unchanged = is_built and name not in new_versions
+                values[name] = self._values.pack_repeated(
+                    self.serde, files.thread, (namespace, name), value, unchanged=unchanged
+                )
+            elif name in new_versions:
+                values[name] = self._values.pack(self.serde, files.thread, value)
+        checkpoint = {**checkpoint, "channel_values": values}
         saved = self._saver.put(_keyed(config), checkpoint, metadata, new_versions)
         return _on_thread(saved, config["configurable"]["thread_id"])
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        writes = packing(self._files(config)).writes(writes)
+        files = self._files(config)
+        without_files = packing(files).channel
+        writes = [
+            (name, self._values.pack(self.serde, files.thread, without_files(name, value)))
+            for name, value in writes
+        ]
         self._saver.put_writes(_keyed(config), writes, task_id, task_path)
 
     def delete_thread(self, thread_id: str) -> None:
@@ -106,14 +125,25 @@ class Checkpointer(BaseCheckpointSaver[Any]):
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
         # The allowlist decides whether a stored object comes back as itself or as a dict.
-        histories = self._histories.load(self._saver, _keyed(config), channels, scope=self._allowed)
-        return unpacking(self._files(config)).histories(histories)
+        return self._histories.load(
+            self._saver, _keyed(config), channels, self._unpacking(config), scope=self._allowed
+        )
 
     def _files(self, config: RunnableConfig) -> ThreadFiles:
         return ThreadFiles(self._store, str(config["configurable"]["thread_id"]))
 
     def _whole(self, found: CheckpointTuple) -> CheckpointTuple:
-        return unpacking(self._files(found.config)).found(found)
+        unpack = self._unpacking(found.config)
+        values = {name: unpack(name, value) for name, value in found.checkpoint["channel_values"].items()}
+        writes = found.pending_writes and [(*each[:2], unpack(*each[1:])) for each in found.pending_writes]
+        return found._replace(
+            checkpoint={**found.checkpoint, "channel_values": values}, pending_writes=writes
+        )
+
+    def _unpacking(self, config: RunnableConfig) -> Callable[[str, Any], Any]:
+        files = self._files(config)
+        with_files = unpacking(files).channel
+        return lambda name, value: with_files(name, self._values.unpack(self.serde, files.thread, value))
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return await _in_thread(lambda: self.get_tuple(config))

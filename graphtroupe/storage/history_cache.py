@@ -7,15 +7,21 @@ remembered, and the next turn reads only the checkpoints that came after it, who
 
 import pickle
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, DeltaChannelHistory, PendingWrite
 
 from graphtroupe.common.forking import reset_after_fork
+
+READ_ONLY = "__graphtroupe_read_only"
+"""In a run's config: the root's channels, by name, whose values it never changes in place.
+
+Such runs share one set of objects. Any other caller gets a copy, whose cost grows with the history.
+"""
 
 _REMEMBERED_BYTES = 32 * 2**20
 _LONGEST_WALK = 40
@@ -29,10 +35,12 @@ class _Remembered(NamedTuple):
     checkpoint_id: str
     parts: tuple[bytes, ...]
     """A history, then lists of later writes."""
+    shared: DeltaChannelHistory | None
+    """The same history, for runs that only read it."""
 
     @property
     def size(self) -> int:
-        return 500 + sum(map(len, self.parts))
+        return 500 + sum(map(len, self.parts)) * (2 if self.shared else 1)
 
     def load(self) -> DeltaChannelHistory:
         history: DeltaChannelHistory = pickle.loads(self.parts[0])
@@ -57,24 +65,28 @@ class HistoryCache:
         saver: BaseCheckpointSaver[str],
         config: RunnableConfig,
         channels: Sequence[str],
+        unpack: Callable[[str, Any], Any],
         scope: Hashable,
     ) -> dict[str, DeltaChannelHistory]:
-        """What `saver.get_delta_channel_history` gives. Only callers of one `scope` share histories."""
+        """What `saver.get_delta_channel_history` gives, unpacked. Only callers of one `scope` share any."""
         step = saver.get_tuple(config)
         if step is None:
             return {channel: {"writes": []} for channel in channels}
         target, target_id = step.config, step.checkpoint["id"]
-        line = (scope, target["configurable"]["thread_id"], target["configurable"].get("checkpoint_ns", ""))
+        namespace = target["configurable"].get("checkpoint_ns", "")
+        line = (scope, target["configurable"]["thread_id"], namespace)
+        read_only = {} if namespace else config["configurable"].get(READ_ONLY, {})
         with self._lock:
             known = {channel: self._cache.get((line, channel)) for channel in channels}
         later: dict[str, list[PendingWrite]] = {channel: [] for channel in channels}
         found: dict[str, DeltaChannelHistory] = {}
 
-        def finish(channel: str, history: DeltaChannelHistory, parts: tuple[bytes, ...] = ()) -> None:
-            writes = later.pop(channel)
-            history["writes"] += writes
-            found[channel] = history
-            self._remember((line, channel), target_id, history, parts, writes)
+        def finish(channel: str, start: DeltaChannelHistory, earlier: _Remembered | None = None) -> None:
+            writes = [*start["writes"], *later.pop(channel)]
+            new: DeltaChannelHistory = {"writes": [(*each[:2], unpack(*each[1:])) for each in writes]}
+            if "seed" in start:
+                new["seed"] = unpack(channel, start["seed"])
+            found[channel] = self._remember((line, channel), target_id, earlier, new, read_only.get(channel))
 
         for walked in range(_LONGEST_WALK):
             for channel in list(later):
@@ -83,7 +95,7 @@ class HistoryCache:
                 if walked and channel in step.checkpoint["channel_values"]:
                     finish(channel, {"seed": step.checkpoint["channel_values"][channel], "writes": []})
                 elif (earlier := known[channel]) and earlier.checkpoint_id == step.checkpoint["id"]:
-                    finish(channel, earlier.load(), earlier.parts)
+                    finish(channel, {"writes": []}, earlier)
                 elif step.parent_config is None:
                     finish(channel, {"writes": []})
             if not (later and step.parent_config and (step := saver.get_tuple(step.parent_config))):
@@ -98,15 +110,36 @@ class HistoryCache:
         self,
         place: Hashable,
         checkpoint_id: str,
-        history: DeltaChannelHistory,
-        parts: tuple[bytes, ...],
-        writes: list[PendingWrite],
-    ) -> None:
+        earlier: _Remembered | None,
+        new: DeltaChannelHistory,
+        read_only: Any,
+    ) -> DeltaChannelHistory:
+        """The whole history, of which `new` is the part after `earlier`."""
+        parts, shared = (earlier.parts, earlier.shared) if earlier else ((), None)
+        history = new
+        if earlier:
+            before = shared if shared and read_only else earlier.load()
+            history = {**before, "writes": [*before["writes"], *new["writes"]]}
         try:
-            parts = (
-                (*parts, pickle.dumps(writes)) if 0 < len(parts) < _MOST_PARTS else (pickle.dumps(history),)
-            )
+            if not earlier or (len(parts) >= _MOST_PARTS and not read_only):
+                parts = (pickle.dumps(history),)
+            elif new["writes"]:
+                parts = (*parts, pickle.dumps(new["writes"]))
         except (pickle.PicklingError, TypeError, AttributeError):
-            return  # Such a history is read from the database each time.
+            return history  # Such a history is read from the database each time.
+        if read_only:
+            shared = history = _folded(history, read_only)
+        elif shared and new["writes"]:
+            shared = {**shared, "writes": [*shared["writes"], *pickle.loads(pickle.dumps(new["writes"]))]}
         with self._lock, suppress(ValueError):  # It is larger than the whole cache.
-            self._cache[place] = _Remembered(checkpoint_id, parts)
+            self._cache[place] = _Remembered(checkpoint_id, parts, shared)
+        return history
+
+
+def _folded(history: DeltaChannelHistory, channel: Any) -> DeltaChannelHistory:
+    """The same history with few writes, since LangGraph replays each of them at every turn."""
+    if len(history["writes"]) <= _MOST_PARTS:
+        return history
+    channel = channel.from_checkpoint(history.get("seed"))
+    channel.replay_writes(history["writes"])
+    return {"seed": channel.get(), "writes": []}

@@ -5,11 +5,9 @@ as it is read. A built graph holds references all along, and so loads only what 
 """
 
 import base64
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
-
-from langgraph.checkpoint.base import CheckpointTuple
 
 from graphtroupe.files.blocks import Block, map_blocks
 from graphtroupe.files.file import File
@@ -36,23 +34,6 @@ class Repacking:
 
     def values(self, values: Mapping[str, Any]) -> dict[str, Any]:
         return {name: self.channel(name, value) for name, value in values.items()}
-
-    def checkpoint(self, checkpoint: Any) -> Any:
-        return {**checkpoint, "channel_values": self.values(checkpoint["channel_values"])}
-
-    def writes(self, writes: Iterable[Any]) -> list[Any]:
-        return [(*write[:-1], self.channel(*write[-2:])) for write in writes]
-
-    def found(self, found: CheckpointTuple) -> CheckpointTuple:
-        writes = found.pending_writes and self.writes(found.pending_writes)
-        return found._replace(checkpoint=self.checkpoint(found.checkpoint), pending_writes=writes)
-
-    def histories(self, histories: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            name: {**history, "writes": self.writes(history["writes"])}
-            | ({"seed": self.channel(name, history["seed"])} if "seed" in history else {})
-            for name, history in histories.items()
-        }
 
 
 def packing(files: FileStore) -> Repacking:

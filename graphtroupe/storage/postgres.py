@@ -20,19 +20,21 @@ from langgraph.store.base import Op, Result
 from langgraph.store.postgres import PostgresStore as LangGraphStore
 
 from graphtroupe.storage.adapters import Checkpointer, Memory, Serializer
+from graphtroupe.storage.chunks import Execute
 from graphtroupe.storage.postgres_connection import PostgresConnection
-from graphtroupe.storage.sql import FORMAT, Execute, SqlStore
+from graphtroupe.storage.sql import FORMAT, SqlStore
 from graphtroupe.storage.text import escape, unescape
 
 
 class PostgresStore(SqlStore):
     _checkpoint_tables = ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
+    _value_columns = (("checkpoint_blobs", "blob"), ("checkpoint_writes", "blob"))
     _get_format, _set_format = "SELECT version FROM format", f"UPDATE format SET version = {FORMAT}"
     _for_update = " FOR UPDATE"
 
     def __init__(self, url: str) -> None:
         self._database = PostgresConnection(url)
-        self.checkpointer = Checkpointer(_Saver(self._database), self)
+        self.checkpointer = Checkpointer(_Saver(self._database), self, repeats_values=False)
         self.memory = Memory(functools.partial(_memory_batch, self._database))
 
     def check(self) -> None:

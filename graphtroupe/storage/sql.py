@@ -4,28 +4,26 @@ import hashlib
 import json
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 from graphtroupe.common.secrets import redacted
 from graphtroupe.errors import BusyError, StorageError
+from graphtroupe.storage.chunks import LARGE, REFERENCE, Chunks, Execute, reference_to
 from graphtroupe.storage.store import Conversation, DamageError
 from graphtroupe.storage.text import key
 
 FORMAT = 2
 """The newest version of the stored format. Any change to what is written needs a new one."""
 FIRST_FORMAT = 1
-"""A store has it until it gets its first file, so that release 0.1.0 can share it for as long as it can."""
+"""A store has it until its first file or large value, so that release 0.1.0 can share it until then."""
 
 _FILE_TABLES = (
     "CREATE TABLE files (sha256 TEXT PRIMARY KEY, data BYTEA NOT NULL)",
     "CREATE TABLE thread_files (thread_id TEXT, sha256 TEXT, PRIMARY KEY (thread_id, sha256))",
     "CREATE INDEX thread_files_by_hash ON thread_files (sha256)",
 )
-
-Execute = Callable[[str, Sequence[Any]], Iterable[Sequence[Any]]]
-"""Runs a statement with `?` placeholders, and gives its rows."""
 
 
 def busy(thread: str) -> BusyError:
@@ -51,6 +49,8 @@ class SqlStore(ABC):
     """The part of `Store` that is the same SQL in both databases."""
 
     _checkpoint_tables: tuple[str, ...]
+    _value_columns: tuple[tuple[str, str], ...]
+    """The tables and columns in which the checkpointer may leave a reference to a large value."""
     _get_format: str
     _set_format: str
     _for_update = ""
@@ -72,12 +72,22 @@ class SqlStore(ABC):
                 (*row, json.dumps(redacted(vars(conversation)), separators=(",", ":"))),
             )
             if events:
-                _append(execute, conversation.thread, conversation.turns, events)
+                self._append(execute, conversation.thread, conversation.turns, events)
 
     def append(self, thread: str, turn: int, events: Sequence[dict[str, Any]]) -> None:
         if events:
             with self._transaction(key(thread)) as execute:
-                _append(execute, thread, turn, events)
+                self._append(execute, thread, turn, events)
+
+    def _append(self, execute: Execute, thread: str, turn: int, events: Sequence[dict[str, Any]]) -> None:
+        text = json.dumps(redacted(list(events)), ensure_ascii=False, separators=(",", ":"))
+        data = text.encode("utf-8", "surrogatepass")
+        if len(data) < LARGE:  # Compressed as a whole, because events repeat one another's text and schemas.
+            batch = zlib.compress(data, 1)
+        else:
+            self._prepare_files(execute)
+            Chunks(execute, thread).put(batch := reference_to(data), data)
+        execute("INSERT INTO journal (thread_id, turn, events) VALUES (?, ?, ?)", (key(thread), turn, batch))
 
     def events(self, thread: str, turn: int) -> list[dict[str, Any]]:
         query = "SELECT events FROM journal WHERE thread_id = ? AND turn = ? ORDER BY id"
@@ -85,8 +95,11 @@ class SqlStore(ABC):
         damaged = False
         for (batch,) in self._rows(query, key(thread), turn):
             try:
-                events += [{**event} for event in json.loads(zlib.decompress(batch))]
-            except (zlib.error, ValueError, TypeError, RecursionError):
+                data = (
+                    self.read_value(thread, batch) if REFERENCE.fullmatch(batch) else zlib.decompress(batch)
+                )
+                events += [{**event} for event in json.loads(data)]
+            except (DamageError, zlib.error, ValueError, TypeError, RecursionError):
                 damaged = True
         if damaged:
             raise DamageError(thread, turn, events)
@@ -102,9 +115,7 @@ class SqlStore(ABC):
 
     def put_file(self, thread: str, sha256: str, data: bytes) -> None:
         with self._transaction(key(thread)) as execute:
-            if not self._has_files(execute, self._for_update):
-                for statement in (*_FILE_TABLES, self._set_format):
-                    execute(statement, ())
+            self._prepare_files(execute)
             execute("INSERT INTO files VALUES (?, ?) ON CONFLICT DO NOTHING", (sha256, data))
             execute("INSERT INTO thread_files VALUES (?, ?) ON CONFLICT DO NOTHING", (key(thread), sha256))
 
@@ -115,6 +126,42 @@ class SqlStore(ABC):
         if rows and hashlib.sha256(rows[0][0]).hexdigest() != sha256:
             raise DamageError(thread)
         return bytes(rows[0][0]) if rows else None
+
+    def put_value(self, thread: str, data: bytes) -> bytes:
+        reference = reference_to(data)
+        if not self.has_value(thread, reference):
+            with self._transaction(key(thread)) as execute:
+                self._prepare_files(execute)
+                Chunks(execute, thread).put(reference, data)
+        return reference
+
+    def has_value(self, thread: str, reference: bytes) -> bool:
+        with self._transaction() as execute:
+            return self._has_files(execute) and Chunks(execute, thread).holds(reference)
+
+    def read_value(self, thread: str, reference: bytes) -> bytes:
+        with self._transaction() as execute:
+            return Chunks(execute, thread).read(reference)
+
+    def free_values(self, thread: str) -> None:
+        with self._transaction(key(thread)) as execute:
+            if not self._has_files(execute, self._for_update):
+                return
+            found: set[bytes] = set()
+            for table, column in (*self._value_columns, ("journal", "events")):
+                for (data,) in execute(f"SELECT {column} FROM {table} WHERE thread_id = ?", (key(thread),)):
+                    if table == "journal" and not REFERENCE.fullmatch(data):
+                        try:
+                            data = zlib.decompress(data)
+                        except zlib.error:
+                            return  # Nobody can tell what a damaged batch refers to.
+                    found.update(REFERENCE.findall(data or b""))
+            Chunks(execute, thread).keep_only(found)
+
+    def _prepare_files(self, execute: Execute) -> None:
+        if not self._has_files(execute, self._for_update):
+            for statement in (*_FILE_TABLES, self._set_format):
+                execute(statement, ())
 
     def _has_files(self, execute: Execute, suffix: str = "") -> bool:
         ((version,),) = execute(self._get_format + suffix, ())
@@ -147,10 +194,3 @@ def _conversation(thread: str, user: str, updated: Any, record: str | bytes) -> 
         return Conversation.from_json(json.loads(record))
     except (ValueError, TypeError, RecursionError):
         return Conversation.damaged(thread, user, updated)
-
-
-def _append(execute: Execute, thread: str, turn: int, events: Sequence[dict[str, Any]]) -> None:
-    # A batch is compressed as a whole, because its events repeat one another's text and schemas.
-    text = json.dumps(redacted(list(events)), ensure_ascii=False, separators=(",", ":"))
-    batch = zlib.compress(text.encode("utf-8", "surrogatepass"), 1)
-    execute("INSERT INTO journal (thread_id, turn, events) VALUES (?, ?, ?)", (key(thread), turn, batch))

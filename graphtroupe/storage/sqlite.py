@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graphtroupe.storage import file_locks
-from graphtroupe.storage.sql import FORMAT, Execute, SqlStore
+from graphtroupe.storage.chunks import Execute
+from graphtroupe.storage.sql import FORMAT, SqlStore
 from graphtroupe.storage.sqlite_file import SqliteFile
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 class SqliteStore(SqlStore):
     _checkpoint_tables = ("checkpoints", "writes")
+    _value_columns = (("checkpoints", "checkpoint"), ("writes", "value"))
     _get_format, _set_format = "PRAGMA user_version", f"PRAGMA user_version = {FORMAT}"
     _record = "CAST(record AS BLOB)"  # As text, one broken letter would fail the whole query.
 

@@ -17,7 +17,7 @@ from graphtroupe.storage.store import Store
 
 
 def checkpointer(file: SqliteFile, store: Store) -> BaseCheckpointSaver[Any]:
-    return Checkpointer(_Saver(file), store)
+    return Checkpointer(_Saver(file), store, repeats_values=True)
 
 
 def memory(file: SqliteFile) -> Memory:

@@ -117,5 +117,17 @@ class Store(Protocol):
     def read_file(self, thread: str, sha256: str) -> bytes | None:
         """None unless this very thread holds them."""
 
+    def put_value(self, thread: str, data: bytes) -> bytes:
+        """Have the thread hold a large value. Gives the reference to store in its place."""
+
+    def has_value(self, thread: str, reference: bytes) -> bool:
+        """Whether the thread holds that value."""
+
+    def read_value(self, thread: str, reference: bytes) -> bytes:
+        """Raises `DamageError` unless the thread holds it whole."""
+
+    def free_values(self, thread: str) -> None:
+        """Drop the large values to which none of the thread's rows refers. Hold the thread's lock."""
+
     def delete(self, thread: str) -> None:
         """Remove the row, the journal, the checkpoints and the files that no other thread holds."""
