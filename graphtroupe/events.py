@@ -43,6 +43,8 @@ class TurnStarted(Event):
     """What the sender called the message that began this run."""
     digest: str | None = None
     """Of the id and the content, by which a repeat is known."""
+    inputs: dict[str, Any] = field(default_factory=dict)
+    """The inputs that came with the message, as they are shown. A run that resumes has none."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -38,7 +38,7 @@ def hand_to_active(node: NodeContext) -> Outcome | None:
     changed = log.last(node.scope.log, ActiveEntry, agent=site.name)
     name = changed["to"] if changed else node.scope.active.get(site.name)
     # The tree may have been edited since the conversation was stored.
-    if not any(child.name == name and _keeps_turn(child) for child in site.children):
+    if not any(child.name == name and keeps_turn(child) for child in site.children):
         return None
     node.frame.emit(Transferred, to=name, kept=True)
     return Outcome(route=transfer_label(str(name)))
@@ -67,7 +67,7 @@ def transfer(node: NodeContext, name: str) -> Outcome:
     target = next(target for target in site.transfer_targets() if target.name == name)
     supervisor = target if target is site.parent else target.parent
     assert supervisor is not None
-    keeper = name if target is not supervisor and _keeps_turn(target) else None
+    keeper = name if target is not supervisor and keeps_turn(target) else None
     node.frame.emit(Transferred, to=name)
     node.frame.emit(AgentFinished)
     entries: list[Entry] = [
@@ -77,6 +77,6 @@ def transfer(node: NodeContext, name: str) -> Outcome:
     return Outcome(entries, route=transfer_label(name))
 
 
-def _keeps_turn(site: Site) -> bool:
+def keeps_turn(site: Site) -> bool:
     """A block that cannot hand the conversation back must not keep it."""
     return isinstance(site.block, Agent) and "parent" in site.block.transfer_to

@@ -155,9 +155,8 @@ class Attempt:
 
     def admit(self, request: Request, run: Run) -> Request:
         policy.check_checkpoint(self.stored.saver, self.config["configurable"])
-        if request.input is not None and self.stored.turn_number(None):
-            policy.check_inputs(self.stored.graph, request.input, first_turn=False)
-        return request
+        validated = request.input and policy.check_inputs(self.stored.graph, request.input, first_turn=False)
+        return replace(request, validated=validated or {})
 
     def keep(self, plan: Plan, request: Request, started: TurnStarted) -> None:
         self.records.keep_plan(self._hold, asdict(plan))  # Aegra has kept the input.

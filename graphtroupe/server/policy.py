@@ -155,10 +155,12 @@ def clean_input(graph: Graph, given: Mapping[str, Any], *, first_turn: bool) -> 
     return cleaned
 
 
-def check_inputs(graph: Graph, given: Mapping[str, Any], *, first_turn: bool) -> None:
-    if wiring := wiring_of(graph):
-        inputs = {name: value for name, value in given.items() if name != "messages"}
-        clean_inputs(wiring, inputs, held=() if first_turn else wiring.keys)
+def check_inputs(graph: Graph, given: Mapping[str, Any], *, first_turn: bool) -> dict[str, Any]:
+    """Gives the declared inputs in stored form."""
+    if (wiring := wiring_of(graph)) is None:
+        return {}
+    inputs = {name: value for name, value in given.items() if name != "messages"}
+    return clean_inputs(wiring, inputs, held=() if first_turn else wiring.keys)
 
 
 def clean_messages(graph: Graph, given: Any) -> list[BaseMessage]:

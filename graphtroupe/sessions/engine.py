@@ -15,6 +15,7 @@ from langgraph.errors import GraphDrained
 from langgraph.types import Interrupt
 
 from graphtroupe.common.secrets import redacted
+from graphtroupe.declare.exact import as_json, visible
 from graphtroupe.errors import GraphtroupeError, RunError, StorageError
 from graphtroupe.events import Event, ModelFinished, ModelStarted, Notice, TurnStarted
 from graphtroupe.files.blocks import files_of
@@ -100,7 +101,7 @@ class Engine:
         is_new = request.input is not None and not takeover
         earlier = [] if is_new else stored.store.events(stored.thread, plan.turn)
         events = parsed(earlier)
-        started = message_ids.with_id(_started(request.input, events), request.message_id)
+        started = message_ids.with_id(_started(request, events), request.message_id)
         given = request.input
         if plan.input_lost and not (takeover and takeover.checkpointed):
             given = stored.with_references(self._host.kept_input(plan.turn, _first_start(events)))
@@ -208,13 +209,19 @@ def cut_off(attempted: Iterable[Event]) -> list[ModelFinished]:
     ]
 
 
-def _started(given: Mapping[str, Any] | None, earlier: Sequence[Event]) -> TurnStarted:
-    if given is None:
+def _started(request: Request, earlier: Sequence[Event]) -> TurnStarted:
+    if (given := request.input) is None:
         first = _first_start(earlier)
         return TurnStarted(message=first.message, attachments=first.attachments, resumed=True)
     asked = [message for message in given.get("messages", ()) if message.type == "human"]
     names = [file.name for message in asked for file in files_of(message)]
-    return TurnStarted(message="\n\n".join(message.text for message in asked), attachments=names)
+    inputs = {
+        name: [file.name for file in files_in(value)] or as_json(visible(value), str)
+        for name, value in {**given, **request.validated}.items()
+        if name != "messages"
+    }
+    text = "\n\n".join(message.text for message in asked)
+    return TurnStarted(message=text, attachments=names, inputs=inputs)
 
 
 def _first_start(events: Sequence[Event]) -> TurnStarted:

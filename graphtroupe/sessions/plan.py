@@ -25,6 +25,8 @@ class Request:
     """Where to start, if not at the latest checkpoint."""
     new_turn: bool = False
     """Whether the message starts a turn even if a question waits."""
+    validated: Mapping[str, Any] = field(default_factory=dict)
+    """The inputs in stored form, which masks a secret, where `input` still has them as they came."""
 
 
 @dataclass(frozen=True)

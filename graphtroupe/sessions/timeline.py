@@ -189,6 +189,7 @@ class Timeline:
         """The turn's number in its conversation, from 1, if the reader gave it."""
         self.message = ""
         self.attachments: list[str] = []
+        self.inputs: dict[str, Any] = {}
         self.status: ev.Status | Literal["running"] = "running"
         self.reply: str | None = None
         self.error: str | None = None
@@ -364,6 +365,7 @@ class Timeline:
             self._stop(call)  # The run before was killed.
         if not (self.message or self.attachments):
             self.message, self.attachments = event.message, event.attachments
+        self.inputs = self.inputs or event.inputs
         self.status, self.reply, self.error, self.approvals = "running", None, None, []
         self.runs.append((event.time, event.time))
         for activation in self._unfinished:
