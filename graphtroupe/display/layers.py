@@ -1,6 +1,7 @@
 """Lays out any LangGraph graph in layers, by each node's distance from the start."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from itertools import pairwise
 from typing import Any
 
 from langgraph.graph import END, START
@@ -16,14 +17,15 @@ _LANE = 14
 
 def draw_layers(graph: Any, marks: Marks) -> Figure:
     drawable = graph.get_graph()
-    states = _states(marks)
-    reached = _reached(drawable.edges, states, marks)
+    states, taken = _route(drawable.edges, marks)
+    reached = {name for link in taken for name in link}
+    runs = Counter(name for step in marks.steps for name in step)
     depths = _depths(list(drawable.nodes), [(link.source, link.target) for link in drawable.edges])
     ends = {START: "message", END: "reply"}
     figures = {
         name: shapes.terminal(ends[name], name in reached)
         if name in ends
-        else shapes.box(name, "", states.get(name))
+        else shapes.box(name, f"×{runs[name]}" * (runs[name] > 1), states.get(name))
         for name in depths
     }
     rows = defaultdict(list)
@@ -55,26 +57,36 @@ def draw_layers(graph: Any, marks: Marks) -> Figure:
             lane = (width if drop > 0 else 0) + side * (8 + _LANE * lanes[drop > 0])
             x1, x2 = x1 + side * 20, x2 + side * 20
             points = [(x1, y1), (x1, y1 + 13), (lane, y1 + 13), (lane, y2 - 16), (x2, y2 - 16), (x2, y2)]
-        taken = link.source != link.target and {link.source, link.target} <= reached
-        parts.append(shapes.edge(points, taken, dashed=link.conditional))
+        parts.append(shapes.edge(points, (link.source, link.target) in taken, dashed=link.conditional))
     margin = 8 + _LANE * max(lanes.values())
     drawn = Figure(join(parts), width, y - _DOWN, width / 2)
     return Figure(drawn.at(margin, 0), width + 2 * margin, drawn.height + (14 if END not in depths else 0), 0)
 
 
-def _states(marks: Marks) -> dict[str, str]:
-    """Only agents send events, so a node has a state if it is named "AGENT" or "AGENT.tools"."""
-    states = {f"{path[-2]}.tools": state for path, state in marks.states.items() if len(path) > 1}
-    return states | {path[-1]: state for path, state in marks.states.items()}
-
-
-def _reached(links: list[Any], states: dict[str, str], marks: Marks) -> set[str]:
-    """The nodes with a state, and those that a finished node always leads to."""
-    left = [START] * (bool(states) or marks.finished) + [name for name in states if states[name] == "done"]
-    for name in left:
-        sure = (link.target for link in links if link.source == name and not link.conditional)
-        left += [target for target in sure if target not in (*left, *states, END)]
-    return {*left, *states, *[END] * marks.finished}
+def _route(links: list[Any], marks: Marks) -> tuple[dict[str, str], set[tuple[str, str]]]:
+    """The state of each node that ran, and the edges that were followed."""
+    if not (marks.finished or marks.unfinished or marks.states):
+        return {}, set()
+    steps = [[START], *marks.steps]
+    # A step under way is not stored yet. Its events name a node if that is "AGENT" or "AGENT.tools".
+    told = {f"{path[-2]}.tools": state for path, state in marks.states.items() if len(path) > 1}
+    told |= {name: state for path, state in marks.states.items() if state != "done" for name in path}
+    following = {link.target: link.conditional for link in links if link.source in steps[-1]}
+    now = {name: told[name] for name in following if told.get(name, "done") != "done"}
+    if marks.unfinished and not now and list(following.values()) == [False]:
+        now = dict.fromkeys(following.keys() - {END}, marks.unfinished)
+    now = {} if marks.finished else now
+    states = {name: "done" for step in marks.steps for name in step} | now
+    steps.append([END] if marks.finished else list(now))
+    taken = {(source, target) for step, after in pairwise(steps) for source in step for target in after}
+    # A join, or the end, may come several steps after its source.
+    ran = {*states, *steps[-1]}
+    taken |= {
+        (e.source, e.target)
+        for e in links
+        if not e.conditional and states.get(e.source) == "done" and e.target in ran
+    }
+    return states, taken
 
 
 def _depths(names: list[str], links: list[tuple[str, str]]) -> dict[str, int]:

@@ -33,6 +33,10 @@ class Marks:
     moves: set[tuple[str, str]] = field(default_factory=set)
     """Transfers and cases, by name. A loop that went round again moved to itself, and an empty case to ''."""
     finished: bool = False
+    unfinished: str | None = None
+    """The state of a turn that has begun, and is not finished."""
+    steps: Sequence[Sequence[str]] = ()
+    """For a hand-written graph: the nodes of each finished step, in order."""
 
     def reached(self, path: Path) -> bool:
         return any(marked[: len(path)] == path for marked in self.states)

@@ -7,7 +7,7 @@ from graphtroupe.display.diagram import diagram
 from graphtroupe.sessions.timeline import fold
 from graphtroupe.wiring import wiring_of
 from tests.support.providers import call
-from ui.console import panels
+from ui.console.keys import keys
 from ui.console.outline import Outline
 from ui.console.trace import trace
 
@@ -58,5 +58,5 @@ def test_the_console_s_views_and_the_export_show_them(write, server):
     page, picture = trace(outline, unfolded=True), diagram(graph, outline.marks())
     assert all(words in page for words in ("shop.before", "→ tier", "Set cart", "&lt;gold&gt;"))
     assert all(words in picture for words in ("shop.before", "→ tier", "→ cart"))
-    assert "<dd>seller</dd>" in panels.keys(wiring_of(graph), turn.keys_written(), set(), 1)
+    assert "of seller</dd>" in keys(wiring_of(graph), turn, session.result().state, [], None)
     assert '**seller** set `cart` to `["tea"]`' in session.export("markdown")

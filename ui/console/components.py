@@ -39,6 +39,12 @@ def empty(sign: str, text: str) -> Markup:
     return tag("div.gt-empty", icon(sign), tag("p", text))
 
 
+def side_by_side(names: tuple[str, str], *sides: Markup) -> Markup:
+    """On a narrow page, one is under the other."""
+    cards = (tag("div.gt-card", heading(name), side) for name, side in zip(names, sides, strict=True))
+    return tag("div.gt-sides", cards)
+
+
 def source_links(titles: Mapping[str, str]) -> Markup:
     """`titles` is by URL."""
     links = [

@@ -1,34 +1,43 @@
 """The panel beside the chat: one turn's diagram and timeline, its model calls, the keys and the source."""
 
 import tokenize
+import uuid
+from collections.abc import Callable
+from typing import Any
 
 import streamlit as st
 from markupsafe import Markup
 
 from graphtroupe.display.diagram import diagram
 from graphtroupe.display.markup import code, join, tag
-from graphtroupe.errors import GraphtroupeError
 from graphtroupe.sessions.timeline import Timeline, fold
 from graphtroupe.wiring import wiring_of
-from ui.console import panels
+from ui.console import forks, panels, try_again
 from ui.console.components import action, callout, heading, icon
+from ui.console.keys import keys
 from ui.console.outline import Outline
 from ui.console.state import Chat
-from ui.console.widgets import html, reporting, surface, value_field
+from ui.console.widgets import close_dialog, html, reporting, surface
 
 _VIEWS = ("Graph", "Calls", "Keys", "Source")
+_DIALOGS: dict[str, Callable[..., None]] = {
+    "fork": forks.edit_dialog,
+    "compare": forks.compare_dialog,
+    "try": try_again.dialog,
+}
 _REDRAW_SECONDS = 0.5
 
 
 def show(chat: Chat, running: bool) -> None:
     number = min(st.session_state.get("inspected") or chat.turns, chat.turns)
-    st.session_state.setdefault("view", _VIEWS[0])
+    # Set on every run: a browser that missed the run which first set it would show no tab, and send None.
+    st.session_state["view"] = view = st.session_state.get("view") or _VIEWS[0]
     with st.container(key="tabs", horizontal=True, vertical_alignment="center", wrap=False):
-        view = st.segmented_control("View", _VIEWS, key="view", required=True, label_visibility="collapsed")
-        html(_pager(number, chat.turns, str(view)))
+        st.segmented_control("View", _VIEWS, key="view", required=True, label_visibility="collapsed")
+        html(_pager(number, chat.turns, view))
     live = running and number == chat.turns and view != "Source"
     with st.container(key="panel"):
-        (_follow if live else _panel)(chat, number, str(view))
+        (_follow if live else _panel)(chat, number, view)
 
 
 def _panel(chat: Chat, number: int, view: str) -> None:
@@ -61,7 +70,10 @@ def _pager(number: int, last: int, view: str) -> Markup:
 
 def _graph(chat: Chat, turn: Timeline) -> Markup:
     graph = chat.target.graph
-    picture = tag("div.gt-live-diagram", diagram(graph, Outline(graph, turn).marks()))
+    marks = Outline(graph, turn).marks()
+    if turn.number and not wiring_of(graph):
+        marks.steps = [point.name.split(", ") for point in chat.session.steps(turn.number)]
+    picture = tag("div.gt-live-diagram", diagram(graph, marks))
     if not turn.number:
         return join([picture, tag("p.gt-footnote", "Send a message, and each agent lights up as it works.")])
     return join([picture, panels.totals(turn), panels.timeline(turn), panels.costs(turn)])
@@ -77,13 +89,9 @@ def _calls(chat: Chat, turn: Timeline) -> Markup:
 
 
 def _keys(chat: Chat, turn: Timeline) -> Markup:
-    values, editable = turn.keys_written(), set[str]()
-    if turn.number and turn.status != "running":
-        points = chat.session.steps(turn.number)
-        editable = {name for point in points for name in point.keys}
-        result = chat.session.result() if turn.number == chat.turns else None
-        values = result.state if result else values
-    return panels.keys(wiring_of(chat.target.graph), values, editable, turn.number)
+    wiring, result = wiring_of(chat.target.graph), chat.session.result(turn.number) if turn.number else None
+    points = chat.session.steps(turn.number) if result and not (wiring and turn.status == "running") else []
+    return keys(wiring, turn, result.state if result else {}, points, chat.turn)
 
 
 def _source(chat: Chat) -> Markup:
@@ -95,32 +103,25 @@ def _source(chat: Chat) -> Markup:
         return callout("failed", "", f"{path} cannot be read as Python source.")
 
 
-def _close_fork_dialog() -> None:
-    st.session_state.pop("forking", None)
+def clicked(kind: str, *details: Any) -> None:
+    state = st.session_state
+    match kind, details:
+        case "turn", (number,):
+            state.update(inspected=number, view="Graph")
+        case "page", (number,):
+            state["inspected"] = number
+        case "call", (number, call):
+            state.update(inspected=number, call=call, view="Calls")
+        case "agent", (name,):
+            state.update(agent=name, view="Calls")
+        case _ if kind in _DIALOGS:
+            state["dialog"] = (st.query_params.get("thread"), kind, *details, uuid.uuid4().hex)
 
 
-@st.dialog("Edit and rerun", width="medium", on_dismiss=_close_fork_dialog)
-def fork_dialog(chat: Chat, turn: int, name: str, opening: str) -> None:
-    """Edits a key and reruns what follows, in a copy of the conversation."""
-    points = [point for point in chat.session.steps(turn) if name in point.keys]
-    if not points:
-        html(callout("failed", "", f'No finished step of this turn wrote "{name}".'))
-        return
-    labels = {
-        f"{point.name}{f' ({number} of {len(points)})' if len(points) > 1 else ''}": point
-        for number, point in enumerate(points, 1)
-    }
-    point = labels[st.selectbox("As written by", list(labels), len(points) - 1, disabled=len(points) == 1)]
-    read = value_field(name, point.keys[name], f"edit-{point.id}-{name}", tall=True)
-    html(
-        tag(
-            "p.gt-muted", "Only the steps after it run again, in a new conversation. This one stays as it is."
-        )
-    )
-    if st.button("Rerun from here", "fork", type="primary", icon=":material/fork_right:"):
-        try:
-            chat.fork({name: read()}, point.id, opening)
-        except GraphtroupeError as error:
-            html(callout("failed", "", str(error)))
-        else:
-            st.rerun()
+def show_dialog(chat: Chat) -> None:
+    """Each gets an id for this opening as its last argument."""
+    thread, kind, *details = st.session_state.get("dialog") or (None, None)
+    if kind and thread == st.query_params.get("thread"):
+        _DIALOGS[kind](chat, *details)
+    else:
+        close_dialog()

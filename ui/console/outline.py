@@ -73,6 +73,8 @@ class Outline:
 
     def marks(self) -> Marks:
         marks, activations = Marks(finished=self.turn.status == "done"), list(self.turn.activations.values())
+        if self.turn.number and not marks.finished:
+            marks.unfinished = "waiting" if self.turn.status == "paused" else self.turn.status
         for call in self.turn.tool_calls:
             marks.states[(*call.activation.path, call.started.name)] = call.state
         marks.states |= {

@@ -1,6 +1,5 @@
 """The page: the gallery, or one graph's chat beside its inspector."""
 
-import uuid
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import streamlit as st
 from graphtroupe.errors import GraphtroupeError
 from graphtroupe.storage.store import DAMAGED, Conversation
 from ui.backend import Backend, open_backend
-from ui.console import chat, gallery, inspector, navbar, submits
+from ui.console import chat, forks, gallery, inspector, navbar, submits
 from ui.console.catalogue import GraphEntry, catalogue_of
 from ui.console.components import callout
 from ui.console.state import Chat, find_row, navigate, open_started_chat
@@ -84,11 +83,11 @@ def _show_graph(
     navbar.show(catalogue, entry, current, own)
     with st.container(key="workspace", horizontal=True, wrap=False, gap=None):
         with st.container(key="chat", gap=None):
+            forks.banner(current)
             chat.show(current, running)
         with st.container(key="inspector", gap=None):
             inspector.show(current, running)
-    if "forking" in st.session_state:
-        inspector.fork_dialog(current, *st.session_state["forking"])
+    inspector.show_dialog(current)
 
 
 @st.fragment(run_every=_WATCH_SECONDS)
@@ -103,13 +102,5 @@ def _clicked(kind: str, *details: Any) -> None:
         case "go", _:
             navigate(*details)
             state["history"] = False
-        case "turn", (number,):
-            state.update(inspected=number, view="Graph")
-        case "page", (number,):
-            state["inspected"] = number
-        case "call", (number, call):
-            state.update(inspected=number, call=call, view="Calls")
-        case "agent", (name,):
-            state.update(agent=name, view="Calls")
-        case "fork", _:
-            state["forking"] = (*details, uuid.uuid4().hex)
+        case _:
+            inspector.clicked(kind, *details)

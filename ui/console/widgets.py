@@ -48,6 +48,10 @@ def on_click(handle: Callable[..., None]) -> None:
     component("gt_clicks", js=_asset("clicks.js"))(key="clicks", on_click_change=clicked)
 
 
+def close_dialog() -> None:
+    st.session_state.pop("dialog", None)
+
+
 @contextmanager
 def reporting() -> Iterator[None]:
     """Shows one of our errors in place of what could not be drawn."""
