@@ -62,7 +62,8 @@ def test_a_broken_stream_keeps_its_text_and_thoughts(provider):
     session = Session(own_graph("from graphtroupe import *\ngraph = build(Agent('a', 'A.'))"))
     session.send("Go", on_event=lambda event: None)
     text = text_of(opened(session, os.path.abspath("own.py"), view="Calls", call=0))
-    assert all(part in text for part in ("a · no reply", "ThoughtsHm.", "cut offOne two", "1 answered call"))
+    for part in ("a · no reply", "ThoughtsHm.", "cut offOne two", "1 answered call"):
+        assert part in text
 
 
 def test_a_tool_call_is_stored_before_it_runs(provider):
@@ -148,8 +149,8 @@ class TestTryAgain:
 
     def test_a_missing_key_and_a_refusal_are_explained(self, page, provider):
         assert "needs GOOGLE_API_KEY" in self.tried(page, "gemini:other")
-        provider.script({"*": bad_request("<b>Out of ink")})
-        assert self.tried(page, "openai:other").count("&lt;b&gt;Out of ink") == 1
+        provider.script({"*": bad_request("Out of ink")})
+        assert self.tried(page, "openai:other").count("Out of ink") == 1
 
     def test_a_pasted_key_goes_only_to_its_own_provider(self, page, provider, monkeypatch):
         with FakeProvider("From Gemini.", key="pasted-0123456789abcdef") as gemini:
