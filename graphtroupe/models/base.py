@@ -189,7 +189,7 @@ class Model:
         """The chat model's whole reply, streamed to `on_text` if there is one."""
         config = {"config": self._config} if self._config else {}
         if on_text is None:
-            return _whole([call.chat.invoke(call.messages, **config, **call.options)])
+            return self.joined([call.chat.invoke(call.messages, **config, **call.options)])
         chunks = []
         stream = call.chat.stream(call.messages, **config, **call.options)
         try:
@@ -198,6 +198,9 @@ class Model:
                 on_text(Piece(chunk))
         finally:
             stream.close()  # An abort hangs up, so that the provider stops writing.
+        return self.joined(chunks)
+
+    def joined(self, chunks: list[Any]) -> AIMessage:
         return _whole(chunks)
 
     def is_complete(self, reply: AIMessage) -> bool:

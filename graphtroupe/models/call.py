@@ -165,7 +165,7 @@ def _try_once(frame: Frame, attempt: ModelCall, *, must_stream: bool) -> AIMessa
         reply = _await_reply(frame, model, request, call, must_stream, heard)
     except BaseException as error:
         frame.run.refund()
-        unanswered = partial(frame.emit, ModelFinished, call=call, answered=False, **_so_far(heard))
+        unanswered = partial(frame.emit, ModelFinished, call=call, answered=False, **_so_far(model, heard))
         if not isinstance(error, Exception) or isinstance(error, GraphBubbleUp):
             unanswered(error="Stopped.", stopped=True)
             raise
@@ -204,12 +204,12 @@ def _try_once(frame: Frame, attempt: ModelCall, *, must_stream: bool) -> AIMessa
     return fault or reply
 
 
-def _so_far(heard: list[str]) -> dict[str, str]:
+def _so_far(model: Model, heard: list[str]) -> dict[str, str]:
     """The text and thoughts of a stream that did not reach its end."""
     found = {"text": "".join(heard)}
     if chunks := [piece.chunk for piece in heard if isinstance(piece, Piece)]:
         with suppress(Exception):  # Half a reply may not add up, which must not hide why it broke.
-            found["thoughts"] = details(chunks[0] + chunks[1:]).get("thoughts", "")
+            found["thoughts"] = details(model.joined(chunks)).get("thoughts", "")
     return found
 
 

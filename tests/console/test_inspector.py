@@ -18,7 +18,7 @@ from graphtroupe.models.choice import DEFAULT_GEMINI
 from graphtroupe.sessions.timeline import fold
 from tests.console import inspected
 from tests.console.test_page import drawn, text_of, visit
-from tests.support.providers import KEY, FakeProvider, Reply, bad_request, call, cut
+from tests.support.providers import KEY, FakeProvider, Reply, bad_request, call
 
 pytestmark = pytest.mark.usefixtures("provider")
 
@@ -55,9 +55,11 @@ def test_each_attempt_has_its_own_request(provider):
         session.request(calls[1].started.call, attempt=3)
 
 
-def test_a_broken_stream_keeps_its_text_and_thoughts(provider):
+@pytest.mark.parametrize("name", ["gemini", "openai", "anthropic"])
+def test_a_broken_stream_keeps_its_text_and_thoughts(provider, monkeypatch, name):
+    provider.use(monkeypatch, name)
     provider.script(
-        {"a": [Reply("One two three four five six. " * 9, reasoning="Hm.", cut=cut().cut), "Ok."]}
+        {"a": [Reply("One two three four five six. " * 9, reasoning="Hm.", cut="reset"), "Ok."]}
     )
     session = Session(own_graph("from graphtroupe import *\ngraph = build(Agent('a', 'A.'))"))
     session.send("Go", on_event=lambda event: None)

@@ -19,8 +19,8 @@ pytestmark = pytest.mark.slow
 
 
 @contextmanager
-def console(port, env):
-    command = [sys.executable, "-m", "ui.cli", "ui", "shop_desk", "--no-browser", "--port", str(port)]
+def console(port, env, specs=("shop_desk",)):
+    command = [sys.executable, "-m", "ui.cli", "ui", *specs, "--no-browser", "--port", str(port)]
     server = subprocess.Popen(command, env=env)
     try:
         deadline = time.monotonic() + PATIENCE

@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage
 from langchain_openai import ChatOpenAI
 from pydantic import SecretStr
 
-from graphtroupe.models.base import THINKING_TIME, Call, Model, OnText, adopt
+from graphtroupe.models.base import THINKING_TIME, Call, Model, adopt
 from graphtroupe.models.files import AUDIO
 from graphtroupe.models.openai.chat import Chat, gather
 from graphtroupe.models.request import ModelRequest
@@ -113,8 +113,8 @@ class OpenAI(Model):
         (self._for_responses if responses else self._for_chat)(options, request, without)
         return Call(self._chats[responses], messages, options)
 
-    def send(self, call: Call, on_text: OnText | None) -> AIMessage:
-        reply = super().send(call, on_text)
+    def joined(self, chunks: list[Any]) -> AIMessage:
+        reply = super().joined(chunks)
         gather(reply)
         return reply
 
