@@ -36,8 +36,8 @@ def console(port, env, specs=("shop_desk",)):
         server.wait()
 
 
-@pytest.fixture
-def page():
+@contextmanager
+def open_page():
     chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if chromium is None:
         pytest.skip("Chromium is not on PATH.")
@@ -45,6 +45,12 @@ def page():
         expect.set_options(timeout=PATIENCE * 1000)
         page = playwright.chromium.launch(executable_path=chromium).new_page()
         page.set_default_timeout(PATIENCE * 1000)
+        yield page
+
+
+@pytest.fixture
+def page():
+    with open_page() as page:
         yield page
 
 
