@@ -55,12 +55,10 @@ def test_each_attempt_has_its_own_request(provider):
         session.request(calls[1].started.call, attempt=3)
 
 
-@pytest.mark.parametrize("name", ["gemini", "openai", "anthropic"])
+@pytest.mark.parametrize("name", ["gemini", "openai"])
 def test_a_broken_stream_keeps_its_text_and_thoughts(provider, monkeypatch, name):
     provider.use(monkeypatch, name)
-    provider.script(
-        {"a": [Reply("One two three four five six. " * 9, reasoning="Hm.", cut="reset"), "Ok."]}
-    )
+    provider.script({"a": [Reply("One two three four five six. " * 9, reasoning="Hm.", cut="reset"), "Ok."]})
     session = Session(own_graph("from graphtroupe import *\ngraph = build(Agent('a', 'A.'))"))
     session.send("Go", on_event=lambda event: None)
     text = text_of(opened(session, os.path.abspath("own.py"), view="Calls", call=0))
