@@ -117,6 +117,7 @@ class ModelFinished(Event):
 
     call: str
     text: str = ""
+    """If the call was not `answered`, as much as had streamed."""
     tool_calls: list[dict[str, Any]] = field(default_factory=list)
     input_tokens: int = 0
     output_tokens: int = 0

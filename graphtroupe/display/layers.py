@@ -1,6 +1,7 @@
 """Lays out any LangGraph graph in layers, by each node's distance from the start."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -17,7 +18,7 @@ _LANE = 14
 
 def draw_layers(graph: Any, marks: Marks) -> Figure:
     drawable = graph.get_graph()
-    states, taken = _route(drawable.edges, marks)
+    states, taken = _route(drawable, marks)
     reached = {name for link in taken for name in link}
     runs = Counter(name for step in marks.steps for name in step)
     depths = _depths(list(drawable.nodes), [(link.source, link.target) for link in drawable.edges])
@@ -63,19 +64,12 @@ def draw_layers(graph: Any, marks: Marks) -> Figure:
     return Figure(drawn.at(margin, 0), width + 2 * margin, drawn.height + (14 if END not in depths else 0), 0)
 
 
-def _route(links: list[Any], marks: Marks) -> tuple[dict[str, str], set[tuple[str, str]]]:
+def _route(drawable: Any, marks: Marks) -> tuple[dict[str, str], set[tuple[str, str]]]:
     """The state of each node that ran, and the edges that were followed."""
-    if not (marks.finished or marks.unfinished or marks.states):
+    if not (marks.finished or marks.unfinished):
         return {}, set()
     steps = [[START], *marks.steps]
-    # A step under way is not stored yet. Its events name a node if that is "AGENT" or "AGENT.tools".
-    told = {f"{path[-2]}.tools": state for path, state in marks.states.items() if len(path) > 1}
-    told |= {name: state for path, state in marks.states.items() if state != "done" for name in path}
-    following = {link.target: link.conditional for link in links if link.source in steps[-1]}
-    now = {name: told[name] for name in following if told.get(name, "done") != "done"}
-    if marks.unfinished and not now and list(following.values()) == [False]:
-        now = dict.fromkeys(following.keys() - {END}, marks.unfinished)
-    now = {} if marks.finished else now
+    now = dict.fromkeys(_under_way(drawable, steps[-1], marks), marks.unfinished or "")
     states = {name: "done" for step in marks.steps for name in step} | now
     steps.append([END] if marks.finished else list(now))
     taken = {(source, target) for step, after in pairwise(steps) for source in step for target in after}
@@ -83,10 +77,21 @@ def _route(links: list[Any], marks: Marks) -> tuple[dict[str, str], set[tuple[st
     ran = {*states, *steps[-1]}
     taken |= {
         (e.source, e.target)
-        for e in links
+        for e in drawable.edges
         if not e.conditional and states.get(e.source) == "done" and e.target in ran
     }
     return states, taken
+
+
+def _under_way(drawable: Any, last: Sequence[str], marks: Marks) -> set[str]:
+    """The nodes of the step that is not stored yet, as far as events or the edges tell."""
+    paths = [path for path, state in marks.states.items() if state == marks.unfinished]
+    callers = {path[-2] for path in paths if len(path) > 1 and f"{path[-2]}.tools" in drawable.nodes}
+    if callers and marks.unfinished != "failed":  # A tool's failure is only its result.
+        return {f"{name}.tools" for name in callers}
+    following = [link for link in drawable.edges if link.source in last and not marks.finished]
+    sure = {following[0].target} if len(following) == 1 and not following[0].conditional else set()
+    return {name for path in paths for name in path if name in drawable.nodes} or sure - {END}
 
 
 def _depths(names: list[str], links: list[tuple[str, str]]) -> dict[str, int]:

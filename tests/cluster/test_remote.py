@@ -9,6 +9,8 @@ from graphs.catalogue import SCENARIOS
 from graphtroupe import Session
 from graphtroupe.errors import BusyError, ModelError, UsageError
 from graphtroupe.events import ModelStarted, Text, TurnEnded
+from graphtroupe.sessions.timeline import fold
+from graphtroupe.sessions.trial import Trial
 from tests.cluster import teams
 from tests.cluster.machines import PATIENCE, TOKENS
 from tests.cluster.runs import RELAY, held, remote, shown
@@ -40,6 +42,8 @@ def test_events_results_requests_and_steps_match_a_local_session(cluster, monkey
                 outline(events),
                 shown(events),
                 session.request(asked.call),
+                session.request(asked.call, 2, 1),
+                session.result(1).state,
                 [(step.name, step.keys) for step in session.steps(1)],
                 [(message.type, message.name, message.text) for message in session.history()],
                 len(json.loads(session.export())["turns"]),
@@ -48,12 +52,17 @@ def test_events_results_requests_and_steps_match_a_local_session(cluster, monkey
     assert seen[0] == seen[1]
 
 
-def test_an_attachment_and_inputs_travel(cluster):
+def test_an_attachment_and_inputs_travel_and_the_call_can_be_tried_again(cluster, monkeypatch):
     cluster.model.script({"reader": "Seen."})
     session = remote(cluster.a, "teams:files")
     session.send("Look", attachments=scenarios.attachments("content_moderation"), inputs={"topic": "signs"})
     [request] = cluster.model.requests
     assert len(request.images) == 1 and "signs" in request.system and session.events()[0].attachments
+    cluster.model.use(monkeypatch, "openai").script("Seen again.")
+    trial = Trial(None, None)
+    trial.run(session, 1, fold(session.events()).model_calls[0], "Look closely.")
+    assert fold(trial.events).model_calls[0].text == "Seen again."
+    assert cluster.model.requests[1].images == request.images
 
 
 def test_approvals_with_a_wrong_edit_and_a_rejection(cluster):
@@ -118,7 +127,12 @@ def test_a_failure_a_fork_and_a_deletion(cluster):
 
     backend = RemoteBackend(cluster.b.url, TOKENS["ann"])
     row = backend.find(fork.thread)
-    assert (row.graph, row.title, row.status, row.turns) == (teams.relay.name, "Go", "done", 1)
+    assert (row.graph, row.title, row.status, row.turns) == (
+        teams.relay.name,
+        "Fork with better edited: Go",
+        "done",
+        1,
+    )
     fork.delete()
     threads = [row.thread for row in backend.conversations()]
     assert session.thread in threads and fork.thread not in threads

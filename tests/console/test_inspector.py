@@ -13,6 +13,8 @@ import pytest
 from graphs.catalogue import SCENARIOS
 from graphtroupe import Agent, Session, build
 from graphtroupe import events as ev
+from graphtroupe.display.diagram import diagram
+from graphtroupe.display.shapes import Marks
 from graphtroupe.errors import UsageError
 from graphtroupe.models.choice import DEFAULT_GEMINI
 from graphtroupe.sessions.timeline import fold
@@ -110,6 +112,15 @@ def test_a_hand_written_graph_shows_the_nodes_that_ran(message, done, failed, ed
     assert len(marked(page, "edge taken")) == edges
     page.session_state["view"] = "Keys"
     assert "Written bylook" in text_of(drawn(page))
+
+
+@pytest.mark.parametrize("status", ["running", "failed"])
+def test_the_node_under_way_is_marked(status):
+    graph = SCENARIOS["react"].load()
+    states = {("react-agent",): status, ("react-agent", "get_weather"): status}
+    svg = diagram(graph, Marks(states, unfinished=status, steps=[["turn.start"], ["react-agent"]]))
+    found = ElementTree.fromstring(svg).iterfind(f".//*[@class='node {status}']")
+    assert [each.get("data-agent") for each in found] == ["react-agent" + ".tools" * (status == "running")]
 
 
 def test_a_hand_written_rows_time_includes_its_tool():

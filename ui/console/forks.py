@@ -8,7 +8,7 @@ import streamlit as st
 from markupsafe import Markup
 
 from graphtroupe.display.markup import data, join, prose, tag
-from graphtroupe.errors import GraphtroupeError, UsageError
+from graphtroupe.errors import GraphtroupeError
 from graphtroupe.sessions.origin import Origin, is_fork_title, origin_in
 from graphtroupe.sessions.timeline import Activation, Timeline, ToolCall
 from ui.console import panels
@@ -52,14 +52,15 @@ def banner(chat: Chat) -> None:
     if not (found := _origin(chat)):
         return
     turn, origin = found
+    st.set_page_config(f"Fork · {chat.entry.title} · graphtroupe")
     try:
         title = f"“{chat.backend.find(origin.thread).title}”"
         links = [
             action("gt-link", ["go", chat.entry.name, origin.thread], "Open the original"),
             action("gt-link", ["compare"], "Compare"),
         ]
-    except UsageError:
-        title, links = "a conversation that has been deleted", []
+    except GraphtroupeError:
+        title, links = "a conversation that has been deleted, or cannot be read", []
     edited = f", with {', '.join(origin.edited)} edited" if origin.edited else ""
     text = tag("span", tag("b", "Fork"), f" of {title}, after {origin.after} in turn {turn}{edited}")
     html(tag("div.gt-fork", icon("fork_right"), text, links))

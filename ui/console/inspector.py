@@ -34,7 +34,7 @@ def show(chat: Chat, running: bool) -> None:
     st.session_state["view"] = view = st.session_state.get("view") or _VIEWS[0]
     with st.container(key="tabs", horizontal=True, vertical_alignment="center", wrap=False):
         st.segmented_control("View", _VIEWS, key="view", required=True, label_visibility="collapsed")
-        html(_pager(number, chat.turns, view))
+        surface(_pager(number, chat.turns, view), "pager")  # Patched in place, so it keeps the focus.
     live = running and number == chat.turns and view != "Source"
     with st.container(key="panel"):
         (_follow if live else _panel)(chat, number, view)

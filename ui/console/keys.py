@@ -40,7 +40,7 @@ def keys(
     for name in state if not wiring else ():
         writes[name] = writes[name] or [Write(p.name.replace(", ", " or ")) for p in points if name in p.keys]
     for name in origin.edited if (origin := origin_in(turn.notices)) else ():
-        writes[name].append(Write("an edit for this fork"))
+        writes[name].append(Write("an edit in this fork"))
     # The state lacks an unfinished branch's keys, and those that the graph does not declare.
     told = {name: own[-1].value for name, own in writes.items() if own and own[-1].value is not _UNKNOWN}
     told = {name: v for name, v in told.items() if name not in declared or turn.status != "done"}
@@ -83,6 +83,8 @@ def _writes(wiring: Wiring | None, turn: Timeline) -> defaultdict[str, list[Writ
                 if not (inner and wiring and name in wiring.root.space.keys):
                     found[name].append(Write(writer, value, tuple(work.started.items.values())))
 
+    for name in turn.inputs or ():
+        found[name].append(Write("the message's inputs"))
     for event in turn.distinct_events():
         site, work = sites.get(event.agent), turn.activations.get(event.span)
         if isinstance(event, ToolFinished):
@@ -117,7 +119,7 @@ def _source(
             break
     if name in wiring.initial and visible(wiring.initial[name]) == value:
         return "its initial value"
-    if name in wiring.inputs:
+    if name in wiring.inputs:  # Release 0.1.0 did not note a turn's inputs.
         return "the inputs of this or an earlier message" if is_kept and turn > 1 else "the message's inputs"
     return "an earlier turn, or another conversation" if name.startswith(USER_PREFIX) else "an earlier turn"
 

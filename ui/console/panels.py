@@ -96,13 +96,13 @@ def chips(activation: Activation, questions: Iterable[Question] = ()) -> Markup:
         marks.append(("route", "help", f"{brief(question.asked.text, 60)} → {answer}"))
     if len(activation.path) > 1 and activation.name == summary_name(activation.path[-2]):
         marks.append(("", "compress", "summarises earlier turns"))
-    marks += [("key", "key", name) for name in activation.keys]
+    marks += [("key", "", f"→ {name}") for name in activation.keys]
     ends = [
         activation.finished,
         *(call.finished for call in activation.calls if not (call.error or call.redone)),
     ]
-    marks += [("tool", "draft", file["name"]) for end in ends if end for file in end.files]
-    drawn = [tag(f"span.gt-chip.{kind}", icon(sign), text) for kind, sign, text in marks]
+    marks += [("", "draft", file["name"]) for end in ends if end for file in end.files]
+    drawn = [tag(f"span.gt-chip.{kind}", sign and icon(sign), text) for kind, sign, text in marks]
     return tag("div.gt-chips", drawn) if drawn else Markup()
 
 
