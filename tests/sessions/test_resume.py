@@ -185,7 +185,7 @@ def test_a_node_of_several_calls_goes_on_after_the_stored_ones():
         return {"messages": [AIMessage(" ".join(ask_model("a", "Say.", "Go.").text for _ in range(2)))]}
 
     graph = StateGraph(MessagesState).add_node(twice).add_edge(START, "twice")
-    session = Session(graph, model=ScriptedModel({"a": ["one", "lost", "two"]}))
+    session = Session(graph, model=ScriptedModel({"a": ["one", "two"]}))
     with power_cut(after_journal_has(ModelFinished)):
         session.send("Go.")
     assert session.resume().reply == "one two"

@@ -9,7 +9,6 @@ from markupsafe import Markup
 
 from graphtroupe.declare.blocks import Ask, ForEach, Step
 from graphtroupe.declare.exact import visible
-from graphtroupe.declare.template import USER_PREFIX
 from graphtroupe.display.markup import data, tag
 from graphtroupe.events import AgentFinished, KeysWritten, ToolFinished
 from graphtroupe.sessions.origin import origin_in
@@ -50,7 +49,7 @@ def keys(
 
     for name in {**declared, **values}:
         key, writer = declared.get(name), _listed(write.writer for write in writes[name])
-        if not writer and wiring and name in values:
+        if not writer and name in values:
             writer = _source(wiring, name, values[name], turn.number, earlier)
         head = tag(
             "div.head",
@@ -80,7 +79,9 @@ def _writes(wiring: Wiring | None, turn: Timeline) -> defaultdict[str, list[Writ
             # So has a graph inside a step, and their names may be the same as ours.
             inner = any(name in sites and isinstance(sites[name].block, Step) for name in work.path[:-1])
             for name, value in written.items():
-                if not (inner and wiring and name in wiring.root.space.keys):
+                # An imported agent reports its tools' writes again when it ends.
+                is_echo = not wiring and any(last.value == value for last in found[name][-1:])
+                if not (is_echo or (inner and wiring and name in wiring.root.space.keys)):
                     found[name].append(Write(writer, value, tuple(work.started.items.values())))
 
     for name in turn.inputs or ():
@@ -96,7 +97,7 @@ def _writes(wiring: Wiring | None, turn: Timeline) -> defaultdict[str, list[Writ
             asked = site and isinstance(site.block, Ask)
             add(work, f"the user's answer to {event.agent}" if asked else event.agent, event.keys)
     for work in turn.activations.values():
-        for loop, end in work.closes.items():
+        for loop, end in work.closes.items() if wiring else ():
             add(work, loop, {loop: {"outcome": end.outcome, "iterations": end.round}} if end.outcome else {})
     for each in turn.item_lists.values():
         site, items = sites.get(each.listed.agent), each.listed.items
@@ -108,20 +109,26 @@ def _writes(wiring: Wiring | None, turn: Timeline) -> defaultdict[str, list[Writ
 
 
 def _source(
-    wiring: Wiring, name: str, value: Any, turn: int, earlier: Callable[[int], Mapping[str, list[Write]]]
+    wiring: Wiring | None,
+    name: str,
+    value: Any,
+    turn: int,
+    earlier: Callable[[int], Mapping[str, list[Write]]],
 ) -> str:
     """Where a value came from that nothing in the turn wrote."""
-    is_kept = wiring.outlasts_turn(name)
+    is_kept = wiring is None or wiring.outlasts_turn(name)
     for number in range(turn - 1, 0, -1)[:_TURNS_SEARCHED] if is_kept else ():
         if own := earlier(number)[name]:
             if own[-1].value in (value, _UNKNOWN):
                 return f"{own[-1].writer}, in turn {number}"
             break
-    if name in wiring.initial and visible(wiring.initial[name]) == value:
+    if wiring and name in wiring.initial and visible(wiring.initial[name]) == value:
         return "its initial value"
-    if name in wiring.inputs:  # Release 0.1.0 did not note a turn's inputs.
+    if wiring and name in wiring.inputs:  # Release 0.1.0 did not note a turn's inputs.
         return "the inputs of this or an earlier message" if is_kept and turn > 1 else "the message's inputs"
-    return "an earlier turn, or another conversation" if name.startswith(USER_PREFIX) else "an earlier turn"
+    if ":" in name:  # A `user:` key, or an imported project's `app:` key.
+        return "an earlier turn, or another conversation"
+    return "an earlier turn" if turn > 1 else "the graph's start"
 
 
 def _writers(wiring: Wiring, key: Key) -> str:
