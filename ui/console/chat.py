@@ -1,8 +1,8 @@
 """The conversation: past turns, the turn under way, and what it needs from you."""
 
 import contextlib
+import functools
 from collections.abc import Sequence
-from typing import Any, Literal
 
 import streamlit as st
 from langchain_core.messages import BaseMessage
@@ -10,40 +10,39 @@ from markupsafe import Markup
 
 from graphs.catalogue import PATTERNS
 from graphtroupe.attachments import attachments_of
-from graphtroupe.display.markup import data, prose, tag
+from graphtroupe.display.markup import prose, tag
 from graphtroupe.errors import UsageError
-from graphtroupe.events import ApprovalNeeded
 from graphtroupe.files.blocks import files_of
 from graphtroupe.files.file import File
 from graphtroupe.nodes.questions import is_mid_turn
 from graphtroupe.sessions.timeline import Timeline
-from ui.console import composer, files, submits
+from ui.console import approvals, composer, files, inputs, submits
+from ui.console.advice import for_page, is_lasting
 from ui.console.components import callout
 from ui.console.outline import Outline
 from ui.console.state import Chat, try_action
 from ui.console.trace import reply, trace
-from ui.console.widgets import html, parsed, plain, reporting, surface, value_field
+from ui.console.widgets import html, plain, reporting, surface
 
 PAGE = 10  # Turns drawn at first, however long the conversation.
 _REDRAW_SECONDS = 0.25
 _THUMBNAIL_SIZE = (640, 300)
 
 
-def show(chat: Chat, running: bool) -> None:
-    asked = None
-    with st.container(key="transcript", height=500, border=False, autoscroll=bool(chat.turns)):
-        if not chat.turns:
-            _welcome(chat)
-        shown = st.session_state.get("shown", PAGE)
-        if (hidden := chat.turns - shown) > 0:
-            more = {"shown": shown + 2 * PAGE}
-            label = f"Show earlier turns ({hidden})"
-            st.button(label, "earlier", type="tertiary", on_click=st.session_state.update, args=(more,))
-        for number in range(max(hidden, 0) + 1, chat.turns + 1):
-            with st.container(key=f"turn-{number}", gap="xsmall"):
-                _turn(chat, turn := chat.turn(number), running and number == chat.turns)
-                asked = turn.question
-    composer.show(chat, running, asked)
+def show(chat: Chat, running: bool) -> Timeline | None:
+    """Gives the last turn."""
+    turn = None
+    if not chat.turns:
+        _welcome(chat)
+    shown = st.session_state.get("shown", PAGE)
+    if (hidden := chat.turns - shown) > 0:
+        more = {"shown": shown + 2 * PAGE}
+        label = f"Show earlier turns ({hidden})"
+        st.button(label, "earlier", type="tertiary", on_click=st.session_state.update, args=(more,))
+    for number in range(max(hidden, 0) + 1, chat.turns + 1):
+        with st.container(key=f"turn-{number}", gap="xsmall"):
+            _turn(chat, turn := chat.turn(number), running and number == chat.turns)
+    return turn
 
 
 def _welcome(chat: Chat) -> None:
@@ -60,13 +59,16 @@ def _welcome(chat: Chat) -> None:
             )
         )
         for index, text in enumerate(entry.samples):
-            sample = (chat, text, entry.sample_files(text), submits.snapshot())
-            st.button(plain(text), f"sample-{index}", on_click=composer.send, args=sample, width="stretch")
+            send = functools.partial(composer.send_sample, chat, text, submits.snapshot())
+            st.button(plain(text), f"sample-{index}", on_click=send, width="stretch")
 
 
 def _turn(chat: Chat, turn: Timeline, running: bool) -> None:
     with st.chat_message("user"):
-        html(tag("div.gt-asked", tag("div", turn.message, dir="auto"), _thumbnails(chat, turn)))
+        said = turn.message and tag("div", turn.message, dir="auto")
+        if (pictures := _thumbnails(chat, turn)) or said:
+            html(tag("div.gt-asked", said, pictures))
+        html(inputs.of_turn(turn))
         _attached(chat, turn, turn.attachments)
     for number, question in enumerate(turn.questions.values(), 1):
         if answer := question.answer:
@@ -84,10 +86,10 @@ def _turn(chat: Chat, turn: Timeline, running: bool) -> None:
         if turn.status == "done":
             html(reply(turn))
         elif not is_last:
-            html(tag("p.gt-muted", "This turn was left unfinished. ", turn.error))
+            html(tag("p.gt-muted", "This turn was left unfinished. ", for_page(turn.error or "")))
         elif turn.approvals:
             for waiting in turn.approvals:
-                _approval(chat, turn, waiting)
+                approvals.show(chat, turn, waiting)
         elif not (turn.status == "paused" and turn.question):
             _unfinished(chat, turn)
         _produced(chat, turn)
@@ -105,65 +107,22 @@ def _follow(chat: Chat) -> None:
 
 
 def _unfinished(chat: Chat, turn: Timeline) -> None:
-    failed = turn.status == "failed"
-    kept = tag("p.gt-muted", "Finished work is kept, and is not paid for again.")
-    html(
-        callout(
-            "failed" if failed else "stopped", "The turn failed" if failed else "Stopped", turn.error, kept
-        )
-    )
-    label, sign = ("Retry", ":material/refresh:") if failed else ("Resume", ":material/play_arrow:")
-
     def resume() -> None:
         try_action(lambda: chat.resume(turn))
 
-    st.button(label, _key("resume", chat, turn), icon=sign, type="primary", on_click=resume)
-
-
-def _approval(chat: Chat, turn: Timeline, waiting: ApprovalNeeded) -> None:
-    key = f"approval-{waiting.call}"
-
-    def answer(decide: Any) -> None:
-        try_action(lambda: chat.resume(turn, {waiting.call: decide()}))
-
-    def button(label: str, decide: Any, kind: Literal["primary", "secondary"] = "primary") -> None:
-        own = _key(f"{label}-{waiting.call}", chat, turn)
-        st.form_submit_button(label, key=own, type=kind, on_click=answer, args=(decide,))
-
-    with st.container(key=key), st.form(f"form-{key}", border=False, enter_to_submit=False):
-        if not waiting.path:  # A hand-written `interrupt`, which may take any value.
-            html(callout("waiting", "The graph asks", data(waiting.args.get("value"))))
-            st.text_input("Your answer, as text or JSON", key=f"{key}-answer")
-            button("Answer", lambda: _text_or_json(st.session_state[f"{key}-answer"]))
-            return
-        title = f"{waiting.agent} wants to call {waiting.name}"
-        html(callout("waiting", title, "It runs only if you approve. You can change the arguments first."))
-        if waiting.problem:
-            html(callout("failed", "", waiting.problem))
-        with st.grid(min_column_width=160):
-            fields = {name: value_field(name, v, f"{key}-arg-{name}") for name, v in waiting.args.items()}
-        st.text_input("Reason, if you reject", key=f"{key}-reason", placeholder="The model is told this")
-
-        def approve() -> dict[str, Any]:
-            return {"approve": True, "args": {name: read() for name, read in fields.items()}}
-
-        def reject() -> dict[str, Any]:
-            return {"approve": False, "reason": st.session_state[f"{key}-reason"].strip() or None}
-
-        with st.container(horizontal=True, gap="xsmall"):
-            button("Approve", approve)
-            button("Reject", reject, "secondary")
-
-
-def _key(name: str, chat: Chat, turn: Timeline) -> str:
-    """New after every run, so that a late click cannot press the button that took its place."""
-    return f"{name}-{submits.digest(chat.session.thread, turn.number, len(turn.runs))}"
-
-
-def _text_or_json(text: str) -> Any:
-    with contextlib.suppress(UsageError):
-        return parsed("answer", text)
-    return text
+    key, note = chat.button_key("resume", turn), "Finished work is kept, and is not paid for again."
+    if turn.status != "failed":
+        html(callout("stopped", "Stopped", turn.error, tag("p.gt-muted", note)))
+        st.button("Resume", key, icon=":material/play_arrow:", type="primary", on_click=resume)
+        return
+    error = turn.error or ""
+    unchanged = is_lasting(error) and st.session_state.setdefault(f"setup-{key}", chat.setup) == chat.setup
+    note = f"It would fail in the same way until that is changed. {note}" if unchanged else note
+    html(callout("failed", "The turn failed", for_page(error), tag("p.gt-muted", note)))
+    if unchanged:  # The page cannot see a change at the provider, or on a server.
+        st.button("I have changed it, so go on", key, type="tertiary", on_click=resume)
+    else:
+        st.button("Retry", key, icon=":material/refresh:", type="primary", on_click=resume)
 
 
 def _produced(chat: Chat, turn: Timeline) -> None:

@@ -39,6 +39,18 @@ export default function ({ setTriggerValue }) {
     if (event.detail > 1 && event.target.closest(".stButton, .stFormSubmitButton")) event.stopPropagation();
   }
 
+  // Streamlit would send the text without a file that is too large, or that failed to upload.
+  function keepIncompleteMessage(event) {
+    const sends =
+      event.type === "click"
+        ? event.target.closest('[data-testid="stChatInputSubmitButton"]')
+        : event.key === "Enter" && !event.shiftKey && event.target.matches('[data-testid="stChatInputTextArea"]');
+    if (sends && document.querySelector('[data-testid="stChatInput"] [data-testid="stFileChipIconError"]')) {
+      event.preventDefault();
+      event.stopPropagation();
+    }
+  }
+
   function offerCopy(event) {
     const block = event.target.closest?.(".stHtml .gt-code");
     if (block && !block.querySelector("[data-copy]")) {
@@ -53,5 +65,7 @@ export default function ({ setTriggerValue }) {
   const { signal } = (window.graphtroupeListeners = new AbortController());
   document.addEventListener("click", onClick, { signal });
   document.addEventListener("click", dropSecondClick, { signal, capture: true });
+  document.addEventListener("click", keepIncompleteMessage, { signal, capture: true });
+  document.addEventListener("keydown", keepIncompleteMessage, { signal, capture: true });
   document.addEventListener("mouseover", offerCopy, { signal });
 }

@@ -1,103 +1,145 @@
-"""Where a message is written, with its files and the graph's declared inputs."""
+"""Where a message is written. One that is refused stays there, with its files."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import streamlit as st
+from markupsafe import Markup
 
-from graphtroupe.declare.graphs import input_names
+from graphtroupe.declare.blocks import Agent
 from graphtroupe.display.markup import tag
-from graphtroupe.errors import UsageError
-from graphtroupe.events import QuestionAsked
-from graphtroupe.wiring import wiring_of
-from ui.console import submits
-from ui.console.components import callout
-from ui.console.navbar import model_choice
+from graphtroupe.errors import BusyError, UsageError
+from graphtroupe.nodes.transfer import keeps_turn
+from graphtroupe.sessions.timeline import Timeline
+from graphtroupe.wiring import Site, wiring_of
+from ui.console import inputs, model_menu, submits
+from ui.console.advice import for_page
+from ui.console.components import callout, icon
 from ui.console.state import Chat, try_action
-from ui.console.widgets import html, parsed, plain
+from ui.console.widgets import html, plain
+
+_NOT_UPLOADED = "A file is too large, or did not upload. Remove it to send your message."
 
 
-class Input(NamedTuple):
-    hint: str
-    is_text: bool
+def show(chat: Chat | None, running: bool, last: Timeline | None) -> None:
+    """With no `chat` the box is drawn all the same, in the same place, so that the browser keeps its text."""
 
-
-def show(chat: Chat, running: bool, asked: QuestionAsked | None) -> None:
     def submit() -> None:
         if given := st.session_state["message"]:
             text, files = (given, []) if isinstance(given, str) else (given.text, given.files)
-            send(chat, text, [(file.name, file.getvalue()) for file in files], submits.snapshot())
+            send_draft(text, [(file.name, file.getvalue()) for file in files])
+
+    def send_draft(text: str, added: list[tuple[str, bytes]]) -> None:
+        # Streamlit hands a file over only once, and cannot put it back in the box.
+        replaced = {name for name, _ in added}
+        files = [file for file in _held() if not (file[0] in replaced or (added and _is_unusable(file[0])))]
+        files += added
+        if chat and _send(chat, text, files, submits.snapshot()):
+            st.session_state.pop("held", None)
+        else:
+            st.session_state.update(message=text, held=files, held_text=text)
 
     with st.container(key="composer", gap="xsmall"):
         with st.container(gap="xsmall"):
-            if refusal := st.session_state.get("refusal"):
-                html(callout("failed", "", refusal))
+            asked = last.question if last else None
             submits.mark_question(asked)
-            label, key = (
-                "Give this turn up, and start a new one with my message",
-                _new_turn_key(submits.snapshot()),
-            )
-            answering = asked is not None and not st.checkbox(label, key=key)
-            if inputs := _inputs(chat):
-                with st.expander("Inputs", expanded=not chat.turns), st.grid(min_column_width=160):
-                    for name, about in inputs.items():
-                        st.text_input(
-                            plain(name), key=_key(chat, name), placeholder=about.hint, disabled=answering
-                        )
+            html(tag("div.gt-status", chat and _refusal(chat, running), chat and _specialists(chat, last)))
+            label = "Give this turn up, and start a new one with my message"
+            answering = asked is not None and not st.checkbox(label, key=_new_turn_key(submits.snapshot()))
+            st.session_state["read_inputs"] = inputs.show(chat, last, disabled=answering) if chat else dict
+            _held_files(lambda: send_draft("", []))
+            html(tag("div.gt-not-uploaded", callout("failed", "", _NOT_UPLOADED)))  # See clicks.js.
         with st.container(horizontal=True, vertical_alignment="center", wrap=False, gap="xsmall"):
             # Never disabled: it would lose the cursor after every message.
             st.chat_input("Send a message", key="message", accept_file="multiple", on_submit=submit)
-            if running:
+            if chat and running:
                 st.button("Stop", icon=":material/stop_circle:", on_click=chat.stop, key="stop")
-        html(tag("p.gt-footnote", _about_model()))
+        waits = "What you have written stays here, and can be sent once a chat is open."
+        html(tag("p.gt-footnote", _about_model(chat, last) if chat else waits))
 
 
-def send(chat: Chat, text: str, files: Sequence[tuple[str, bytes]], snapshot: submits.PageSnapshot) -> None:
+def send_sample(chat: Chat, text: str, snapshot: submits.PageSnapshot) -> bool:
+    """The box is left alone: it may hold a draft."""
+    return _send(chat, text, chat.entry.sample_files(text), snapshot)
+
+
+def _send(chat: Chat, text: str, files: Sequence[tuple[str, bytes]], snapshot: submits.PageSnapshot) -> bool:
     new_turn = bool(st.session_state.get(_new_turn_key(snapshot)))
     answering = snapshot.question and not new_turn
-    if not try_action(
-        lambda: chat.send(text, files, {} if answering else _given(chat), snapshot, new_turn=new_turn)
-    ):
-        st.session_state["message"] = text  # Back in the box, to be sent again.
-        st.session_state["refusal"] += " Then attach the files again." * bool(files)
+    read: Callable[[], dict[str, Any]] = dict if answering else st.session_state.get("read_inputs", dict)
+    return try_action(lambda: chat.send(text, files, read(), snapshot, new_turn=new_turn))
 
 
 def _new_turn_key(snapshot: submits.PageSnapshot) -> str:
     return f"new-turn-{snapshot.question}"
 
 
-def _about_model() -> str:
+def _held() -> list[tuple[str, bytes]]:
+    return list(st.session_state.get("held", ()))
+
+
+def _is_unusable(name: str) -> bool:
+    return str(st.session_state.get("refusal")).startswith(f"Cannot use {name}")
+
+
+def _held_files(send_alone: Callable[[], None]) -> None:
+    def remove(name: str) -> None:
+        if _is_unusable(name):
+            del st.session_state["refusal"]
+        st.session_state["held"] = [file for file in _held() if file[0] != name]
+
+    if not (names := dict.fromkeys(name for name, _ in _held())):
+        return
+    with st.container(horizontal=True, vertical_alignment="center", gap="xsmall", key="held-files"):
+        st.caption("Still attached:", width="content")
+        for name in names:
+            key, sign = f"held-{submits.digest(name)}", ":material/close:"
+            st.button(plain(name), key, icon=sign, icon_position="right", on_click=remove, args=(name,))
+        if not st.session_state["held_text"]:  # An empty box cannot be submitted.
+            st.button("Send", "send-held", type="primary", on_click=send_alone)
+
+
+def _refusal(chat: Chat, running: bool) -> Markup | None:
+    """Why the last action did nothing, for as long as that may be true."""
+    state = st.session_state
+    if (error := state.get("refusal")) is None:
+        return None
+    now = error, chat.setup, chat.turns
+    if state.get("refused_under", [None])[0] is not error:
+        state["refused_under"] = now
+    if isinstance(error, BusyError) and not running:
+        unsent = "Your message was not sent, because a turn was under way. You can send it now."
+        return callout("note", "", unsent) if "held" in state else None
+    return callout("failed", "", for_page(str(error))) if state["refused_under"] == now else None
+
+
+def _specialists(chat: Chat, last: Timeline | None) -> list[Markup]:
+    """Those whom the last turn left with the conversation, so that their supervisors are not asked."""
+    wiring = wiring_of(chat.target.graph)
+    holders: dict[Site, Site | None] = {}
+    for work in last.activations.values() if last and wiring else ():
+        site = wiring.sites.get(work.transfer.to) if wiring and work.transfer else None
+        if site and not site.is_in_call_or_item:
+            holder: Site | None = None
+            while site.role == "sub-agent" and site.parent:
+                holder, site = (holder or site) if keeps_turn(site) else None, site.parent
+            holders[site] = holder
+    return [
+        tag("span.gt-chip.route", icon("support_agent"), "Active specialist: ", tag("b", holder.name))
+        for holder in holders.values()
+        if holder
+    ]
+
+
+def _about_model(chat: Chat, last: Timeline | None) -> Markup:
     try:
-        choice = model_choice()
-    except UsageError as error:
-        return str(error)
-    return f"Model: {choice.name}. {choice.note or ''}"
-
-
-def _inputs(chat: Chat) -> dict[str, Input]:
-    graph = chat.target.graph
-    if (wiring := wiring_of(graph)) is None:
-        types = graph.builder.schemas[graph.builder.input_schema]
-        needed = [name for name, required in input_names(graph).items() if required and name != "messages"]
-        texts = {name for name in needed if getattr(types[name], "typ", None) is str}
-        return {name: Input("text" if name in texts else "JSON", name in texts) for name in needed}
-    inputs = {}
-    for name, required in wiring.inputs.items():
-        schema = wiring.keys[name].schema
-        kinds = schema.kinds()
-        inputs[name] = Input(
-            f"{schema}{'' if required else ', optional'}", kinds is None or "string" in kinds
-        )
-    return inputs
-
-
-def _given(chat: Chat) -> dict[str, Any]:
-    return {
-        name: text if about.is_text else parsed(name, text)
-        for name, about in _inputs(chat).items()
-        if (text := st.session_state.get(_key(chat, name), "")).strip()
-    }
-
-
-def _key(chat: Chat, name: str) -> str:
-    return f"input-{chat.entry.name}-{name}"
+        choice = model_menu.choice(chat.row)
+    except UsageError:
+        return tag("span", "The model is not ready. Its menu, at the top right, says why.")
+    wiring = wiring_of(chat.target.graph)
+    blocks = [site.block for site in wiring.sites.values()] if wiring else []
+    own = {block.name for block in blocks if isinstance(block, Agent) and block.model is None}
+    used = [call.started.model for call in (last.model_calls if last else ()) if call.started.agent in own]
+    changed = used and not any(name == choice.name or name.startswith(f"{choice.name}:") for name in used)
+    before = changed and tag("b", f"The last turn used {used[-1]}. ")
+    return tag("span", f"Model: {choice.name}. ", before, for_page(choice.note or ""))

@@ -8,18 +8,15 @@ import streamlit as st
 from markupsafe import Markup
 
 from graphtroupe.display.markup import tag
-from graphtroupe.errors import UsageError
-from graphtroupe.models.choice import DEFAULT_GEMINI, Choice
 from graphtroupe.sessions.archive import Format
 from graphtroupe.storage.store import Conversation
-from ui.backend import open_backend
-from ui.console import runs
+from ui.console import model_menu, runs
 from ui.console.catalogue import GraphEntry
-from ui.console.components import action, callout, dot, empty, icon
-from ui.console.state import Chat, chosen_model, navigate, try_action
+from ui.console.components import action, dot, empty, icon
+from ui.console.state import Chat, navigate, try_action
 from ui.console.submits import digest
-from ui.console.widgets import html, plain
-from ui.formatting import ago, brief, counted
+from ui.console.widgets import html
+from ui.formatting import ago, counted
 
 _MOST_LISTED = 50
 _STATES = {"done": "done", "failed": "failed", "paused": "waiting"}
@@ -47,13 +44,7 @@ def show(
         _history(listed, chat)
         if chat and chat.row:
             _manage(chat)
-        _model()
-
-
-def model_choice() -> Choice:
-    """Raises `UsageError` for an unknown model or a missing key."""
-    model, api_key = chosen_model()
-    return open_backend().model(model, api_key)
+        model_menu.show(chat.row if chat else None)
 
 
 def _switcher(catalogue: Mapping[str, GraphEntry], entry: GraphEntry | None) -> None:
@@ -117,27 +108,3 @@ def _manage(chat: Chat) -> None:
         with st.expander("Delete this conversation", icon=":material/delete:"):
             key = f"delete-{digest(session.thread)}"  # A late click must not reach another conversation.
             st.button("Delete for good", key, type="primary", width="stretch", on_click=delete)
-
-
-def _model() -> None:
-    try:
-        choice = model_choice()
-        name, note = choice.name, choice.note and callout("note", "", choice.note)
-    except UsageError as error:
-        name, note = "Model not ready", callout("failed", "", str(error))
-    label = plain(brief(name.rpartition("/")[2], 30))
-    with st.popover(label, icon=":material/neurology:", key="model-menu"), st.container(width=360):
-        if server := open_backend().server:
-            html(tag("p.gt-muted", f"The server at {server} chooses the model."))
-            return
-        st.selectbox(
-            "Model",
-            list(dict.fromkeys(filter(None, [DEFAULT_GEMINI, "local", chosen_model()[0]]))),
-            index=None,
-            key="model",
-            accept_new_options=True,
-            placeholder="As in the settings. Or type openai:NAME",
-        )
-        st.text_input("API key", key="api_key", type="password", autocomplete="off")
-        html(tag("p.gt-muted", "A pasted key is never stored. Only this tab uses it, until you reload."))
-        html(note or Markup())

@@ -8,20 +8,34 @@ from typing import Any
 
 import streamlit as st
 
-from graphtroupe.errors import GraphtroupeError, UsageError
+from graphtroupe.errors import BusyError, GraphtroupeError, UsageError
 from graphtroupe.events import Event, TurnStarted
 from graphtroupe.sessions.admission import another_graph
 from graphtroupe.sessions.journal import OnEvent
 from graphtroupe.sessions.protocol import SessionProtocol
 from graphtroupe.sessions.timeline import Timeline, fold, open_question
+from graphtroupe.settings import load_settings
 from graphtroupe.storage.store import Conversation
 from ui.backend import Backend
-from ui.console import runs
+from ui.console import model_menu, runs
 from ui.console.catalogue import GraphEntry
 from ui.console.submits import PageSnapshot, digest, once, question_mark, snapshot
 from ui.targets import Target
 
-_ABOUT_ONE_CHAT = ("inspected", "call", "shown", "refusal", "forking", "thumbnails", "live_timeline")
+_ABOUT_ONE_CHAT = (
+    "inspected",
+    "call",
+    "shown",
+    "refusal",
+    "forking",
+    "thumbnails",
+    "live_timeline",
+    "read_inputs",
+)
+
+
+class WrongThreadError(UsageError):
+    """The URL names a conversation that this graph does not have."""
 
 
 @dataclass(frozen=True)
@@ -41,9 +55,21 @@ class Chat:
     def turns(self) -> int:
         return self.row.turns if self.row else 0
 
+    @property
+    def model(self) -> model_menu.Access:
+        return model_menu.of(self.row)
+
+    @property
+    def setup(self) -> tuple[object, ...]:
+        """Differs after a change of the model, its key, the settings or the graph's code."""
+        return self.model, load_settings(), self.target.graph
+
     def open(self, thread: str | None) -> SessionProtocol:
-        model, api_key = chosen_model()
-        return self.backend.open(self.target, thread, model=model, api_key=api_key)
+        return self.backend.open(self.target, thread, model=self.model.spec, api_key=self.model.key)
+
+    def button_key(self, name: str, turn: Timeline) -> str:
+        """New after every run, so that a late click cannot press the button that took its place."""
+        return f"{name}-{digest(self.session.thread, turn.number, len(turn.runs))}"
 
     def is_running(self) -> bool:
         """Here, or in another process."""
@@ -69,7 +95,8 @@ class Chat:
     ) -> None:
         """It answers a question only if the page showed that question."""
         # `row` may be from before the last message.
-        session = self.open(st.query_params.get("thread") or snapshot.new_thread(self.entry.name))
+        thread = st.query_params.get("thread")
+        session = self.open(thread or snapshot.new_thread(self.entry.name))
         place = (snapshot.turns, snapshot.question) if snapshot.question else snapshot.turns
         id = f"console-{digest(place, text, files, inputs)}"  # The same in another tab.
         send = functools.partial(
@@ -77,6 +104,8 @@ class Chat:
         )
 
         def start() -> None:
+            if thread:
+                self.backend.find(thread)  # A deleted conversation must not begin again.
             events = session.events()
             if any(isinstance(event, TurnStarted) and event.id == id for event in events):
                 return
@@ -111,7 +140,7 @@ class Chat:
 
     def stop(self) -> None:
         if not (runs.find(self.session.thread) or self.session).stop() and self.session.busy:
-            st.session_state["refusal"] = "Another process is running this turn. Stop it there."
+            st.session_state["refusal"] = BusyError("Another process is running this turn. Stop it there.")
 
     def fork(self, edits: Mapping[str, Any], at: str, opening: str) -> None:
         """`opening` tells one opening of the dialog from the next, which may ask for the same fork."""
@@ -135,8 +164,16 @@ def _follow(run: runs.LiveRun, number: int) -> Timeline:
 
 def navigate(graph: str | None = None, thread: str | None = None) -> None:
     st.query_params.from_dict({name: v for name, v in {"graph": graph, "thread": thread}.items() if v})
-    for name in _ABOUT_ONE_CHAT:
-        st.session_state.pop(name, None)
+    st.session_state.pop("url", None)
+    follow_url()
+
+
+def follow_url() -> None:
+    """Forgets what was about another chat. Back and Forward change the URL with no call of `navigate`."""
+    if st.session_state.get("url") != (url := st.query_params.to_dict()):
+        st.session_state["url"] = url
+        for name in _ABOUT_ONE_CHAT:
+            st.session_state.pop(name, None)
 
 
 def open_started_chat(catalogue: Mapping[str, GraphEntry], threads: Collection[str]) -> GraphEntry | None:
@@ -150,19 +187,13 @@ def open_started_chat(catalogue: Mapping[str, GraphEntry], threads: Collection[s
     return None
 
 
-def chosen_model() -> tuple[str | None, str | None]:
-    """The spec and the pasted key, where this tab has given them."""
-    model, key = (str(st.session_state.get(name) or "").strip() or None for name in ("model", "api_key"))
-    return model, key
-
-
 def try_action(act: Callable[[], object]) -> bool:
     """Run a button's action. If it is refused, the chat says why."""
     st.session_state.pop("refusal", None)
     try:
         act()
     except GraphtroupeError as error:
-        st.session_state["refusal"] = str(error)
+        st.session_state["refusal"] = error
     return "refusal" not in st.session_state
 
 
@@ -171,7 +202,7 @@ def find_row(rows: Sequence[Conversation], target: Target) -> Conversation | Non
     thread = st.query_params.get("thread")
     row = next((row for row in rows if row.thread == thread), None)
     if thread and row is None:
-        raise UsageError(f'There is no conversation "{thread}". It may have been deleted.')
+        raise WrongThreadError(f'There is no conversation "{thread}". It may have been deleted.')
     if row and row.graph != target.graph.name:
-        raise another_graph(row, target.graph.name)
+        raise WrongThreadError(str(another_graph(row, target.graph.name)))
     return row

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 
 from markupsafe import Markup
 
+from graphtroupe.declare.template import as_text
 from graphtroupe.display.markup import data, join, prose, tag
 from graphtroupe.events import Progress
 from graphtroupe.sessions.timeline import Activation, ModelCall, Timeline, ToolCall
+from ui.console.advice import for_page, is_passing
 from ui.console.components import action, callout, dot, heading, icon, source_links
 from ui.console.outline import Branches, Items, Outline, Part, Rounds
 from ui.formatting import brief, choice_text, counted, duration
@@ -20,7 +22,7 @@ _MOST_CHARS = 20_000  # Of a tool's result. The next model call's request has al
 
 def trace(outline: Outline, *, unfolded: bool) -> Markup:
     turn = outline.turn
-    notices = [callout("note", "", text) for text in turn.notices]
+    notices = _notices(turn.notices, is_waiting=turn.status == "running")
     if not turn.activations and turn.status != "running":
         return join(notices)
     totals = [counted(turn.usage["model_calls"], "model call"), duration(turn.clock())]
@@ -50,6 +52,20 @@ def trace(outline: Outline, *, unfolded: bool) -> Markup:
 def reply(turn: Timeline) -> Markup:
     text = prose(turn.reply) if turn.reply else tag("p.gt-muted", "The turn finished without a reply.")
     return tag("div.gt-reply", text, source_links(turn.sources()))
+
+
+def _notices(texts: Sequence[str], *, is_waiting: bool) -> list[Markup]:
+    """One that tells of a wait is shown only during it."""
+    current = texts[-1:] if is_waiting else ()
+    kept = (text for text in dict.fromkeys(texts) if text in current or not is_passing(text))
+    return [callout("note", "", for_page(text)) for text in kept]
+
+
+def _own_error(turn: Timeline, error: str | None, parent_call: str | None) -> str | None:
+    """None if it is told further out: by the turn, or by the tool call that this work was for."""
+    parent = turn.last_tool_attempt.get(parent_call or "")
+    told = (turn.error or "", *turn.notices, (parent and parent.error) or "")
+    return for_page(error) if error and not any(error in text for text in told) else None
 
 
 def _parts(outline: Outline, parts: Sequence[Part]) -> Markup:
@@ -105,14 +121,21 @@ def _activation(outline: Outline, activation: Activation) -> Markup:
     asked = [call for call in calls if isinstance(call, ModelCall)]
     tools = [call for call in calls if isinstance(call, ToolCall)]
     is_reply = activation.answer is not None and activation.answer == turn.reply
-    body: list[object] = [callout("note", "", text) for text in activation.notices]
+    # A `Parallel`'s reply is its branches' answers, one after another.
+    in_reply = is_reply or bool(activation.answer and f"\n{activation.answer}\n" in f"\n{turn.reply or ''}\n")
+    call_in_hand = activation.last_model_call
+    is_waiting = activation.state == "running" and (not call_in_hand or call_in_hand.state != "running")
+    notices = _notices(activation.notices, is_waiting=is_waiting)
+    body: list[object] = [*notices]
     for call in calls:
         if isinstance(call, ToolCall):
             body.append(_tool(outline, call))
         elif call.text and not call.error and not (activation.answer is not None and call is asked[-1]):
             body.append(prose(call.text))
     nests = any(outline.under(tool) for tool in tools)
-    body.append(activation.answer and not (is_reply and nests) and prose(activation.answer))
+    troubled = activation.state not in ("done", "failed") or notices or any(tool.error for tool in tools)
+    unfolded = bool(troubled) or nests or turn.status == "running"
+    body.append(activation.answer and not (is_reply or (in_reply and unfolded)) and prose(activation.answer))
     draft = outline.draft_before(activation)
     size, diff = _changes(draft, activation.answer) if draft and activation.answer else (None, None)
     body.append(diff)
@@ -125,13 +148,11 @@ def _activation(outline: Outline, activation: Activation) -> Markup:
         for name, value in activation.keys.items()
         if name not in told
     ]
-    own_error = (
-        activation.error if activation.error != turn.error else None
-    )  # The turn's is shown once, below.
+    own_error = _own_error(turn, activation.error, activation.started.parent_call)
     body.append(own_error and callout("failed", "", own_error))
 
     said = own_error or activation.answer or activation.draft
-    preview = "" if is_reply else brief(re.sub(r"```\w*|\*\*|^#+ ", "", said[:1000], flags=re.MULTILINE), 240)
+    preview = "" if in_reply else brief(re.sub(r"```\w*|\*\*|^#+ ", "", said[:1000], flags=re.MULTILINE), 240)
     summary = tag(
         "summary",
         dot(activation.state),
@@ -141,10 +162,6 @@ def _activation(outline: Outline, activation: Activation) -> Markup:
         asked and action("gt-link", ["call", turn.number, asked[-1].index], "Request"),
         preview and tag("span.preview", preview),
     )
-    troubled = (
-        activation.state not in ("done", "failed") or activation.notices or any(tool.error for tool in tools)
-    )
-    unfolded = bool(troubled) or nests or turn.status == "running"
     inside = any(body) and tag("div.body", body)
     return tag(
         f"details.gt-work.{activation.state}", summary, inside, open=unfolded, data_id=activation.started.span
@@ -160,6 +177,8 @@ def _labels(activation: Activation, tools: Sequence[ToolCall], is_reply: bool) -
         labels.append(tag("span.gt-chip.key", f"→ {key}", isinstance(value, bool) and f": {brief(value)}"))
     if activation.choice:
         labels.append(tag("span.gt-chip.route", icon("alt_route"), choice_text(activation.choice)))
+    if retries := sum(is_passing(text) and "Trying again" in text for text in activation.notices):
+        labels.append(tag("span.gt-chip", icon("refresh"), f"retried {counted(retries, 'time')}"))
     if activation.finished:
         labels += [tag("span.gt-chip.route", "exit_loop")] * activation.finished.exited_loop
     labels += [tag("span.gt-chip", "skipped")] * activation.skipped + [
@@ -180,7 +199,8 @@ def _tool(outline: Outline, call: ToolCall) -> Markup:
     if result := call.finished:
         cut = len(result.result) > _MOST_CHARS
         note = cut and tag("span.meta", f"the first {_MOST_CHARS:,} characters")
-        body += [heading("Result", note), data(result.result[:_MOST_CHARS])]
+        if result.result != as_text({"error": call.error}):
+            body += [heading("Result", note), data(result.result[:_MOST_CHARS])]
         body += [
             part for name, value in result.keys.items() for part in (heading(f"Set {name}"), data(value))
         ]
@@ -189,7 +209,7 @@ def _tool(outline: Outline, call: ToolCall) -> Markup:
         "div.gt-tool",
         tag("details", summary, tag("div.body", body), data_id=call.started.call),
         nested and _parts(outline, nested),
-        call.error and callout("failed", "", call.error),
+        (error := _own_error(outline.turn, call.error, None)) and callout("failed", "", error),
     )
 
 
