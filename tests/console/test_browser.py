@@ -1,5 +1,6 @@
 """The page in real Chromium, on one server that was started as a user starts it."""
 
+import ast
 import http.client
 import os
 import shutil
@@ -19,8 +20,9 @@ from playwright.sync_api import expect, sync_playwright
 import ui
 from tests.cli.test_asking import FORM
 from tests.conftest import SETTING_PREFIXES
+from tests.console.typed import BILL, ECHO, PAID, PAYROLL
 from tests.support.network import free_port
-from tests.support.providers import FakeProvider, Reply, bad_request, call
+from tests.support.providers import FakeProvider, HttpError, Reply, bad_request, call, rate_limit
 from tests.support.redraws import wait_out_redraws  # noqa: F401
 from tests.support.scenarios import FRENCH_POEM, POEM, script
 
@@ -37,6 +39,10 @@ const timers = [], every = window.setInterval;
 window.setInterval = (tick, ms) => (ms === 1500 && timers.push(tick), every(tick, ms));
 window.addEventListener("keydown", event => event.key === "Enter" && timers.forEach(tick => tick()));
 """
+# A tab that the browser has put to sleep, so that it does not hear of changes.
+NO_WATCH = (
+    "const every = window.setInterval; window.setInterval = (tick, ms) => ms !== 1500 && every(tick, ms);"
+)
 # Two single clicks, which the page cannot tell from two that were meant.
 CLICK_TWICE = "button => { button.click(); setTimeout(() => button.click(), 20); }"
 # Keeps the first request that follows each click or key.
@@ -70,12 +76,15 @@ def console(tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("console"), free_port()
     (folder / "team.py").write_text(TEAM)
     (folder / "form.py").write_text(FORM)
+    (folder / "payroll.py").write_text(PAYROLL)
+    (folder / "echo.py").write_text(ECHO)
     shutil.copy(REFUND, folder)
     command = [sys.executable, "-m", "ui.cli", "ui", "poet_and_translator", "team.py", "refund.py", "form.py"]
-    command += ["invoice_checker", "tested_code"]
+    command += ["invoice_checker", "tested_code", "payroll.py", "echo.py", "support_agent"]
     with FakeProvider(script) as provider, sync_playwright() as playwright:
         env = {name: value for name, value in os.environ.items() if not name.startswith(SETTING_PREFIXES)}
         env |= {**provider.env("openai"), "GRAPHTROUPE_HOME": str(folder / "home")}
+        env["GOOGLE_GEMINI_BASE_URL"] = provider.url
         server = subprocess.Popen([*command, "--no-browser", "--port", str(port)], cwd=folder, env=env)
         try:
             browser = playwright.chromium.launch(executable_path=chromium)
@@ -239,6 +248,7 @@ def test_an_answer_reaches_only_the_call_that_was_shown(console, page):
     approve = page.get_by_role("button", name="Approve")
     expect(approve).to_have_count(2)
     second = console.context.new_page()
+    second.add_init_script(NO_WATCH)
     second.goto(page.url)
     expect(second.get_by_role("button", name="Reject")).to_have_count(2)
 
@@ -427,3 +437,191 @@ def test_tested_code_shows_a_test_that_really_fails_and_then_passes(console, pag
     expect(reply).to_contain_text(f"PASSED {test}")
     expect(page.locator("body")).to_contain_text(f"FAILED {test} AssertionError: got 3")
     assert console.provider.agents == ["coder", "coder"]
+
+
+def box(page):
+    return page.get_by_test_id("stChatInputTextArea")
+
+
+def attach(page, name, data):
+    file = {"name": name, "mimeType": "application/octet-stream", "buffer": data}
+    page.get_by_test_id("stChatInput").locator("input[type=file]").set_input_files(file)
+    expect(page.get_by_test_id("stFileChip").last).to_contain_text(name)
+    expect(page.get_by_test_id("stFileChipIconSpinner")).to_have_count(0)
+
+
+def reopen(page, title):
+    page.get_by_role("button", name="History").click()
+    page.locator(".gt-list .gt-row", has_text=title).click()
+    expect(page.locator(".gt-asked").first).to_have_text(title)
+
+
+def test_edits_to_two_approvals_outlast_answering_one_and_a_second_tab_follows(console, page):
+    refunds(console, "two", 500, 700)
+    page.goto("/?graph=refund")
+    say(page, "Refund both")
+    amounts, approve = page.get_by_label("amount"), page.get_by_role("button", name="Approve")
+    expect(amounts).to_have_count(2)
+    second = console.context.new_page()
+    second.goto(page.url)
+    expect(second.get_by_role("button", name="Approve")).to_have_count(2)
+    amounts.first.fill("150")
+    amounts.last.fill("170")
+    approve.first.click()
+    expect(second.get_by_role("button", name="Approve")).to_have_count(1)
+    expect(amounts).to_have_count(1)
+    settle(page)
+    expect(amounts).to_have_value("170")
+    approve.click()
+    expect(second.locator(".gt-reply")).to_have_text("Dear you.")
+    assert paid(console, "two") == [150, 170]
+
+    box(second).fill("Unsent")
+    page.get_by_role("button", name="Manage").click()
+    page.get_by_text("Delete this conversation").click()
+    page.get_by_role("button", name="Delete for good").click()
+    expect(second.get_by_role("alert")).to_contain_text("may have been deleted")
+    expect(box(second)).to_have_value("Unsent")
+
+
+def test_typed_arguments_are_edited_and_approved_by_keyboard(console, page):
+    console.provider.script({"clerk": [call("pay", **BILL), "Done."]})
+    page.goto("/?graph=payroll")
+    say(page, "Pay")
+    amount = page.get_by_role("textbox", name="amount")
+    amount.fill("1,200")
+    page.get_by_role("button", name="Approve").press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("with no comma")
+    amount.fill("1200.50")
+    page.get_by_role("combobox", name="currency").press_sequentially("U")
+    page.get_by_role("combobox", name="currency").fill("USD")
+    page.keyboard.press("Enter")
+    page.get_by_role("checkbox", name="urgent").press("Space")
+    page.get_by_role("spinbutton", name="day").press("ArrowDown")
+    page.get_by_role("button", name="Approve").press("Enter")
+    expect(page.locator(".gt-reply")).to_have_text("Done.")
+    edits = {"amount": "1200.50", "currency": "USD", "urgent": True, "due": "2026-03-30"}
+    assert ast.literal_eval((console.folder / "paid.txt").read_text()) == PAID | edits
+
+
+def test_inputs_belong_to_their_conversation_and_turn(page):
+    word, times = (page.get_by_role("textbox", name=name) for name in ("word", "times"))
+    page.goto("/?graph=echo")
+    word.fill("ab")
+    times.fill("2")
+    say(page, "First inputs")
+    expect(page.locator(".gt-reply")).to_have_text("abab")
+    page.get_by_role("button", name="New chat").click()
+    expect(word).to_have_value("")
+    word.fill("c")
+    times.fill("3")
+    say(page, "Other inputs")
+    expect(page.locator(".gt-reply")).to_have_text("ccc")
+    reopen(page, "First inputs")
+    page.reload()
+    page.get_by_test_id("stExpander").get_by_text("Inputs").click()
+    times.fill("1")
+    say(page, "Again")
+    expect(page.locator(".gt-reply")).to_have_text(["abab", "ab"])
+    expect(page.locator(".gt-inputs")).to_have_text(["wordabtimes2", "wordabtimes1"])
+
+
+def test_a_key_stays_with_its_provider_and_a_model_with_its_conversation(console, page):
+    def choose(model):
+        page.get_by_role("combobox", name="Model").fill(model)
+        page.keyboard.press("Enter")
+
+    menu, asked = page.locator(".st-key-model-menu button").first, console.provider.requests
+    page.goto("/?graph=poet_and_translator")
+    menu.click()
+    choose("gemini:gemini-3.5-flash-lite")
+    page.get_by_label("API key for gemini").fill("meant-for-gemini-0123456789")
+    choose("openai:first")
+    expect(page.get_by_label("API key for openai")).to_have_value("")
+    menu.click()
+    say(page, "Own model")
+    expect(page.locator(".gt-reply")).to_have_count(1)
+    page.get_by_role("button", name="New chat").click()
+    expect(page.locator(".gt-reply")).to_have_count(0)
+    menu.click()
+    choose("gemini:gemini-3.5-flash-lite")
+    expect(page.get_by_label("API key for gemini")).to_have_value("meant-for-gemini-0123456789")
+    menu.click()
+    reopen(page, "Own model")
+    say(page, "Again")
+    expect(page.locator(".gt-reply")).to_have_count(2)
+    assert {(request.body["model"], request.key) for request in asked} == {("first", console.provider.key)}
+
+
+def test_a_draft_outlasts_refusals_a_wiring_error_and_a_file_that_is_too_large(console, page):
+    page.goto("/?graph=echo")
+    attach(page, "notes.txt", b"Notes")
+    box(page).fill("Keep me")
+    for _ in range(3):
+        box(page).press("Enter")
+        expect(page.get_by_role("alert")).to_contain_text("Fill it in under Inputs")
+        settle(page)
+        expect(box(page)).to_have_value("Keep me")
+    attach(page, "more.txt", b"More")
+    box(page).fill("Keep me too")
+    try:
+        (console.folder / "echo.py").write_text(ECHO.replace("word, times:", "word, times, lost:"))
+        expect(page.get_by_role("alert")).to_contain_text("1 wiring problem")
+    finally:
+        (console.folder / "echo.py").write_text(ECHO)
+    page.get_by_role("textbox", name="word").fill("a")
+    page.get_by_role("textbox", name="times").fill("2")
+    attach(page, "huge.txt", b"x" * 21 * 2**20)
+    box(page).press("Enter")
+    page.get_by_test_id("stChatInputSubmitButton").click()
+    expect(page.get_by_text("Remove it to send your message")).to_be_visible()
+    settle(page)
+    expect(page.locator(".gt-asked")).to_have_count(0)
+    page.get_by_role("button", name="Remove huge.txt", exact=True).click()
+    box(page).press("Enter")
+    expect(page.locator(".gt-asked")).to_have_text("Keep me too")
+    expect(page.locator('[class*="st-key-file-"] summary')).to_contain_text(["notes.txt", "more.txt"])
+    expect(page.get_by_text("Still attached")).to_have_count(0)
+
+
+def test_nothing_stale_or_doubled_is_left_when_a_turn_ends(console, page):
+    held = threading.Event()
+    console.provider.script(
+        {"order-agent": [rate_limit(0), Reply("It is on its way.", pause=held)], "*": script}
+    )
+    page.goto("/?graph=support_agent")
+    say(page, "Where is my order?")
+    console.provider.wait_for("order-agent", 2)
+    expect(page.get_by_role("button", name="Stop")).to_be_visible()
+    say(page, "Hurry")
+    expect(page.get_by_role("alert")).to_contain_text("still working")
+    held.set()
+    expect(page.locator(".gt-status")).to_contain_text("You can send it now.")
+    expect(page.locator(".gt-status")).to_contain_text("Active specialist: order-agent")
+    expect(box(page)).to_have_value("Hurry")
+    transcript = page.locator(".st-key-transcript")
+    expect(transcript.get_by_text("It is on its way.")).to_have_count(1)
+    expect(transcript).not_to_contain_text("Trying again")
+
+
+def test_a_refused_key_is_mended_in_the_menu_and_only_then_retried(console, page):
+    console.provider.script({"poet-agent": [HttpError(401, "Bad key"), POEM], "*": script})
+    page.goto("/?graph=poet_and_translator")
+    say(page, "The sea")
+    expect(page.get_by_role("alert")).to_contain_text("Check the API key in the model menu")
+    expect(page.get_by_role("button", name="Retry")).to_have_count(0)
+    page.locator(".st-key-model-menu button").first.click()
+    page.get_by_label("API key for openai").fill(console.provider.key)
+    page.keyboard.press("Enter")
+    page.get_by_role("button", name="Retry").click()
+    expect(page.locator(".gt-reply")).to_contain_text("La mer")
+
+
+def test_back_leads_from_a_sample_to_the_gallery(page):
+    page.goto("/")
+    page.get_by_role("button", name="Write a poem about the sea.").click()
+    expect(page.locator(".gt-reply")).to_contain_text("La mer")
+    page.go_back()
+    expect(page.locator(".st-key-gallery")).to_be_visible()
+    page.go_forward()
+    expect(page.locator(".gt-reply")).to_contain_text("La mer")

@@ -19,7 +19,7 @@ from graphtroupe.errors import UsageError
 from graphtroupe.models.choice import DEFAULT_GEMINI
 from graphtroupe.sessions.timeline import fold
 from tests.console import inspected
-from tests.console.test_page import drawn, text_of, visit
+from tests.console.test_page import drawn, field, text_of, visit
 from tests.support.providers import KEY, FakeProvider, Reply, bad_request, call
 
 pytestmark = pytest.mark.usefixtures("provider")
@@ -166,7 +166,8 @@ class TestTryAgain:
     def test_a_pasted_key_goes_only_to_its_own_provider(self, page, provider, monkeypatch):
         with FakeProvider("From Gemini.", key="pasted-0123456789abcdef") as gemini:
             monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", gemini.url)
-            page.session_state["model"], page.session_state["api_key"] = DEFAULT_GEMINI, gemini.key
+            page.selectbox[0].set_value(DEFAULT_GEMINI)
+            field(drawn(page), "API key").set_value(gemini.key)
             self.tried(page)
             assert [request.key for request in provider.requests[2:]] == [KEY]
             assert "From Gemini." in self.tried(page, "gemini:other")

@@ -71,6 +71,11 @@ def press(page, label):
     return settled(page)
 
 
+def field(page, label, index=0):
+    kinds = (page.text_input, page.text_area, page.selectbox, page.checkbox, page.date_input)
+    return [each for kind in kinds for each in kind if each.label.replace("\\", "").startswith(label)][index]
+
+
 def text_of(page):
     bodies = [
         element.proto.body for element in page.get("html") if not element.proto.body.startswith("<style")
@@ -188,7 +193,7 @@ def test_a_rejection_reaches_the_model_with_its_reason(provider):
     provider.script({"refund-clerk": [call("refund", order="A", amount=250), "No."], "*": "Sorry."})
     page = say(visit(REFUND), "Refund")
     page.text_input[[field.label for field in page.text_input].index("amount")].set_value("lots")
-    assert '"amount" must be JSON' in text_of(press(page, "Approve"))
+    assert '"amount" must be a number' in text_of(press(page, "Approve"))
     next(field for field in page.text_input if field.label.startswith("Reason")).set_value("Too late")
     assert "Sorry." in text_of(press(page, "Reject"))
     assert "Too late" in provider.asked("refund-clerk")[-1].last.text and not Path("refunds.db").exists()
@@ -221,9 +226,9 @@ def test_declared_inputs_have_fields(tmp_path):
     step = 'Step("times", lambda word, times: word * times)'
     (tmp_path / "echo.py").write_text(f'{IMPORTS}graph = build({step}, inputs={{"word": str, "times": int}})')
     page = visit(str(tmp_path / "echo.py"))
-    assert 'The input "word" (str) is missing' in text_of(say(page, "Go"))
-    page.text_input(key="input-echo-word").set_value("12")
-    page.text_input(key="input-echo-times").set_value("3")
+    assert 'The input "word" (str) is missing. Fill it in under Inputs.' in text_of(say(page, "Go"))
+    field(page, "word").set_value("12")
+    field(page, "times").set_value("3")
     assert "121212" in text_of(say(page, "Go"))
 
 
@@ -248,7 +253,7 @@ def test_a_url_cannot_name_a_file_or_another_graphs_thread(tmp_path):
 def test_a_pasted_key_serves_one_visitor_and_is_not_stored(provider, monkeypatch, tmp_path):
     monkeypatch.setenv("OPENAI_API_KEY", "another-key-0123456789")
     page = visit("science_teacher")
-    page.text_input(key="api_key").set_value(f" {KEY} ")
+    field(page, "API key").set_value(f" {KEY} ")
     assert "Air scatters" in text_of(say(page, "Why?"))
     assert "The turn failed" in text_of(say(visit("science_teacher", thread=thread_of(page)), "And?"))
     assert [request.key for request in provider.requests] == [KEY, "another-key-0123456789"]

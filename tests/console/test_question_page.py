@@ -4,7 +4,7 @@ import pytest
 
 from graphtroupe import Session
 from tests.cli.test_asking import FORM
-from tests.console.test_page import say, text_of, thread_of, visit
+from tests.console.test_page import field, say, text_of, thread_of, visit
 
 pytestmark = pytest.mark.usefixtures("provider")
 
@@ -17,7 +17,7 @@ def form(tmp_path):
 
 def test_the_same_words_answer_two_questions_and_then_start_a_turn(form):
     page = say(visit(form), "Tea")
-    assert "many asks" in text_of(page) and page.text_input(key="input-form-shop").disabled
+    assert "many asks" in text_of(page) and field(page, "shop").disabled
     assert "2 of size 2." in text_of(say(say(page, "2"), "2"))
     assert "How many?" in text_of(page) and not page.checkbox
     say(page, "2")

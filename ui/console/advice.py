@@ -11,7 +11,7 @@ _MENU = "the model menu, at the top right"
 _ANYWHERE = {
     r"Pass it with the message\.": "Fill it in under Inputs.",
     r" with new_turn=True \(--new-turn on the command line\)": ' with "Give this turn up" ticked',
-    r" or `Session\(graph, thread\)\.adopt\(\)`\. Otherwise, use another thread": ". Otherwise, start a new chat",
+    r" or `Session\(graph, thread\)\.adopt\(\)`.*": ".",
     r"Check the thread id\.": "It may have been deleted.",
     r"Resume then,": "Retry then,",
     r"GRAPHTROUPE_MAX_COST or max_cost": "GRAPHTROUPE_MAX_COST",

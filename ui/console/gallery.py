@@ -14,6 +14,7 @@ from graphtroupe.errors import GraphtroupeError, Problem, WiringError
 from graphtroupe.storage.store import Conversation
 from ui.backend import Backend
 from ui.console import composer, submits
+from ui.console.advice import for_page
 from ui.console.catalogue import GraphEntry
 from ui.console.components import action, callout, empty
 from ui.console.state import Chat, navigate
@@ -51,7 +52,7 @@ def conversations(
 
 def problems(error: GraphtroupeError) -> Markup:
     if not isinstance(error, WiringError):
-        return callout("failed", "This cannot be opened", str(error))
+        return callout("failed", "This cannot be opened", for_page(str(error)))
     title = counted(len(error.problems), "wiring problem")
     lead = callout("failed", title, "No model was called. Mend the file and save it, and this page reloads.")
     return tag("div.gt-stack", lead, map(_problem, error.problems))
@@ -72,8 +73,10 @@ def _problem(problem: Problem) -> Markup:
 
 def _card(entry: GraphEntry, backend: Backend) -> None:
     def try_sample(text: str, snapshot: submits.PageSnapshot) -> None:
-        navigate(entry.name)
-        composer.send(Chat(backend, entry, entry.load(), None), text, entry.sample_files(text), snapshot)
+        if not composer.send_sample(Chat(backend, entry, entry.load(), None), text, snapshot):
+            refusal = st.session_state["refusal"]
+            navigate(entry.name)  # Only now, or Back would lead to a chat that was never shown.
+            st.session_state["refusal"] = refusal
 
     def read_source() -> None:
         navigate(entry.name)

@@ -1,4 +1,4 @@
-"""The graph's declared inputs. Their fields belong to the conversation, and begin as its last turn had them."""
+"""The graph's declared inputs. Their fields begin as the conversation's last turn had them."""
 
 from collections.abc import Callable
 from typing import Any

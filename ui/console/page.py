@@ -1,18 +1,19 @@
 """The page: the gallery, or one graph's chat beside its inspector."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import streamlit as st
 
-from graphtroupe.errors import GraphtroupeError
+from graphtroupe.errors import GraphtroupeError, UsageError
 from graphtroupe.storage.store import DAMAGED, Conversation
 from ui.backend import Backend, open_backend
-from ui.console import chat, forks, gallery, inspector, navbar, submits
+from ui.console import chat, composer, forks, gallery, inspector, navbar, submits
 from ui.console.catalogue import GraphEntry, catalogue_of
 from ui.console.components import callout
-from ui.console.state import Chat, find_row, navigate, open_started_chat
-from ui.console.widgets import add_styles, html, on_click
+from ui.console.state import Chat, WrongThreadError, find_row, follow_url, navigate, open_started_chat
+from ui.console.widgets import add_styles, html, on_click, reporting
 
 _MOST_DAMAGED = 3
 _WATCH_SECONDS = 1.5
@@ -30,23 +31,35 @@ def show(specs: Sequence[str]) -> None:
     add_styles()
     with (hidden := st.container(key="hidden")):
         on_click(_clicked)
-        if own := [each for each in ([entry] if entry else catalogue.values()) if each.pattern is None]:
-            _watch(own, [each.stamp() for each in own])
+    own = [each for each in ([entry] if entry else catalogue.values()) if each.pattern is None]
+    stamps, top = [each.stamp() for each in own], st.container(gap=None)
+    current, running, problem = None, False, None
     try:
         backend = open_backend()
         rows = backend.conversations()
         turns = {row.thread: row.turns for row in rows}
         entry = open_started_chat(catalogue, turns) or entry
+        follow_url()
         with hidden:
             submits.mark(turns.get(st.query_params.get("thread", ""), 0), catalogue, turns)
-        _offer_to_delete(backend, [row.thread for row in rows if row.status == DAMAGED])
-        if entry:
-            _show_graph(backend, catalogue, entry, rows)
+        with top:
+            _offer_to_delete(backend, [row.thread for row in rows if row.status == DAMAGED])
+            if entry:
+                current = _open(backend, catalogue, entry, rows)
+            else:
+                navbar.show(catalogue, None, None, gallery.conversations(catalogue, rows))
+        if current:
+            running = current.is_running()
         else:
-            navbar.show(catalogue, None, None, gallery.conversations(catalogue, rows))
             gallery.show(catalogue, backend)
-    except GraphtroupeError as error:  # The settings, the store or the server.
-        _refuse(error, None)
+    except GraphtroupeError as error:  # The graph, the thread, the settings, the store or the server.
+        current, problem = None, error
+    with hidden:
+        _watch(own, stamps, None if running else current)
+    if current or (entry and "message" in st.session_state):
+        _workspace(entry, current, running, problem)
+    elif problem:
+        _refuse(problem, entry)
 
 
 def _offer_to_delete(backend: Backend, damaged: list[str]) -> None:
@@ -62,38 +75,74 @@ def _offer_to_delete(backend: Backend, damaged: list[str]) -> None:
 def _refuse(error: GraphtroupeError, entry: GraphEntry | None) -> None:
     with st.container(key="problem"):
         html(gallery.problems(error))
-        st.button("Try again", icon=":material/refresh:", on_click=entry.forget if entry else None)
+        if entry and isinstance(error, WrongThreadError):
+            st.button("Start a new chat", icon=":material/add:", on_click=navigate, args=(entry.name,))
+        else:
+            st.button("Try again", icon=":material/refresh:", on_click=entry.forget if entry else None)
 
 
-def _show_graph(
+def _open(
     backend: Backend, catalogue: dict[str, GraphEntry], entry: GraphEntry, rows: list[Conversation]
-) -> None:
+) -> Chat:
+    """Draws the bar, even if the chat cannot be opened."""
     own: list[tuple[GraphEntry, Conversation]] = []
     try:
         target = entry.load()
         own = [(entry, row) for row in rows if row.graph == target.graph.name]
         current = Chat(backend, entry, target, find_row(rows, target))
-    except GraphtroupeError as error:
+    except GraphtroupeError:
         navbar.show(catalogue, entry, None, own)
-        _refuse(error, entry)
-        return
-    if current.row:  # After a reload, go on with the conversation's model.
-        st.session_state.setdefault("model", current.row.model)
-    running = current.is_running()
+        raise
     navbar.show(catalogue, entry, current, own)
+    return current
+
+
+def _workspace(
+    entry: GraphEntry | None, current: Chat | None, running: bool, problem: GraphtroupeError | None
+) -> None:
+    """The message box has the same place under a problem. Anywhere else, the browser would empty it."""
     with st.container(key="workspace", horizontal=True, wrap=False, gap=None):
         with st.container(key="chat", gap=None):
-            forks.banner(current)
-            chat.show(current, running)
-        with st.container(key="inspector", gap=None):
-            inspector.show(current, running)
-    inspector.show_dialog(current)
+            banner, last, scrolls = st.empty(), None, bool(current and current.turns)
+            with st.container(key="transcript", height=500, border=False, autoscroll=scrolls), reporting():
+                if current:
+                    with banner:
+                        forks.banner(current)
+                    last = chat.show(current, running)
+                elif problem:
+                    _refuse(problem, entry)
+            with reporting():
+                composer.show(current, running, last)
+        if current:
+            with st.container(key="inspector", gap=None):
+                inspector.show(current, running)
+    if current:
+        with reporting():
+            inspector.show_dialog(current)
 
 
-@st.fragment(run_every=_WATCH_SECONDS)
-def _watch(own: list[GraphEntry], stamps: list[Any]) -> None:
-    if [entry.stamp() for entry in own] != stamps:
-        st.rerun()
+def _watch(own: list[GraphEntry], stamps: list[Any], current: Chat | None) -> None:
+    """Draws the page again when a graph's file is saved, or the conversation changes in another tab."""
+    row, ticks = current and current.row, itertools.count()
+
+    def has_changed() -> bool:
+        if [entry.stamp() for entry in own] != stamps:
+            return True
+        try:
+            now = current.backend.find(row.thread) if current and row else None
+        except GraphtroupeError as error:  # A store or server that is out of reach may soon be back.
+            return isinstance(error, UsageError)
+        return bool(
+            now and row and (now.turns, now.status, now.updated) != (row.turns, row.status, row.updated)
+        )
+
+    @st.fragment(run_every=_WATCH_SECONDS)
+    def watch() -> None:
+        if next(ticks) and has_changed():  # The first call is part of drawing the page.
+            st.rerun()
+
+    if own or row:
+        watch()
 
 
 def _clicked(kind: str, *details: Any) -> None:

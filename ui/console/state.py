@@ -27,7 +27,6 @@ _ABOUT_ONE_CHAT = (
     "call",
     "shown",
     "refusal",
-    "forking",
     "thumbnails",
     "live_timeline",
     "read_inputs",

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from graphtroupe.declare.template import as_text
 from graphtroupe.display.markup import data, join, prose, tag
-from graphtroupe.events import Progress
+from graphtroupe.events import Notice, Progress
 from graphtroupe.sessions.timeline import Activation, ModelCall, Timeline, ToolCall
 from ui.console.advice import for_page, is_passing
 from ui.console.components import action, callout, dot, heading, icon, source_links
@@ -22,7 +22,7 @@ _MOST_CHARS = 20_000  # Of a tool's result. The next model call's request has al
 
 def trace(outline: Outline, *, unfolded: bool) -> Markup:
     turn = outline.turn
-    notices = _notices(turn.notices, is_waiting=turn.status == "running")
+    notices = _notices(turn, turn.notices)
     if not turn.activations and turn.status != "running":
         return join(notices)
     totals = [counted(turn.usage["model_calls"], "model call"), duration(turn.clock())]
@@ -54,10 +54,14 @@ def reply(turn: Timeline) -> Markup:
     return tag("div.gt-reply", text, source_links(turn.sources()))
 
 
-def _notices(texts: Sequence[str], *, is_waiting: bool) -> list[Markup]:
-    """One that tells of a wait is shown only during it."""
-    current = texts[-1:] if is_waiting else ()
-    kept = (text for text in dict.fromkeys(texts) if text in current or not is_passing(text))
+def _notices(turn: Timeline, texts: Sequence[str], span: str = "") -> list[Markup]:
+    """One that tells of a wait is shown only until something else happens there."""
+    current = None
+    if turn.status == "running" and any(map(is_passing, texts)):
+        there = (event for event in turn.distinct_events() if not span or event.span == span)
+        latest = max(there, key=lambda event: event.time)
+        current = latest.text if isinstance(latest, Notice) else None
+    kept = (text for text in dict.fromkeys(texts) if text == current or not is_passing(text))
     return [callout("note", "", for_page(text)) for text in kept]
 
 
@@ -123,9 +127,7 @@ def _activation(outline: Outline, activation: Activation) -> Markup:
     is_reply = activation.answer is not None and activation.answer == turn.reply
     # A `Parallel`'s reply is its branches' answers, one after another.
     in_reply = is_reply or bool(activation.answer and f"\n{activation.answer}\n" in f"\n{turn.reply or ''}\n")
-    call_in_hand = activation.last_model_call
-    is_waiting = activation.state == "running" and (not call_in_hand or call_in_hand.state != "running")
-    notices = _notices(activation.notices, is_waiting=is_waiting)
+    notices = _notices(turn, activation.notices, activation.started.span)
     body: list[object] = [*notices]
     for call in calls:
         if isinstance(call, ToolCall):

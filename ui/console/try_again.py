@@ -16,9 +16,9 @@ from graphtroupe.sessions.timeline import ModelCall, Timeline
 from graphtroupe.sessions.trial import Trial, instruction_in
 from graphtroupe.settings import load_settings
 from graphtroupe.wiring import wiring_of
-from ui.console import panels
+from ui.console import model_menu, panels
 from ui.console.components import callout, side_by_side
-from ui.console.state import Chat, chosen_model
+from ui.console.state import Chat
 from ui.console.widgets import close_dialog, html, reporting, surface
 from ui.formatting import counted, duration, token_counts
 
@@ -105,9 +105,7 @@ def _model(chat: Chat, call: ModelCall, typed: str) -> tuple[Any, str | None]:
         raise UsageError(f"Name a model, such as {call.started.model}.")
     if own is not None and not isinstance(own, str) and choose(own, settings).name == spec:
         return own, None
-    chosen, key = chosen_model()
-    if spec_of(chosen, settings, key).partition(":")[0] != spec_of(spec, settings).partition(":")[0]:
-        key = None
+    key = model_menu.with_key(spec).key
     choose(spec, settings, key)
     return spec, key
 
