@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Protocol
@@ -56,8 +57,9 @@ class Journal:
     def __init__(self, sink: Sink, turn: int, earlier: Sequence[Event], receipts: "Receipts") -> None:
         self._sink, self._turn, self._receipts = sink, turn, receipts
         self._unsaved: list[Record] = []
+        self._arrived: deque[Event] = deque()
         self._lock = threading.RLock()
-        self._closed = False
+        self._closed = self._due = False
         self.timeline = Timeline(earlier)
 
     def start(self, opening: Sequence[Event], beside_first: Record) -> None:
@@ -69,13 +71,22 @@ class Journal:
 
     def record(self, event: Event) -> None:
         """Blocks, so that an event is stored before the checkpoint of the node that emits it."""
+        if self._sink.batches:  # Whoever next has the lock takes it, so that branches share a transaction.
+            self._arrived.append(event)
         with self._lock:
+            arrived = [self._arrived.popleft() for _ in range(len(self._arrived))]
+            taken = arrived if self._sink.batches else [event]
             if self._closed:  # A tool that timed out may still be running.
                 return
-            if not isinstance(event, events.Text | events.Progress):
-                self.timeline.add(event)
-                self._store(event)
-            self._sink.publish(event)
+            for each in taken:
+                if not isinstance(each, events.Text | events.Progress):
+                    self.timeline.add(each)
+                    self._keep(each)
+            if self._due:  # It stays due after a failure, so that no branch goes on as if it were stored.
+                self._sink.store(self._turn, self._unsaved)
+                self._unsaved, self._due = [], False
+            for each in taken:
+                self._sink.publish(each)
 
     def totals(self, result: Result, read: Read) -> Result:
         """Under the lock, since a branch or a tool may have outlived a run that failed."""
@@ -88,15 +99,13 @@ class Journal:
             records = [*self._unsaved, *(event.to_json() for event in last_events(result))]
             self._sink.store(self._turn, records, result.status)
 
-    def _store(self, event: Event) -> None:
+    def _keep(self, event: Event) -> None:
         record = event.to_json() | self._receipts.beside(event)
-        if not self._sink.batches:
+        if self._sink.batches:
+            self._unsaved.append(record)
+            self._due |= _ends_batch(event)
+        else:
             self._sink.store(self._turn, [record])
-            return
-        self._unsaved.append(record)
-        if _ends_batch(event):
-            self._sink.store(self._turn, self._unsaved)
-            self._unsaved = []
 
 
 class Listener:
