@@ -95,6 +95,8 @@ _MODULES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name in ("build", "Session"):
+            importlib.import_module(f"{__name__}.common.importing").import_langgraph_lightly()
         for module, names in _MODULES.items():
             if name in names:
                 found = importlib.import_module(f"{__name__}.{module}")

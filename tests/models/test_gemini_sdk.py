@@ -7,13 +7,17 @@ import sys
 
 import httpx2
 import pytest
+from langchain_core.caches import InMemoryCache
+from langchain_core.callbacks import get_usage_metadata_callback
 from langchain_core.messages import HumanMessage
+from langchain_core.rate_limiters import BaseRateLimiter
 from langchain_google_genai import ChatGoogleGenerativeAI
 
 from graphtroupe.models.gemini.model import Gemini
 from graphtroupe.models.request import ModelRequest
 
 HELLO = [HumanMessage("Hello")]
+USED = {"modelVersion": "gemini-3.6-flash", "usageMetadata": {"promptTokenCount": 7, "totalTokenCount": 7}}
 
 
 def chat_hearing(sent, *candidates, **options):
@@ -21,7 +25,7 @@ def chat_hearing(sent, *candidates, **options):
 
     def answer(request):
         sent.append((str(request.url), json.loads(request.content)))
-        text = json.dumps({"candidates": [next(replies)], "fieldOfNextYear": 1})
+        text = json.dumps({"candidates": [next(replies)], "fieldOfNextYear": 1, **USED})
         return httpx2.Response(200, text=f"data: {text}\n\n" if "alt=sse" in str(request.url) else text)
 
     return ChatGoogleGenerativeAI(
@@ -58,14 +62,56 @@ def test_a_reply_in_two_parts_is_followed_to_its_end(on_text):
     assert [body.get("continuationToken") for _, body in sent] == [None, "-_-_"]
 
 
+def test_a_request_holds_no_empty_field():
+    sent = []
+    Gemini(chat_hearing(sent, said("Hi")), "own", 10).attempt(ModelRequest(HELLO), None)
+    assert list(sent[0][1]) == ["contents"]
+
+
+@pytest.mark.parametrize("part", [{"text": "Hi"}, {"functionCall": {"id": "1", "name": "f", "args": {}}}])
+def test_a_reply_is_the_same_with_and_without_a_callback(part):
+    reply = {
+        "content": {"role": "model", "parts": [part | {"thoughtSignature": "c2ln"}]},
+        "finishReason": "STOP",
+    }
+    model = Gemini(chat_hearing([], reply, reply), "own", 10)
+    unheard = model.attempt(ModelRequest(HELLO), None)
+    with get_usage_metadata_callback() as callback:
+        heard = model.attempt(ModelRequest(HELLO), None)
+    assert callback.usage_metadata["gemini-3.6-flash"]["input_tokens"] == 7
+    assert unheard.id
+    assert unheard.model_dump(exclude={"id"}) == heard.model_dump(exclude={"id"})
+
+
+def test_a_chat_models_own_cache_and_rate_limiter_are_used():
+    class Limiter(BaseRateLimiter):
+        aacquire, calls = None, 0
+
+        def acquire(self, *, blocking=True):
+            self.calls += 1
+
+    sent, limiter = [], Limiter()
+    cached = Gemini(chat_hearing(sent, said("Hi"), cache=InMemoryCache()), "own", 10)
+    limited = Gemini(chat_hearing([], said("Hi"), rate_limiter=limiter), "own", 10)
+    for model in (cached, cached, limited):
+        assert model.attempt(ModelRequest(HELLO), None).text == "Hi"
+    assert (len(sent), limiter.calls) == (1, 1)
+
+
 @pytest.mark.slow
-def test_the_second_sdk_is_not_loaded_until_it_is_used(serve):
+def test_unused_api_clients_are_not_loaded_until_they_are_used(serve):
     serve("gemini", "A poem.")
     program = """
 import sys
 from graphtroupe import Agent, build
 build(Agent("poet", "Write.")).invoke({"messages": "Roses"})
-assert "google.genai._gaos.resources" not in sys.modules
+unused = {"google.genai._gaos.resources", "langgraph_sdk.client", "langsmith.types.run"}
+assert not unused & sys.modules.keys()
+
+import langgraph_sdk.auth, langsmith.types
+from langgraph_sdk import Auth, get_client
+assert langgraph_sdk.auth.Auth is Auth and not hasattr(langgraph_sdk, "missing")
+assert langsmith.types.Run is langsmith.types.run.Run
 
 from google.genai import Client
 from langchain_google_genai import chat_models

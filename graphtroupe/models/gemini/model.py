@@ -2,11 +2,15 @@
 
 import logging
 import ssl
+import uuid
 from typing import Any, ClassVar
 
 from google.auth.credentials import AnonymousCredentials
 from google.genai.types import AutomaticFunctionCallingConfig, GenerateContentConfig, HttpOptions
+from langchain_core.callbacks import CallbackManager
+from langchain_core.globals import get_llm_cache
 from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_google_genai import ChatGoogleGenerativeAI
 from langchain_google_genai.chat_models import (
     _is_gemini_3_or_later,
@@ -35,6 +39,35 @@ logging.getLogger("langchain_google_genai.chat_models").addFilter(
 
 
 class _Chat(ChatGoogleGenerativeAI):
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
+        """LangChain describes every call for its callbacks, even when there are none. That is left out."""
+        if "code_execution" in kwargs or not _is_text(input) or self._needs_langchain(config):
+            return super().invoke(input, config, **kwargs)
+        result = self._generate(input, **kwargs)
+        generation = result.generations[0]
+        reply = generation.message
+        assert isinstance(reply, AIMessage)
+        facts = {**(result.llm_output or {}), **(generation.generation_info or {})}
+        reply.response_metadata = facts | reply.response_metadata
+        reply.id = reply.id or f"lc_run--{uuid.uuid4()}-0"
+        return reply
+
+    def _needs_langchain(self, config: RunnableConfig | None) -> bool:
+        if type(self) is not _Chat or hasattr(self.generate, "__wrapped__"):  # A subclass, or a monitor.
+            return True
+        if (
+            self.cache not in (None, False)
+            or get_llm_cache() is not None
+            or self.rate_limiter
+            or self.streaming
+            or self.n
+        ):
+            return True
+        callbacks = CallbackManager.configure(
+            ensure_config(config).get("callbacks"), self.callbacks, self.verbose
+        )
+        return bool(callbacks.handlers) or self.output_version == "v1"
+
     def _prepare_request(self, messages: list[BaseMessage], **kwargs: Any) -> dict[str, Any]:
         """Let the library build the settings, and put our own JSON in place of its contents and tools."""
         without_ids = kwargs.pop("without_ids", False)
@@ -167,6 +200,12 @@ def connect_gemini(name: str, pasted: str | None, settings: Settings) -> Gemini:
     if settings.vertex:
         chat.client = client
     return Gemini(chat, f"gemini:{name}", settings.model_timeout)
+
+
+def _is_text(messages: list[BaseMessage]) -> bool:
+    """LangChain rewrites some other kinds of block before a call."""
+    blocks = (block for message in messages if isinstance(message.content, list) for block in message.content)
+    return all(isinstance(block, str) or block.get("type") in ("text", "thinking") for block in blocks)
 
 
 def _is_recent(model: str, vertex: bool) -> bool:

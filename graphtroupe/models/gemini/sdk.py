@@ -41,7 +41,8 @@ class JsonClient:
         vertex = self._client.vertexai
         convert = _GenerateContentParameters_to_vertex if vertex else _GenerateContentParameters_to_mldev
         fields = convert(self._client._api_client, {"model": model, "config": config})
-        return _common.encode_unserializable_types(_common.convert_to_dict(fields))
+        fields = _common.encode_unserializable_types(_common.convert_to_dict(fields))
+        return {name: value for name, value in fields.items() if value not in ([], {})}
 
 
 class _Models(Models):
