@@ -16,7 +16,6 @@ from graphtroupe import events as ev
 from graphtroupe.display.diagram import diagram
 from graphtroupe.display.shapes import Marks
 from graphtroupe.errors import UsageError
-from graphtroupe.models.choice import DEFAULT_GEMINI
 from graphtroupe.sessions.timeline import fold
 from tests.console import inspected
 from tests.console.test_page import drawn, field, text_of, visit
@@ -166,11 +165,11 @@ class TestTryAgain:
     def test_a_pasted_key_goes_only_to_its_own_provider(self, page, provider, monkeypatch):
         with FakeProvider("From Gemini.", key="pasted-0123456789abcdef") as gemini:
             monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", gemini.url)
-            page.selectbox[0].set_value(DEFAULT_GEMINI)
-            field(drawn(page), "API key").set_value(gemini.key)
-            self.tried(page)
+            self.tried(page, "gemini:other")
+            field(page, "API key for gemini").set_value(gemini.key)
+            assert "From Gemini." in self.tried(page)
+            self.tried(page, "openai:other")
             assert [request.key for request in provider.requests[2:]] == [KEY]
-            assert "From Gemini." in self.tried(page, "gemini:other")
 
 
 def test_a_fork_of_a_fork_and_of_a_deleted_original():

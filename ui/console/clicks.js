@@ -8,6 +8,7 @@ function revealCall(before) {
     if (!row || row.textContent === before) return;
     watcher.disconnect();
     row.scrollIntoView({ block: "start" });
+    row.closest("button").focus({ preventScroll: true });
   }));
   watcher.observe(document.body, { subtree: true, childList: true });
 }
@@ -18,6 +19,7 @@ function openCall() {
 
 export default function ({ setTriggerValue }) {
   function onClick(event) {
+    if (event.target.closest(".st-key-view button")) document.querySelector(".st-key-panel").scrollTop = 0;
     const target = event.target.closest("[data-act], [data-copy], .gt-live-diagram [data-agent]");
     if (!target) return;
     event.preventDefault();

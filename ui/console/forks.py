@@ -12,6 +12,7 @@ from graphtroupe.errors import GraphtroupeError
 from graphtroupe.sessions.origin import Origin, is_fork_title, origin_in
 from graphtroupe.sessions.timeline import Activation, Timeline, ToolCall
 from ui.console import panels
+from ui.console.advice import for_page
 from ui.console.components import action, callout, heading, icon, side_by_side
 from ui.console.state import Chat
 from ui.console.widgets import close_dialog, html, reporting, value_field
@@ -105,7 +106,9 @@ def _outcome(turn: Timeline) -> Markup:
     facts = [counted(turn.spending.model_calls, "model call"), token_counts(turn.spending)]
     ending = prose(turn.reply) if turn.reply else tag("p", "No reply.")
     if turn.status != "done":
-        ending = callout("failed" if turn.error else "note", f"Not finished: {turn.status}", turn.error)
+        ending = callout(
+            "failed" if turn.error else "note", f"Not finished: {turn.status}", for_page(turn.error or "")
+        )
     return join([tag("p.gt-muted", " · ".join([*facts, duration(turn.clock())])), ending])
 
 

@@ -99,6 +99,12 @@ def key_field(spec: str | None) -> None:
     html(tag("p.gt-muted", "It goes to no other provider, and is never stored. A reload forgets it."))
 
 
+def other_key_field(row: Conversation | None, spec: str) -> None:
+    """The field for this model's key, unless the menu has it."""
+    if ":" in spec and not open_backend().server and _key_name(spec) != _key_name(_picked(row)):
+        key_field(spec)
+
+
 def _picked(row: Conversation | None) -> str | None:
     picks: dict[str, str | None] = st.session_state.get("models", {})
     return picks.get(row.thread, row.model) if row else picks.get(_NEW_CHATS)

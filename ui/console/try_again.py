@@ -17,6 +17,7 @@ from graphtroupe.sessions.trial import Trial, instruction_in
 from graphtroupe.settings import load_settings
 from graphtroupe.wiring import wiring_of
 from ui.console import model_menu, panels
+from ui.console.advice import is_passing
 from ui.console.components import callout, side_by_side
 from ui.console.state import Chat
 from ui.console.widgets import close_dialog, html, reporting, surface
@@ -67,7 +68,8 @@ def _form(chat: Chat, turn: int, call: ModelCall, instruction: str, tries: _Trie
         try:
             trial, tries.refusal = Trial(*_model(chat, call, state[model_key])), ""
         except UsageError as error:
-            tries.refusal = str(error)
+            pasted = "" if chat.backend.server else ", or a key pasted in the model menu or below"
+            tries.refusal = str(error).replace(", in the environment or in .env", f" in .env{pasted}")
             return
         text = state[text_key]
         if tries.trials.setdefault(count, trial) is trial:  # A second click has the same count.
@@ -83,6 +85,7 @@ def _form(chat: Chat, turn: int, call: ModelCall, instruction: str, tries: _Trie
             button = f"try-{tries.opening}-{count}"  # New after each try, so that a late click starts none.
             st.form_submit_button("Try it", key=button, type="primary", on_click=start, disabled=running)
         html(join([tag("p.gt-muted", note), tries.refusal and callout("failed", "", tries.refusal)]))
+        model_menu.other_key_field(chat.row, state[model_key])
 
 
 def _own_model(chat: Chat, call: ModelCall) -> Any:
@@ -123,9 +126,7 @@ def _replies(original: Markup, trial: Trial | None, running: bool) -> None:
         if len(turn.model_calls) > 1:
             tried = f"{counted(len(turn.model_calls), 'attempt')}, in all {token_counts(turn.spending)}."
             parts.append(callout("note", "", tried))
-        notes = [
-            text for each in turn.activations.values() for text in each.notices if "Trying again" not in text
-        ]
+        notes = [text for each in turn.activations.values() for text in each.notices if not is_passing(text)]
         parts += [callout("note", "", text) for text in (*turn.notices, *notes)]
         if turn.error and not (call and call.error and call.error in turn.error):
             parts.append(callout("failed", "", turn.error))
@@ -137,7 +138,5 @@ _follow = st.fragment(_replies, run_every=_REDRAW_SECONDS)
 
 
 def _side(turn: Timeline, call: ModelCall) -> Markup:
-    facts = [call.answered and token_counts(call.spending), duration(turn.seconds(call))]
-    return join(
-        [tag("b", call.started.model), tag("p.gt-muted", " · ".join(filter(None, facts))), panels.reply(call)]
-    )
+    facts = [token_counts(call.spending)] * call.answered + [duration(turn.seconds(call))]
+    return join([tag("b", call.started.model), tag("p.gt-muted", " · ".join(facts)), panels.reply(call)])
