@@ -38,6 +38,9 @@ NOTES = "graphtroupe_kept"
 CONTENT = "graphtroupe_answer"
 """In the value that resumes a question: the content of the message that answers it."""
 
+COMPACTED = "graphtroupe_compacted"
+"""In the metadata of a compacted turn's last checkpoint: its last step's `nodes`, and what they `wrote`."""
+
 APPROVED = "approved"
 """In the journal, beside a `TurnStarted`: the calls that a person has just let run."""
 

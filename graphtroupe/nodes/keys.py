@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import quote
 
-from langgraph.store.base import BaseStore
+from langgraph.store.base import BaseStore, PutOp
 
 from graphtroupe.declare.exact import has_envelope, visible
 from graphtroupe.format import EXACT
@@ -44,6 +44,16 @@ def recall(store: BaseStore | None, user: str | None, key: str) -> Any:
         return None
     exact = item.value.get("exact")
     return exact if visible(exact) == item.value["value"] else item.value["value"]
+
+
+def remembered(store: BaseStore, user: str) -> list[str]:
+    """The names of the user's keys."""
+    namespace = _namespace(user)  # A search also gives the users whose names begin so.
+    return sorted(item.key for item in store.search(namespace, limit=10**9) if item.namespace == namespace)
+
+
+def forget(store: BaseStore, user: str) -> None:
+    store.batch([PutOp(_namespace(user), key, None) for key in remembered(store, user)])
 
 
 def _namespace(user: str | None) -> tuple[str, ...]:

@@ -21,7 +21,7 @@ from graphtroupe.server.user_store import UserStore
 from graphtroupe.sessions import archive, forks, journal, message_ids, requests
 from graphtroupe.sessions.steps import steps_of
 from graphtroupe.sessions.thread import StoredThread
-from graphtroupe.storage.store import Conversation
+from graphtroupe.storage.store import Conversation, Listing
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ class Routes:
         graphs = {name: graph.name for name, graph in self._store.graphs.items()}
         return {"user": self._store.user, "model": self._model, "graphs": graphs}
 
-    def conversations(self) -> list[Conversation]:
-        return self._store.conversations()
+    def conversations(self, which: Listing | None = None) -> list[Conversation]:
+        return self._store.conversations(which or Listing())
 
     def find(self, thread: str) -> Conversation | None:
         return self._store.find(thread)

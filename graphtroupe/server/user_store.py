@@ -4,13 +4,16 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, cast
 
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.errors import UsageError
 from graphtroupe.server.records import Records, busy
 from graphtroupe.sessions.thread import StoredThread
-from graphtroupe.storage.store import Conversation, DamageError, Store
+from graphtroupe.storage.store import Conversation, DamageError, Listing, Store
+from graphtroupe.storage.text import key
+from graphtroupe.storage.words import SAID, matches, said_in, search_words
 
 _ROWS = """
 SELECT thread_id, graph, metadata_json ->> 'thread_name', updated_at, turn, event,
@@ -30,8 +33,29 @@ class UserStore:
     def stored(self, graph: Graph, thread: str) -> StoredThread:
         return StoredThread(graph, cast(Store, self), thread, self.user)
 
-    def conversations(self) -> list[Conversation]:
-        return [self._row(*row) for row in self.records.rows(f"{_ROWS} ORDER BY updated_at DESC", self.user)]
+    def conversations(self, which: Listing) -> list[Conversation]:
+        if which.user not in (None, self.user):
+            return []
+        query, values = _ROWS, list[Any]([self.user])
+        named = [target for target, graph in self.graphs.items() if graph.name == which.graph]
+        for targets in (None if which.graph is None else named, which.targets):
+            if targets is not None:
+                query += " AND graph = ANY(%s::text[])"
+                values.append([key(target) for target in targets])
+        query += " ORDER BY updated_at DESC, thread_id DESC LIMIT %s OFFSET %s"
+        wanted = search_words(which.search)
+        limits = (None, 0) if wanted else (which.limit, which.offset)
+        rows = [self._row(*row) for row in self.records.rows(query, *values, *limits)]
+        if not wanted:
+            return rows
+        # The server has no index of words, so it reads the user's threads until the page is full.
+        found = (row for row in rows if matches(wanted, [row.thread, row.title, *self._said(row.thread)]))
+        return list(islice(islice(found, which.offset, None), which.limit))
+
+    def _said(self, thread: str) -> Iterator[str]:
+        kind = """split_part(event, '"', 4)"""
+        query = f"SELECT event FROM graphtroupe_events WHERE thread_id = %s AND {kind} = ANY(%s)"
+        return said_in(_event(text) or {} for (text,) in self.records.rows(query, thread, [*SAID]))
 
     def find(self, thread: str) -> Conversation | None:
         found = self.records.rows(f"{_ROWS} AND thread_id = %s", self.user, thread)

@@ -2,7 +2,7 @@
 
 import contextlib
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 from graphtroupe.errors import UsageError
 from graphtroupe.events import Event
@@ -16,10 +16,10 @@ from graphtroupe.storage.store import Conversation, DamageError, Store
 Format = Literal["json", "markdown"]
 
 
-def conversations(user: str | None = None) -> list[Conversation]:
-    """Newest first. One whose process died in mid-run reads as "stopped"."""
+def conversations(user: str | None = None, **which: Any) -> list[Conversation]:
+    """Newest first, by the fields of a `Listing`. One whose process died in mid-run reads as "stopped"."""
     store = open_store(load_settings())
-    return [_as_it_stands(store, row) for row in store.conversations(user)]
+    return [_as_it_stands(store, row) for row in store.conversations(user, **which)]
 
 
 def find(thread: str, store: Store | None = None) -> Conversation:

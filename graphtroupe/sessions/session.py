@@ -5,6 +5,7 @@ import functools
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -20,7 +21,7 @@ from graphtroupe.files.blocks import with_bytes
 from graphtroupe.files.file import File
 from graphtroupe.runtime.run import Run, RunOptions, deps_in, limits_in
 from graphtroupe.runtime.threads import submit
-from graphtroupe.sessions import archive, forks, handles, journal, questions, requests
+from graphtroupe.sessions import archive, forks, handles, journal, pruning, questions, requests
 from graphtroupe.sessions.admission import check_graph
 from graphtroupe.sessions.handles import RunHandle
 from graphtroupe.sessions.journal import OnEvent
@@ -91,9 +92,51 @@ class Session:
         reset_after_fork(self, lambda session: session._running.clear())
 
     @staticmethod
-    def conversations(user: str | None = None) -> list[Conversation]:
-        """The stored conversations of every graph, newest first. By default, of every user."""
-        return archive.conversations(user)
+    def conversations(
+        user: str | None = None,
+        *,
+        graph: str | None = None,
+        search: str | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> list[Conversation]:
+        """The stored conversations, newest first. By default all of them, of every user and graph.
+
+        Args:
+            graph: A graph's name.
+            search: Words that were all said in the conversation, in any turn and in any case.
+            limit: The most to give.
+            offset: How many to pass over first.
+        """
+        return archive.conversations(user, graph=graph, search=search, limit=limit, offset=offset)
+
+    @staticmethod
+    def prune(
+        action: pruning.Action,
+        *,
+        older_than: timedelta | str | None = None,
+        user: str | None = None,
+        graph: str | None = None,
+        all: bool = False,
+        with_keys: bool = False,
+        vacuum: bool = True,
+        dry_run: bool = False,
+    ) -> pruning.Pruned:
+        """Delete or compact the conversations that meet every selector given. At least one is needed.
+
+        Args:
+            action: "delete" removes them for good. "compact" drops the inner checkpoints of their
+                finished turns, which can then be forked only at their ends.
+            older_than: How long they have not been used, as in "30d".
+            user: Whose they are.
+            graph: A graph's name.
+            all: Compact every conversation.
+            with_keys: Delete the user's `user:` keys too.
+            vacuum: Give the space back to the disk. Running turns wait meanwhile.
+            dry_run: Only report what would go.
+        """
+        selectors: dict[str, Any] = {"older_than": older_than, "user": user, "graph": graph, "all": all}
+        return pruning.prune(action, **selectors, with_keys=with_keys, vacuum=vacuum, dry_run=dry_run)
 
     def send(
         self,

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import zlib
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -32,6 +33,7 @@ from graphtroupe.storage.values import LargeValues
 T = TypeVar("T")
 
 _WITH_INTEGERS = "+integers"  # Ends the type of a value that holds marked integers.
+COMPRESSED = "+zlib"  # Follows that, once its turn is compacted.
 
 
 async def _in_thread(function: Callable[[], T]) -> T:
@@ -50,8 +52,10 @@ class Serializer(JsonPlusSerializer):
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
         kind, payload = data
         try:
+            if kind.endswith(COMPRESSED):
+                kind, payload = kind.removesuffix(COMPRESSED), zlib.decompress(payload)
             value = super().loads_typed((kind.removesuffix(_WITH_INTEGERS), payload))
-        except (ValueError, NotImplementedError) as error:
+        except (ValueError, NotImplementedError, zlib.error) as error:
             raise unreadable() from error
         return unmarked(value) if kind.endswith(_WITH_INTEGERS) else value
 

@@ -21,7 +21,9 @@ from langgraph.store.postgres import PostgresStore as LangGraphStore
 
 from graphtroupe.storage.adapters import Checkpointer, Memory, Serializer
 from graphtroupe.storage.chunks import Execute
-from graphtroupe.storage.postgres_connection import PostgresConnection
+from graphtroupe.storage.compaction import PostgresCompactor
+from graphtroupe.storage.listing import SearchDialect
+from graphtroupe.storage.postgres_connection import TOKENS, PostgresConnection
 from graphtroupe.storage.sql import FORMAT, SqlStore
 from graphtroupe.storage.text import escape, unescape
 
@@ -31,6 +33,13 @@ class PostgresStore(SqlStore):
     _value_columns = (("checkpoint_blobs", "blob"), ("checkpoint_writes", "blob"))
     _get_format, _set_format = "SELECT version FROM format", f"UPDATE format SET version = {FORMAT}"
     _for_update = " FOR UPDATE"
+    _search = SearchDialect(
+        position="strpos",
+        lookup=f"SELECT thread_id FROM words WHERE {TOKENS} @@ CAST(? AS tsquery)",
+        token="'{}'",
+        both=" & ",
+        prefix=":*",
+    )
 
     def __init__(self, url: str) -> None:
         self._database = PostgresConnection(url)
@@ -46,6 +55,22 @@ class PostgresStore(SqlStore):
 
     def is_locked(self, thread: str) -> bool:
         return self._database.is_locked(thread)
+
+    def erase(self) -> None:
+        """Postgres has no way to."""
+
+    def compactor(self, thread: str) -> PostgresCompactor:
+        return PostgresCompactor(self, thread)
+
+    def vacuum(self) -> None:
+        self._database.vacuum()
+
+    def size(self) -> int:
+        sizes = "pg_total_relation_size(format('%%I.%%I', schemaname, tablename))"
+        return int(self._rows(f"SELECT sum({sizes}) FROM pg_tables WHERE schemaname = 'graphtroupe'")[0][0])
+
+    def has_server_tables(self) -> bool:
+        return bool(self._rows("SELECT 1 FROM pg_tables WHERE tablename = 'graphtroupe_holds'"))
 
     @contextmanager
     def _transaction(self, writing_to: str | None = None) -> Iterator[Execute]:
@@ -98,8 +123,10 @@ class _Saver(PostgresSaver):
             yield from map(_unescaped, saver.list(config, **which))
 
     def get_delta_channel_history(self, **which: Any) -> Any:
-        with self._stock() as saver:
-            return saver.get_delta_channel_history(**which)
+        with self._database.transaction() as connection:
+            # It takes several queries, between which a compaction could move the writes.
+            connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            return PostgresSaver(connection, serde=self.serde).get_delta_channel_history(**which)
 
     def delete_thread(self, thread_id: str) -> None:
         with self._stock() as saver:

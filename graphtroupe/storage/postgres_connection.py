@@ -15,10 +15,12 @@ from typing import Any
 import psycopg
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.store.postgres import PostgresStore
+from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
 
 from graphtroupe.common.forking import reset_after_fork
 from graphtroupe.errors import StorageError
+from graphtroupe.storage import listing
 from graphtroupe.storage.sql import FIRST_FORMAT, busy, check_format
 from graphtroupe.storage.text import key, lock_number
 
@@ -44,6 +46,15 @@ CREATE TABLE journal (
     id BIGSERIAL PRIMARY KEY, thread_id TEXT NOT NULL, turn INTEGER NOT NULL, events BYTEA NOT NULL);
 CREATE INDEX journal_by_turn ON journal (thread_id, turn);
 CREATE TABLE format AS SELECT {FIRST_FORMAT} AS version"""
+
+# Our own tokens, because what Postgres's parser makes of a text depends on the server's locale.
+TOKENS = "array_to_tsvector(string_to_array(substr(replace(text, chr(10), ''), 2), ' '))"
+_WORDS = (
+    "CREATE TABLE words (thread_id TEXT NOT NULL REFERENCES conversations ON DELETE CASCADE, "
+    "text TEXT NOT NULL)",
+    "CREATE INDEX words_by_thread ON words (thread_id)",
+    f"CREATE INDEX words_index ON words USING gin ({TOKENS}) WITH (fastupdate = off)",
+)
 
 _IS_LOCKED = """
 SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1 AND granted
@@ -110,6 +121,16 @@ class PostgresConnection:
         with self.transaction() as connection:
             return number in self._held or bool(_value(connection, _IS_LOCKED, number))
 
+    def vacuum(self) -> None:
+        with _explaining(self._options), self._connect() as connection:
+            # Whoever comes after a rewrite waits with it, so it must not wait long itself, as for a backup.
+            connection.execute("SET lock_timeout = '5s'; SET statement_timeout = 0")
+            for table in map(sql.Identifier, sorted(_tables(connection))):
+                try:
+                    connection.execute(sql.SQL("VACUUM (FULL, ANALYZE) {}").format(table))
+                except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected):
+                    connection.execute(sql.SQL("VACUUM (ANALYZE, SKIP_LOCKED) {}").format(table))
+
     def _begin(self) -> Connection:
         if self._connection is not None:
             with suppress(psycopg.OperationalError):  # Only using it shows that it was dropped.
@@ -126,6 +147,8 @@ class PostgresConnection:
             with connection.transaction():
                 connection.execute("SELECT pg_advisory_xact_lock(%s)", (_SET_UP_LOCK,))
                 _check_or_create(connection)
+                for statement in () if "words" in _tables(connection) else (*listing.MIGRATION, *_WORDS):
+                    connection.execute(statement)
         except BaseException:
             connection.close()
             raise
@@ -168,10 +191,13 @@ def _parse(url: str) -> dict[str, Any]:
     )
 
 
-def _check_or_create(connection: Connection) -> None:
+def _tables(connection: Connection) -> set[str]:
     listed = connection.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'graphtroupe'")
-    tables = {name for (name,) in listed}
-    if tables:
+    return {name for (name,) in listed}
+
+
+def _check_or_create(connection: Connection) -> None:
+    if tables := _tables(connection):
         if "format" not in tables or not (version := _value(connection, "SELECT version FROM format")):
             raise _damaged()
         check_format(version, "The Postgres schema 'graphtroupe'")

@@ -11,13 +11,14 @@ from typing import Any
 from graphtroupe.common.secrets import redacted
 from graphtroupe.errors import BusyError, StorageError
 from graphtroupe.storage.chunks import LARGE, REFERENCE, Chunks, Execute, reference_to
-from graphtroupe.storage.store import Conversation, DamageError
+from graphtroupe.storage.listing import ConversationList, SearchDialect, conversation_from
+from graphtroupe.storage.store import Conversation, DamageError, Listing
 from graphtroupe.storage.text import key
 
 FORMAT = 2
 """The newest version of the stored format. Any change to what is written needs a new one."""
 FIRST_FORMAT = 1
-"""A store has it until its first file or large value, so that release 0.1.0 can share it until then."""
+"""A store has it until its first file, large value or compaction. Release 0.1.0 can share it until then."""
 
 _FILE_TABLES = (
     "CREATE TABLE files (sha256 TEXT PRIMARY KEY, data BYTEA NOT NULL)",
@@ -55,8 +56,9 @@ class SqlStore(ABC):
     _set_format: str
     _for_update = ""
     """Added to `_get_format`, it keeps other writers of files waiting until the transaction ends."""
-    _record = "record"
-    """How that column is selected."""
+    _columns = "thread_id, user_id, updated, record"
+    """How a conversation is selected."""
+    _search: SearchDialect
 
     @abstractmethod
     def _transaction(self, writing_to: str | None = None) -> AbstractContextManager[Execute]:
@@ -73,6 +75,8 @@ class SqlStore(ABC):
             )
             if events:
                 self._append(execute, conversation.thread, conversation.turns, events)
+        if conversation.status != "running":
+            ConversationList(self, self._search).update_index_in_passing()
 
     def append(self, thread: str, turn: int, events: Sequence[dict[str, Any]]) -> None:
         if events:
@@ -106,12 +110,11 @@ class SqlStore(ABC):
         return events
 
     def find(self, thread: str) -> Conversation | None:
-        return next(iter(self._conversations("WHERE thread_id = ?", key(thread))), None)
+        rows = self._rows(f"SELECT {self._columns} FROM conversations WHERE thread_id = ?", key(thread))
+        return conversation_from(*rows[0]) if rows else None
 
-    def conversations(self, user: str | None = None) -> list[Conversation]:
-        if user is None:
-            return self._conversations("")
-        return self._conversations("WHERE user_id = ?", key(user))
+    def conversations(self, user: str | None = None, **which: Any) -> list[Conversation]:
+        return ConversationList(self, self._search).page(Listing(user, **which))
 
     def put_file(self, thread: str, sha256: str, data: bytes) -> None:
         with self._transaction(key(thread)) as execute:
@@ -138,6 +141,11 @@ class SqlStore(ABC):
     def has_value(self, thread: str, reference: bytes) -> bool:
         with self._transaction() as execute:
             return self._has_files(execute) and Chunks(execute, thread).holds(reference)
+
+    def has_values(self, thread: str) -> bool:
+        query = "SELECT 1 FROM thread_files WHERE thread_id = ? AND substr(sha256, 1, 2) = 'v:' LIMIT 1"
+        with self._transaction() as execute:
+            return self._has_files(execute) and bool(list(execute(query, (key(thread),))))
 
     def read_value(self, thread: str, reference: bytes) -> bytes:
         with self._transaction() as execute:
@@ -167,7 +175,7 @@ class SqlStore(ABC):
         ((version,),) = execute(self._get_format + suffix, ())
         return bool(version > FIRST_FORMAT)
 
-    def delete(self, thread: str) -> None:
+    def delete(self, thread: str, *, erase: bool = True) -> None:
         with self._transaction(key(thread)) as execute:
             if self._has_files(execute, self._for_update):
                 execute(
@@ -179,18 +187,12 @@ class SqlStore(ABC):
                 execute("DELETE FROM thread_files WHERE thread_id = ?", (key(thread),))
             for table in ("conversations", "journal", *self._checkpoint_tables):
                 execute(f"DELETE FROM {table} WHERE thread_id = ?", (key(thread),))
+        if erase:
+            self.erase()
 
-    def _conversations(self, where: str, *values: str) -> list[Conversation]:
-        query = f"SELECT thread_id, user_id, updated, {self._record} FROM conversations"
-        return [_conversation(*row) for row in self._rows(f"{query} {where} ORDER BY updated DESC", *values)]
+    @abstractmethod
+    def erase(self) -> None: ...
 
     def _rows(self, query: str, *values: Any) -> list[Sequence[Any]]:
         with self._transaction() as execute:
             return list(execute(query, values))
-
-
-def _conversation(thread: str, user: str, updated: Any, record: str | bytes) -> Conversation:
-    try:
-        return Conversation.from_json(json.loads(record))
-    except (ValueError, TypeError, RecursionError):
-        return Conversation.damaged(thread, user, updated)

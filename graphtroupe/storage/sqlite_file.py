@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from graphtroupe.errors import StorageError
+from graphtroupe.errors import BusyError, StorageError
+from graphtroupe.storage import file_locks, listing
 from graphtroupe.storage.sql import FIRST_FORMAT, check_format
 
 _APPLICATION_ID = int.from_bytes(b"GTRP")
@@ -32,13 +33,26 @@ _TABLES = {
     "type TEXT, value BLOB, PRIMARY KEY (thread_id, checkpoint_ns, checkpoint_id, task_id, idx)",
     "store_migrations": "v INTEGER PRIMARY KEY",
 }
+_WORDS = (
+    "CREATE TABLE words (id INTEGER PRIMARY KEY, thread_id TEXT NOT NULL, text TEXT NOT NULL)",
+    "CREATE INDEX words_by_thread ON words (thread_id)",
+    "CREATE VIRTUAL TABLE words_index USING fts5"
+    "(text, content=words, content_rowid=id, tokenize=ascii, detail=none, columnsize=0)",
+    "CREATE TRIGGER index_words AFTER INSERT ON words "
+    "BEGIN INSERT INTO words_index (rowid, text) VALUES (new.id, new.text); END",
+    "CREATE TRIGGER unindex_words AFTER DELETE ON words "
+    "BEGIN INSERT INTO words_index (words_index, rowid, text) VALUES ('delete', old.id, old.text); END",
+    "CREATE TRIGGER delete_words AFTER DELETE ON conversations "
+    "BEGIN DELETE FROM words WHERE thread_id = old.thread_id; END",
+)
+_VACUUM_LOCK = "graphtroupe vacuum " * 11  # Longer than any thread's id.
 
 
 class SqliteFile:
     """One connection, used by one thread at a time, and opened anew after a fault or a deletion."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self.locks = path, path.with_suffix(".lock")
         self.connection: sqlite3.Connection
         self._lock = threading.RLock()
         self._identity: tuple[int, int, int] | None = None
@@ -70,8 +84,40 @@ class SqliteFile:
     def transaction(self, *, write: bool) -> Iterator[sqlite3.Connection]:
         """Commits, or rolls back on an error."""
         with self.connected() as connection, connection:
-            connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            self._patiently(connection, "BEGIN IMMEDIATE" if write else "BEGIN")
             yield connection
+
+    def _patiently(self, connection: sqlite3.Connection, statement: str) -> None:
+        """Waits for as long as another process vacuums, which can outlast the busy time-out."""
+        while True:
+            try:
+                connection.execute(statement)
+                return
+            except sqlite3.OperationalError as error:
+                is_busy = error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
+                if not (is_busy and file_locks.is_locked(self.locks, _VACUUM_LOCK)):
+                    raise
+
+    def vacuum(self) -> None:
+        with self.connected() as connection:
+            try:
+                release = file_locks.acquire(self.locks, _VACUUM_LOCK)
+            except BusyError:
+                raise BusyError("Another process is vacuuming the store. Prune again afterwards.") from None
+            try:
+                connection.execute("VACUUM")
+                self.empty_log()  # Only this cuts the file short.
+            finally:
+                release()
+
+    def empty_log(self) -> None:
+        with self.connected() as connection:
+            for _ in range(100):
+                # While another process copies the log, SQLite does not wait, and gives a length of -1.
+                ((is_busy, length, _),) = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+                if not (is_busy and length < 0):
+                    return
+                time.sleep(0.05)
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
@@ -106,11 +152,13 @@ class SqliteFile:
         connection.execute("PRAGMA secure_delete = ON")
         connection.execute(f"PRAGMA wal_autocheckpoint = {_LOG_BYTES // 4096}")
         connection.execute(f"PRAGMA journal_size_limit = {2 * _LOG_BYTES}")
-        if self._is_blank(connection):
+        if self._is_blank(connection) or not _has_words(connection):
             with connection:
                 connection.execute("BEGIN IMMEDIATE")
                 if self._is_blank(connection):  # Another process may have been quicker.
                     _create(connection)
+                for statement in () if _has_words(connection) else (*listing.MIGRATION, *_WORDS):
+                    connection.execute(statement)
         self._identity = identity
 
     def _connect(self, mode: str) -> sqlite3.Connection:
@@ -216,6 +264,10 @@ def _use_wal(connection: sqlite3.Connection) -> None:
             if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
             time.sleep(0.01)
+
+
+def _has_words(connection: sqlite3.Connection) -> bool:
+    return bool(connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'words'").fetchall())
 
 
 def _create(connection: sqlite3.Connection) -> None:

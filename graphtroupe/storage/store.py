@@ -5,16 +5,20 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, Protocol
 
-from graphtroupe.errors import StorageError
+from graphtroupe.errors import StorageError, UsageError
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.base import BaseCheckpointSaver
     from langgraph.store.base import BaseStore
 
+    from graphtroupe.storage.compaction import Compactor
+
 DAMAGED = "damaged"
 """The status of a conversation whose row cannot be read."""
 
 _YEAR_3000 = 32_503_680_000
+_MOST_ROWS = 10**9
+_MAX_SEARCH_CHARS = 500
 
 
 class DamageError(StorageError):
@@ -76,6 +80,28 @@ class Conversation:
         return self
 
 
+@dataclass(frozen=True)
+class Listing:
+    """Which conversations to list. By default, all."""
+
+    user: str | None = None
+    graph: str | None = None
+    targets: Sequence[str] | None = None
+    search: str | None = None
+    limit: int | None = None
+    offset: int = 0
+
+    def __post_init__(self) -> None:
+        for name, number in (("limit", 0 if self.limit is None else self.limit), ("offset", self.offset)):
+            if type(number) is not int or not 0 <= number <= _MOST_ROWS:
+                raise UsageError(f"The {name} is a whole number from 0 to {_MOST_ROWS:,}, not {number!r}.")
+        for name, text in (("user", self.user), ("graph", self.graph), ("search", self.search)):
+            if not isinstance(text, str | None):
+                raise UsageError(f"Give the {name} as text, not as {type(text).__name__}.")
+        if len(self.search or "") > _MAX_SEARCH_CHARS:
+            raise UsageError(f"A search has at most {_MAX_SEARCH_CHARS} characters. Shorten it.")
+
+
 class Store(Protocol):
     """Every method may raise `StorageError`, and so may the checkpointer and the memory."""
 
@@ -108,8 +134,8 @@ class Store(Protocol):
     def find(self, thread: str) -> Conversation | None:
         """As in the list, a row that cannot be read has the status `DAMAGED`."""
 
-    def conversations(self, user: str | None = None) -> list[Conversation]:
-        """Newest first."""
+    def conversations(self, user: str | None = None, **which: Any) -> list[Conversation]:
+        """Newest first. It takes the fields of a `Listing`."""
 
     def put_file(self, thread: str, sha256: str, data: bytes) -> None:
         """Have the thread hold these bytes."""
@@ -123,11 +149,29 @@ class Store(Protocol):
     def has_value(self, thread: str, reference: bytes) -> bool:
         """Whether the thread holds that value."""
 
+    def has_values(self, thread: str) -> bool:
+        """Whether it holds any."""
+
     def read_value(self, thread: str, reference: bytes) -> bytes:
         """Raises `DamageError` unless the thread holds it whole."""
 
     def free_values(self, thread: str) -> None:
         """Drop the large values to which none of the thread's rows refers. Hold the thread's lock."""
 
-    def delete(self, thread: str) -> None:
+    def delete(self, thread: str, *, erase: bool = True) -> None:
         """Remove the row, the journal, the checkpoints and the files that no other thread holds."""
+
+    def erase(self) -> None:
+        """Overwrite the copies of deleted text that the database has kept, where it allows that."""
+
+    def compactor(self, thread: str) -> "Compactor":
+        """Drops the inner checkpoints of the thread's turns."""
+
+    def vacuum(self) -> None:
+        """Give free space back to the disk. Other users of the store wait meanwhile."""
+
+    def size(self) -> int:
+        """The bytes that it takes on disk."""
+
+    def has_server_tables(self) -> bool:
+        """Whether a server keeps its own conversations in the same database."""
