@@ -103,6 +103,8 @@ class ModelCall(Interval):
     streamed: list[str] = field(default_factory=list)
     redone: bool = False
     """A later attempt has the same id."""
+    rejected: str | None = None
+    """Why its agent did not take the reply, which broke the output schema."""
 
     @property
     def text(self) -> str:
@@ -313,6 +315,7 @@ class Timeline:
             case ev.KeysWritten():
                 self._write(self._activation(event), event.keys)
             case ev.AgentFailed():
+                self._note_rejection(event, event.error)
                 self._finish_agent(self._activation(event), event.time, event.error)
             case ev.ModelStarted():
                 self._start_model(event)
@@ -342,6 +345,17 @@ class Timeline:
                 self._skip_branch(event)
             case ev.Notice():
                 self.activations.get(event.span, self).notices.append(event.text)
+                self._note_rejection(event, event.text)
+
+    def _note_rejection(self, event: ev.Event, text: str) -> None:
+        """Stored turns say so only in words, after the call has ended."""
+        activation = self.activations.get(event.span)
+        starts = (
+            f'The answer of "{event.agent}" was sent back',
+            f'Agent "{event.agent}" broke its output schema',
+        )
+        if activation and (call := activation.last_model_call) and text.startswith(starts):
+            call.rejected = text
 
     def _note_progress(self, event: ev.Event) -> None:
         match event:

@@ -48,6 +48,7 @@ def test_each_attempt_has_its_own_request(provider):
     session = Session(graph)
     assert (session.send("Go").status, session.resume().status) == ("failed", "done")
     calls = fold(session.events()).model_calls
+    assert [bool(made.rejected) for made in calls] == [True] * 4 + [False]
     for made, sent in zip(calls, provider.requests, strict=True):
         shown = session.request(made.started.call, 1, made.attempt)
         assert [part["text"] for part in shown[1:]] == [message.text for message in sent.messages]

@@ -66,7 +66,7 @@ def timeline(turn: Timeline) -> Markup:
                     f"{part.started.model}, {duration(seconds)}",
                     ["call", turn.number, part.index],
                 )
-                bars.append(action(f"model.{part.state}", act, style=place, title=hint, aria_label=hint))
+                bars.append(action(f"model.{_state_of(part)}", act, style=place, title=hint, aria_label=hint))
             else:
                 name = part.started.name if isinstance(part, ToolCall) else activation.name
                 bars.append(tag(f"span.tool.{part.state}", style=place, title=f"{name}, {duration(seconds)}"))
@@ -110,13 +110,13 @@ def calls(turn: Timeline, chosen: ModelCall | None, request: Sequence[Mapping[st
     """Every attempt, with the chosen one opened. Those that the totals leave out have no number."""
     rows, numbers = [], itertools.count(1)
     for call in turn.model_calls:
-        name = name_of(call.activation)
+        name = name_of(call.activation) + " · broke the schema" * bool(call.rejected)
         outcome = {"stopped": "stopped", "running": "working"}.get(call.state, "no reply")
         is_timed = call.finished or call.state == "running"  # Nobody noted when a kill came.
         row = action(
             "gt-row",
             ["call", turn.number, None if call is chosen else call.index],
-            dot(call.state),
+            dot(_state_of(call)),
             tag("b", f"{next(numbers)}. {name}" if call.answered else f"{name} · {outcome}"),
             tag(
                 "span.meta",
@@ -130,6 +130,10 @@ def calls(turn: Timeline, chosen: ModelCall | None, request: Sequence[Mapping[st
         return empty("forum", "Each model call will be listed here.")
     count = counted(turn.spending.model_calls, "answered call")
     return tag("div.gt-stack", rows, tag("div.gt-costs.total", _cost_row(count, turn.spending)))
+
+
+def _state_of(call: ModelCall) -> str:
+    return "failed" if call.rejected else call.state
 
 
 def _exchange(turn: Timeline, call: ModelCall, request: Sequence[Mapping[str, Any]]) -> Markup:
@@ -167,6 +171,7 @@ def reply(call: ModelCall) -> Markup:
             and _message({"role": "assistant", "name": is_partial and "cut off", **answer}),
             end and source_links({source["url"]: source["title"] for source in end.sources}),
             call.error and callout(call.state, "", call.error),
+            call.rejected and callout("failed", "", call.rejected),
             call.state == "stopped" and not end and callout("stopped", "", "The run ended before the reply."),
         ]
     )

@@ -132,7 +132,9 @@ def _activation(outline: Outline, activation: Activation) -> Markup:
     for call in calls:
         if isinstance(call, ToolCall):
             body.append(_tool(outline, call))
-        elif call.text and not call.error and not (activation.answer is not None and call is asked[-1]):
+        elif call.error or call.rejected:
+            continue
+        elif call.text and not (activation.answer is not None and call is asked[-1]):
             body.append(prose(call.text))
     nests = any(outline.under(tool) for tool in tools)
     troubled = activation.state not in ("done", "failed") or notices or any(tool.error for tool in tools)

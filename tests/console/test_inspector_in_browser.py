@@ -1,0 +1,192 @@
+"""The inspector in real Chromium. The tests share one console, which the last one kills and starts again."""
+
+import os
+import re
+import runpy
+import threading
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import pytest
+from playwright.sync_api import expect
+
+from graphtroupe import Session
+from tests.conftest import SETTING_PREFIXES
+from tests.console import inspected
+from tests.console.test_browser import CLICK_TWICE, say
+from tests.console.test_shop_in_browser import console as started
+from tests.console.test_shop_in_browser import open_page
+from tests.support.network import free_port
+from tests.support.providers import HANG, FakeProvider, Reply, call
+from tests.support.redraws import wait_out_redraws  # noqa: F401
+from tests.support.scenarios import FRENCH_POEM, POEM, script
+
+pytestmark = pytest.mark.slow
+
+REACT = '''
+import time
+from graphs.react import make_react
+
+def wait(what: str) -> str:
+    """Take a while."""
+    time.sleep(1)
+    return "Done."
+
+graph = make_react([wait]).compile(name="slow")
+'''
+
+
+@pytest.fixture(scope="module")
+def console(tmp_path_factory):
+    folder, port = tmp_path_factory.mktemp("inspector"), free_port()
+    specs = ["poet_and_translator"]
+    for name, source in {"judge": inspected.JUDGE, "shop": inspected.SHOP, "slow": REACT}.items():
+        (folder / f"{name}.py").write_text(source)
+        specs.append(str(folder / f"{name}.py"))
+    with FakeProvider() as provider, open_page() as page, ExitStack() as running:
+        env = {name: value for name, value in os.environ.items() if not name.startswith(SETTING_PREFIXES)}
+        env |= {**provider.env("openai"), "GRAPHTROUPE_HOME": str(folder / "home")}
+
+        def restart():
+            running.close()
+            running.enter_context(started(port, env, specs))
+
+        def visit(graph, replies, thread=""):
+            provider.script(replies)
+            provider.requests.clear()
+            page.goto(f"http://127.0.0.1:{port}/?graph={graph}" + (thread and f"&thread={thread}"))
+            return page
+
+        restart()
+        yield SimpleNamespace(visit=visit, restart=restart, provider=provider, folder=folder)
+
+
+def press(page, name):
+    """By keyboard."""
+    page.get_by_role("button", name=name).first.press("Enter")
+
+
+def tab(page, name):
+    page.locator(".st-key-tabs button", has_text=name).press("Space")
+
+
+def test_every_attempt_is_listed_with_its_own_request_and_the_totals_add_up(console):
+    first = Reply("<b>bad one", reasoning="Think <i>hard")
+    page = console.visit("judge", {"critic": [first, "bad two", "bad three", "worse", {"score": 3}]})
+    say(page, "Go")
+    press(page, "Retry")
+    expect(page.locator(".gt-reply")).to_contain_text("score")
+    expect(page.locator(".gt-totals dd").first).to_have_text("5")
+    totals = page.locator(".gt-totals dd").all_inner_texts()
+    page.locator(".gt-timeline button").nth(1).press("Enter")
+    expect(page.locator(".gt-exchange")).to_contain_text(re.compile("<b>bad one.*Reply.*bad two", re.DOTALL))
+    rows = re.findall(r"(\d+) in\D.*?(\d+) out", "\n".join(page.locator(".gt-row .meta").all_inner_texts()))
+    assert [len(rows), *(sum(int(row[n]) for row in rows) for n in (0, 1))] == [int(n) for n in totals[:3]]
+    expect(page.locator(".gt-row", has_text="broke the schema")).to_have_count(4)
+    press(page, "5. critic")
+    expect(page.locator(".gt-exchange")).to_contain_text("worse")
+    press(page, "1. critic")
+    expect(page.locator(".gt-exchange")).to_contain_text("Think <i>hard")
+
+
+def test_an_earlier_turn_shows_its_keys_questions_choices_and_files(console, monkeypatch):
+    monkeypatch.setenv("GRAPHTROUPE_HOME", str(console.folder / "home"))
+    session = Session(runpy.run_path(console.folder / "shop.py")["graph"])
+    inspected.shop_twice(session, console.provider.use(monkeypatch, "openai"))
+    page = console.visit("shop", {}, session.thread)
+    chips = page.locator(".gt-timeline .gt-chips")
+    expect(chips).to_contain_text(["Which <b>order</b>? → 8", "runs seller", "summarises earlier turns"])
+    expect(page.locator(".st-key-tabs [aria-checked=true], .st-key-tabs [aria-pressed=true]")).to_have_text(
+        "Graph"
+    )
+    press(page, "Turn before")
+    expect(chips.filter(has_text="cart")).to_contain_text("milk.txt")
+    tab(page, "Keys")
+    expect(page.locator(".gt-card", has_text="exhausted")).to_contain_text("Written bypolish")
+    expect(page.locator(".gt-card", has_text="Read byshout")).to_contain_text("Written byeach")
+
+
+def test_reacts_diagram_and_times_hold_its_tool_and_its_reminder(console):
+    replies = ["Hm.", "Action: wait\nAction Input: x", "Final Answer: Waited."]
+    page = console.visit("slow", {"*": replies})
+    say(page, "Go")
+    expect(page.locator(".gt-reply")).to_have_text("Waited.")
+    expect(page.locator(".gt-diagram .node.done .name")).to_have_text(
+        ["turn.start", "react-agent", "react-agent.tools"]
+    )
+    expect(page.locator(".gt-diagram .edge:not(.taken)")).to_have_count(0)
+    expect(page.locator(".gt-timeline .meta").nth(1)).to_have_text(re.compile(r"\d\.\d s"))
+
+
+def test_a_call_of_an_old_turn_is_tried_again_once(console):
+    held = threading.Event()
+    page = console.visit("poet_and_translator", script)
+    for count, message in enumerate(("The sea", "The sky"), 1):
+        say(page, message)
+        expect(page.locator(".gt-reply")).to_have_count(count)
+    press(page, "Turn before")
+    expect(page.locator(".gt-pager")).to_have_text("Turn 1")
+    tab(page, "Calls")
+    press(page, "1. poet-agent")
+    expect(page.locator(".gt-row[aria-expanded=true]")).to_be_focused()
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    console.provider.script(Reply("<b>A haiku</b> of the sea.", pause=held) + call("look", at="sea"))
+    page.get_by_label("Instruction").fill("Write a haiku.")
+    page.get_by_role("textbox", name="Model").fill("openai:gpt-4o-mini")
+    page.get_by_role("button", name="Try it").evaluate(CLICK_TWICE)
+    expect(page.get_by_role("button", name="Try it")).to_be_disabled()
+    held.set()
+    expect(page.get_by_role("button", name="Try it")).to_be_enabled()
+    old, new = page.locator(".gt-sides > *").all()
+    expect(old).to_contain_text(POEM)
+    expect(new).to_contain_text(
+        re.compile(r"gpt-4o-mini\d+ in · \d+ out · .*<b>A haiku</b>.*look", re.DOTALL)
+    )
+    assert old.bounding_box()["y"] == new.bounding_box()["y"]
+    (again,) = console.provider.requests[4:]
+    assert (again.system, again.last.text, again.model) == ("Write a haiku.", "The sea", "gpt-4o-mini")
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    expect(page.locator(".gt-costs.total")).to_contain_text("2 answered calls")
+
+
+def test_a_fork_says_so_and_is_compared_with_its_original(console):
+    page = console.visit(
+        "poet_and_translator", {"translator-agent": [FRENCH_POEM, "Les roses."], "*": script}
+    )
+    say(page, "The <b>first")
+    expect(page.locator(".gt-reply")).to_contain_text("La mer")
+    original = page.url
+    tab(page, "Keys")
+    press(page, "Edit and rerun")
+    page.get_by_role("textbox", name="poem").fill("Roses are red.")
+    page.get_by_role("button", name="Rerun from here").click()
+    expect(page.locator(".gt-reply")).to_have_text("Les roses.")
+    expect(page.locator(".gt-fork")).to_contain_text("Fork of “The <b>first”, after poet-agent in turn 1")
+    expect(page).to_have_title(re.compile("^Fork"))
+    press(page, "Compare")
+    expect(page.locator(".gt-sides").first).to_contain_text(re.compile("La mer.*Les roses", re.DOTALL))
+    page.keyboard.press("Escape")
+    press(page, "History")
+    expect(page.locator('.gt-list [aria-current="true"]')).to_contain_text(
+        "Fork with poem edited: The <b>first"
+    )
+    page.keyboard.press("Escape")
+    press(page, "Open the original")
+    expect(page).to_have_url(original)
+    expect(page.locator(".gt-fork")).to_have_count(0)
+    expect(page).not_to_have_title(re.compile("^Fork"))
+
+
+def test_a_call_that_hung_is_there_after_a_restart(console):
+    page = console.visit("judge", {"critic": HANG})
+    say(page, "Never answered")
+    console.provider.wait_for("critic")
+    expect(page).to_have_url(re.compile("thread="))
+    console.restart()
+    page.reload()
+    expect(page.get_by_role("button", name="Resume")).to_be_visible()
+    tab(page, "Calls")
+    press(page, "critic · stopped")
+    expect(page.locator(".gt-exchange")).to_contain_text("Never answered")
