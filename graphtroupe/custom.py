@@ -5,13 +5,22 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from graphtroupe.compile.build import draw_offline
+from graphtroupe.declare.open_keys import OpenKeys
 from graphtroupe.langgraph_internals import messages_channel
 from graphtroupe.models.json_text import strip_thoughts
 from graphtroupe.nodes.hand_written import definition_of
 from graphtroupe.runtime.effects import current_effects
 from graphtroupe.runtime.run import RunOptions
 
-__all__ = ["RunOptions", "draw_offline", "lookup", "messages_channel", "strip_thoughts", "tool_spec"]
+__all__ = [
+    "OpenKeys",
+    "RunOptions",
+    "draw_offline",
+    "lookup",
+    "messages_channel",
+    "strip_thoughts",
+    "tool_spec",
+]
 
 T = TypeVar("T")
 

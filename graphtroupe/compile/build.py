@@ -27,7 +27,7 @@ from graphtroupe.runtime.threads import submit
 from graphtroupe.wiring import Wiring
 
 # `invoke` would run only cores + 4 branches at once. Model calls have a limit of their own.
-_MAX_TASKS = 1024
+MAX_TASKS = 1024
 
 
 def build(
@@ -71,7 +71,7 @@ def build(
     Layout(builder, level).place(wiring.root, [END], [END])
     connect(builder, TURN_START, {DONE: entry(wiring.root)}, {})
     graph = builder.compile(checkpointer, store=store, name=name or root.name)
-    graph.config = {**(graph.config or {}), "max_concurrency": _MAX_TASKS}
+    graph.config = {**(graph.config or {}), "max_concurrency": MAX_TASKS}
     draw_offline(graph)
     return guarded(graph)
 

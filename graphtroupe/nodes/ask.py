@@ -24,6 +24,7 @@ from graphtroupe.nodes.context import NodeContext, Outcome
 from graphtroupe.nodes.hooks import evaluate, report_failure
 from graphtroupe.nodes.interrupts import TaskInterrupts
 from graphtroupe.nodes.turn import check_message
+from graphtroupe.runtime.frame import Frame
 
 _FORMS = {
     "integer": "a whole number",
@@ -59,7 +60,7 @@ def run_ask(node: NodeContext) -> Outcome:
 
     node.announce()
     with report_failure(node.frame):
-        asked, value = _ask(node, node.frame.task, question, site.schema, block.output_key)
+        asked, value = ask(node.frame, node.frame.task, question, site.schema, block.output_key)
     asked[-1]["value"] = value
     outcome = Outcome([*asked])
     if block.output_key is not None and value is not None:
@@ -74,46 +75,49 @@ def call_ask_user(node: NodeContext, entries: list[Entry], arguments: dict[str, 
     if not arguments["question"].strip():
         return {"error": "The question is empty."}
     call = node.packet["call"]
-    asked, answer = _ask(node, call, lambda: arguments["question"], schema_of(str), None)
+    asked, answer = ask(node.frame, call, lambda: arguments["question"], schema_of(str), None)
     for entry in asked:
         entry["call"] = call
     entries += asked
     return answer
 
 
-def _ask(
-    node: NodeContext, id: str, question: Callable[[], str], schema: Schema, key: str | None
+def ask(
+    frame: Frame, id: str, question: Callable[[], str], schema: Schema, key: str | None
 ) -> tuple[list[QuestionEntry], Any]:
     """Pauses until an answer fits. Gives an entry for each try, and the value in stored form."""
-    frame, task = node.frame, TaskInterrupts.current()
+    task = TaskInterrupts.current()
     if task is None or not task.can_pause:
         raise UsageError(
             f'"{frame.agent}" asks the user a question, and the graph has no checkpointer to wait with. '
             "Run it in a Session, or give it one: build(..., checkpointer=InMemorySaver())."
         )
 
+    def is_mine(answer: Any) -> bool:  # A task may put several questions, one after another.
+        return _is_record(answer) and answer["asked"]["call"].startswith(f"{id}-q")
+
     def interrupt_value(problem: str | None) -> dict[str, Any]:
         text = "\n".join(filter(None, [problem, question()]))
         return {
             "type": "question",
             "question": frame.run.redact(text),
-            "call": f"{id}-q{sum(map(_is_record, task.answers))}",
+            "call": f"{id}-q{sum(map(is_mine, task.answers))}",
             "path": list(frame.path),
             "span": frame.span,
             "place": list(frame.place),
         } | ({"problem": frame.run.redact(problem)} if problem else {})
 
     problem, answered = None, True
-    if (waiting := task.waiting()) and is_question(waiting.value):
+    if (waiting := task.waiting()) and is_mine({"asked": waiting.value}):
         task.answers[waiting.position :] = filter(_is_record, task.answers[waiting.position :])
         if len(task.answers) == waiting.position:
             given, problem = task.answer_to(waiting.id), waiting.value.get("problem")
             if answered := given is not None:
-                task.answers.append(_record(node, waiting.value, given))
+                task.answers.append(_record(frame, waiting.value, given))
     elif (given := task.unasked_answer()) is not None:  # `update_state` drops a thread's interrupts.
-        task.answers.append(_record(node, interrupt_value(None), given))
+        task.answers.append(_record(frame, interrupt_value(None), given))
 
-    records: list[_Record] = list(filter(_is_record, task.answers))
+    records: list[_Record] = list(filter(is_mine, task.answers))
     if not (records and answered):
         task.pause(interrupt_value(problem), schema.json)
     try:
@@ -125,7 +129,7 @@ def _ask(
     return [_entry(frame.agent, record) for record in records], value
 
 
-def _record(node: NodeContext, asked: dict[str, Any], given: Any) -> _Record:
+def _record(frame: Frame, asked: dict[str, Any], given: Any) -> _Record:
     """`given` is text, data or, from a `Session`, a message's content."""
     if isinstance(given, dict) and given.keys() == {CONTENT}:
         message = HumanMessage(given[CONTENT])
@@ -133,7 +137,7 @@ def _record(node: NodeContext, asked: dict[str, Any], given: Any) -> _Record:
         message = HumanMessage(as_text(to_jsonable_python(given, fallback=str)))
     check_message([message], optional=True)
     attachments = [block_of(each) for each in files_of(message)]
-    return _Record(asked=asked, answer=node.frame.run.redact(str(message.text)), attachments=attachments)
+    return _Record(asked=asked, answer=frame.run.redact(str(message.text)), attachments=attachments)
 
 
 def _is_record(answer: Any) -> bool:

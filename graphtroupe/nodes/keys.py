@@ -34,12 +34,12 @@ def key_updates(state: Mapping[str, Any], keys: Mapping[str, Any]) -> dict[str, 
 def remember(store: BaseStore | None, user: str | None, key: str, value: Any) -> None:
     if store is not None:
         exact = {"exact": value} if has_envelope(value) else {}
-        store.put(_namespace(user), key, {"value": visible(value), **exact}, index=False)
+        store.put(user_namespace(user), key, {"value": visible(value), **exact}, index=False)
 
 
 def recall(store: BaseStore | None, user: str | None, key: str) -> Any:
     """The value, or None."""
-    item = store.get(_namespace(user), key) if store is not None else None
+    item = store.get(user_namespace(user), key) if store is not None else None
     if item is None:
         return None
     exact = item.value.get("exact")
@@ -48,15 +48,15 @@ def recall(store: BaseStore | None, user: str | None, key: str) -> Any:
 
 def remembered(store: BaseStore, user: str) -> list[str]:
     """The names of the user's keys."""
-    namespace = _namespace(user)  # A search also gives the users whose names begin so.
+    namespace = user_namespace(user)  # A search also gives the users whose names begin so.
     return sorted(item.key for item in store.search(namespace, limit=10**9) if item.namespace == namespace)
 
 
 def forget(store: BaseStore, user: str) -> None:
-    store.batch([PutOp(_namespace(user), key, None) for key in remembered(store, user)])
+    store.batch([PutOp(user_namespace(user), key, None) for key in remembered(store, user)])
 
 
-def _namespace(user: str | None) -> tuple[str, ...]:
+def user_namespace(user: str | None) -> tuple[str, ...]:
     # The store forbids full stops, and user names are often e-mail addresses.
     name = quote(key_for(user), safe="").replace(".", "%2E") if user else "(nobody)"
     return ("graphtroupe", "users", name)

@@ -73,7 +73,6 @@ def run_tool_call(
             if hooks.changes:
                 hooks.changes.drop_keys()
         text, error = _as_result(frame, call["name"], data)
-        sources = list({source["url"]: source for source in _sources(data, frame)}.values())
         writes = hooks.changes.writes if hooks.changes else Writes()
         writes.files = files
         if frame.run.receipts:
@@ -84,7 +83,7 @@ def run_tool_call(
             **about,
             result=text,
             error=error,
-            sources=sources[:_MAX_SOURCES],
+            sources=sources_in(data, frame),
             keys=keys,
             files=[] if is_reading else files,
         )
@@ -271,6 +270,10 @@ def _execute(
                 )
             hooks.changes.drop_keys()
     return hooks.after("after_tool", definition.name, args, result=result)
+
+
+def sources_in(data: Any, frame: Frame) -> list[dict[str, str]]:
+    return list({source["url"]: source for source in _sources(data, frame)}.values())[:_MAX_SOURCES]
 
 
 def _sources(data: Any, frame: Frame) -> Iterator[dict[str, str]]:

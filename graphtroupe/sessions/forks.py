@@ -11,6 +11,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import StateUpdate
 
+from graphtroupe.declare.open_keys import by_channel
 from graphtroupe.errors import StorageError, UsageError
 from graphtroupe.events import Event, Notice, TurnEnded
 from graphtroupe.files.stored import hashes_in
@@ -45,7 +46,9 @@ def _write(
     point = step.point
     _copy_up_to(source, step.after.config["configurable"]["checkpoint_id"], target)
     wiring = wiring_of(source.graph)
-    update = state_updates.with_answers(step.after.values, values) if wiring else values
+    update = (
+        state_updates.with_answers(step.after.values, values) if wiring else by_channel(source.graph, values)
+    )
     # Acting as the step's own nodes makes LangGraph take their edges again.
     first, *others = step.nodes
     config: RunnableConfig = {**target.config(), "metadata": {"turn": point.turn}}

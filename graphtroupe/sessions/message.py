@@ -10,6 +10,7 @@ from graphtroupe.attachments import load_file
 from graphtroupe.common.secrets import redacted
 from graphtroupe.declare.blocks import as_tuple
 from graphtroupe.declare.graphs import Graph, input_names
+from graphtroupe.declare.open_keys import by_channel, open_channel
 from graphtroupe.errors import UsageError
 from graphtroupe.files.file import File
 from graphtroupe.nodes.turn import check_message, clean_inputs
@@ -65,6 +66,8 @@ def checked_input(graph: Graph, given: Mapping[str, Any], first_turn: bool) -> d
     keys = redacted({name: value for name, value in given.items() if name != "messages"})
     if wiring := wiring_of(graph):
         keys = clean_inputs(wiring, keys, held=() if first_turn else wiring.keys)
+    elif open_channel(graph):
+        keys = by_channel(graph, keys)
     elif unknown := sorted(keys.keys() - input_names(graph)):  # LangGraph would drop them silently.
         raise UsageError(f'The graph has no input "{unknown[0]}". It takes: {", ".join(input_names(graph))}.')
     return {**keys, "messages": given["messages"]}

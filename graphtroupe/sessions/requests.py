@@ -1,7 +1,11 @@
-"""Rebuilds a model's whole request from the short form in `ModelStarted` (see nodes/prompt.py)."""
+"""Rebuilds a model's whole request from the short form in `ModelStarted` (see nodes/prompt.py).
 
-from collections.abc import Iterator, Sequence
+After the system message, {"role": "repeated", "call": id} stands for that earlier call's other messages.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
+from functools import cache
 from itertools import takewhile
 from typing import Any
 
@@ -19,15 +23,30 @@ from graphtroupe.sessions.thread import StoredThread
 def rebuild(
     stored: StoredThread, call: str, turn: int | None, attempt: int | None = None
 ) -> list[dict[str, Any]]:
-    last = stored.turn_number(turn)
-    for number in [last] if turn else range(last, 0, -1):
-        events = stored.events(number)
+    events_of, last = cache(stored.events), stored.turn_number(turn)
+    number, started = _find(events_of, [last] if turn else range(last, 0, -1), call, attempt)
+    system: list[dict[str, Any]] = []
+    messages: list[dict[str, Any]] = []
+    while True:  # Not by recursion, since each request of a long conversation repeats the one before.
+        whole = list(_expanded(stored, number, started, events_of(number)))
+        system = system or whole[:1]
+        if not (whole[1:] and whole[1]["role"] == "repeated"):
+            return [*system, *whole[1:], *messages]
+        messages[:0] = whole[2:]
+        number, started = _find(events_of, range(number, 0, -1), whole[1]["call"], None)
+
+
+def _find(
+    events_of: Callable[[int], Sequence[Event]], turns: Iterable[int], call: str, attempt: int | None
+) -> tuple[int, ModelStarted]:
+    for number in turns:
+        events = events_of(number)
         if attempts := [each for each in events if isinstance(each, ModelStarted) and each.call == call]:
             if attempt is not None and attempt not in range(1, len(attempts) + 1):
                 raise UsageError(
                     f'The call "{call}" has no attempt {attempt!r}: it has {len(attempts)}, from 1.'
                 )
-            return list(_expanded(stored, number, attempts[int(attempt or 0) - 1], events))
+            return number, attempts[int(attempt or 0) - 1]
     raise UsageError(f'There is no model call "{call}". Give the `call` of a ModelStarted event.')
 
 

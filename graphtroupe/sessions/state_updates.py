@@ -11,6 +11,7 @@ from langgraph.types import Overwrite
 
 from graphtroupe.declare.exact import contents, encode, is_same, items_of, visible
 from graphtroupe.declare.graphs import Graph
+from graphtroupe.declare.open_keys import open_channel
 from graphtroupe.declare.schemas import Schema, explain, schema_of
 from graphtroupe.declare.template import as_text
 from graphtroupe.errors import UsageError
@@ -31,7 +32,7 @@ def check_names(graph: Graph, edits: Mapping[str, Any]) -> None:
     wiring = wiring_of(graph)
     names = list(wiring.keys if wiring else graph.builder.schemas[graph.builder.state_schema])
     for name in edits:
-        if name not in names:
+        if name not in names and not open_channel(graph):
             raise UsageError(_no_such_key(wiring, name, names))
 
 
@@ -43,7 +44,7 @@ def cleaned(graph: Graph, edits: Mapping[str, Any], state: Mapping[str, Any]) ->
     for name, value in edits.items():
         try:
             values[name] = _edited(wiring.keys[name].schema, old.get(name), value) if wiring else value
-            if not wiring and name != "messages":
+            if not wiring and name != "messages" and not open_channel(graph):
                 _check_type(getattr(graph.channels[name], "UpdateType", Any), value)
         except ValueError as error:
             problem = explain(error).replace("the answer", "it")

@@ -9,6 +9,7 @@ from langgraph.constants import START
 from langgraph.types import PregelTask, StateSnapshot
 
 from graphtroupe.declare.blocks import Parallel, Switch
+from graphtroupe.declare.open_keys import open_channel, public_keys
 from graphtroupe.format import BRANCHES, LOG, TURN_START, ItemEntry, ResultEntry, RouteEntry, join_name
 from graphtroupe.nodes import log
 from graphtroupe.sessions.thread import StoredThread
@@ -36,6 +37,7 @@ class Step(NamedTuple):
 
 def steps_of(stored: StoredThread, turn: int) -> list[Step]:
     wiring = wiring_of(stored.graph)
+    open_keys = open_channel(stored.graph)
     history = stored.graph.get_state_history(stored.config(), filter={"turn": turn})
     steps: list[Step] = []
     written: set[str] = set()
@@ -44,11 +46,13 @@ def steps_of(stored: StoredThread, turn: int) -> list[Step]:
         if (after.metadata or {}).get("source") == "update":  # A fork's edit belongs to the step before it.
             if steps:
                 point, nodes, _ = steps.pop()
-                edited = [name for name, value in after.values.items() if value != before.values.get(name)]
+                old, new = public_keys(before.values), public_keys(after.values)
+                edited = [name for name, value in new.items() if value != old.get(name)]
                 keys = _values(after, {*point.keys, *edited})
                 steps.append(Step(replace(point, id=checkpoint, keys=keys), nodes, after))
             continue
         written.update(name for task in before.tasks for name in task.result or ())
+        written.update(name for task in before.tasks for name in (task.result or {}).get(open_keys, ()))
         nodes = list(dict.fromkeys(task.name for task in before.tasks))
         if nodes == [TURN_START] and wiring:
             written = set(after.values)  # Inputs, and what was kept from earlier turns.
@@ -68,8 +72,7 @@ def steps_back(stored: StoredThread, last_turn: int) -> Iterator[Step]:
 
 
 def _values(snapshot: StateSnapshot, names: set[str]) -> dict[str, Any]:
-    public = (name for name in snapshot.values if name != "messages" and not name.startswith("_"))
-    return {name: snapshot.values[name] for name in public if name in names}
+    return {name: value for name, value in public_keys(snapshot.values).items() if name in names}
 
 
 def _block_finished(wiring: Wiring, tasks: tuple[PregelTask, ...]) -> str | None:

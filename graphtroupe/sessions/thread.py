@@ -12,6 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from graphtroupe.declare.exact import visible
 from graphtroupe.declare.graphs import Graph
+from graphtroupe.declare.open_keys import public_keys
 from graphtroupe.errors import UsageError
 from graphtroupe.events import Event
 from graphtroupe.files.blocks import with_references
@@ -124,10 +125,7 @@ class StoredThread:
 
 
 def keys_in(values: Mapping[str, Any]) -> dict[str, Any]:
-    public = {
-        name: value for name, value in values.items() if name != "messages" and not name.startswith("_")
-    }
-    return dict(to_jsonable_python(visible(public), fallback=str, bytes_mode="base64"))
+    return dict(to_jsonable_python(visible(public_keys(values)), fallback=str, bytes_mode="base64"))
 
 
 def reply_in(values: Mapping[str, Any]) -> str | None:

@@ -1,0 +1,188 @@
+"""Our every use of ADK's private APIs in running agents. pyproject.toml bounds its version."""
+
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+from google.adk.agents import (
+    BaseAgent,
+    InvocationContext,
+    LlmAgent,
+    LoopAgent,
+    ParallelAgent,
+    SequentialAgent,
+)
+from google.adk.agents._agent_router import find_agent_to_run, is_transferable_across_agent_tree
+from google.adk.events import Event
+from google.adk.flows.llm_flows.base_llm_flow import BaseLlmFlow
+from google.adk.flows.llm_flows.core._function_call_postprocessor import get_agent_to_run
+from google.adk.flows.llm_flows.extensions._agent_transfer import _get_transfer_targets as transfer_targets
+from google.adk.flows.llm_flows.prompt._schema import (
+    create_final_model_response_event,
+    get_structured_model_response,
+)
+from google.adk.flows.llm_flows.tools._batch_executor import (
+    _merge_and_trace_function_response_events as merge_responses,
+)
+from google.adk.flows.llm_flows.tools._batch_executor import handle_function_call_list_async
+from google.adk.models import BaseLlm, LlmRequest, LlmResponse
+from google.adk.utils._sync_runner import is_async_callable, use_sync_callable_runner
+
+__all__ = [
+    "create_final_model_response_event",
+    "find_agent_to_run",
+    "get_agent_to_run",
+    "get_structured_model_response",
+    "handle_function_call_list_async",
+    "is_async_callable",
+    "is_transferable_across_agent_tree",
+    "merge_responses",
+    "transfer_targets",
+    "use_sync_callable_runner",
+]
+
+Events = AsyncGenerator[Event, None]
+
+_ATTACHED = "graphtroupe"
+
+
+class Overrides(Protocol):
+    """What ADK's agents do differently while they run inside one of our nodes."""
+
+    def model(self, declared: str | BaseLlm) -> BaseLlm: ...
+
+    def flow(self, own: BaseLlmFlow) -> BaseLlmFlow: ...
+
+    def run(self, agent: BaseAgent, context: InvocationContext, own: Callable[..., Events]) -> Events: ...
+
+
+overrides: ContextVar[Overrides | None] = ContextVar("graphtroupe_adk_overrides", default=None)
+
+
+def _install() -> None:
+    """Wraps three members of ADK's classes. Outside our nodes each does just what it did.
+
+    Copies of the agents would not do, since a project's code may make an agent or a `Runner` as it runs.
+    """
+    model, flow, run = vars(LlmAgent)["canonical_model"], vars(LlmAgent)["_llm_flow"], BaseAgent.run_async
+
+    def canonical_model(agent: LlmAgent) -> Any:
+        return ours.model(_declared_model(agent)) if (ours := overrides.get()) else model.fget(agent)
+
+    def llm_flow(agent: LlmAgent) -> Any:
+        return ours.flow(flow.fget(agent)) if (ours := overrides.get()) else flow.fget(agent)
+
+    def run_async(self: BaseAgent, parent_context: InvocationContext) -> Events:
+        return ours.run(self, parent_context, run) if (ours := overrides.get()) else run(self, parent_context)
+
+    setattr(LlmAgent, "canonical_model", property(canonical_model))  # noqa: B010
+    setattr(LlmAgent, "_llm_flow", property(llm_flow))  # noqa: B010
+    setattr(BaseAgent, "run_async", run_async)  # noqa: B010
+
+
+_install()
+
+
+def _declared_model(agent: BaseAgent | None) -> str | BaseLlm:
+    while agent is not None:
+        if isinstance(agent, LlmAgent) and agent.model:
+            return agent.model
+        agent = agent.parent_agent
+    return LlmAgent._default_model
+
+
+def stock_class(agent: BaseAgent) -> type[BaseAgent] | None:
+    """The class of ADK's that the agent behaves as. None if its own code decides what it does."""
+    for kind in (LlmAgent, SequentialAgent, ParallelAgent, LoopAgent):
+        if all(
+            getattr(type(agent), name) is getattr(kind, name) for name in ("run_async", "_run_async_impl")
+        ):
+            return kind
+    return None
+
+
+def attach(context: InvocationContext, value: Any) -> None:
+    """Copies of the context carry the value too."""
+    assert context.__pydantic_private__ is not None
+    context.__pydantic_private__[_ATTACHED] = value
+
+
+def attached(context: InvocationContext) -> Any:
+    return (context.__pydantic_private__ or {}).get(_ATTACHED)
+
+
+def set_event_queue(context: InvocationContext, queue: Any) -> None:
+    """Nodes do not yield their events, but call `await queue.put((event, processed))`."""
+    context._event_queue = queue
+
+
+async def before_agent(agent: BaseAgent, context: InvocationContext) -> Event | None:
+    return await agent._handle_before_agent_callback(context)
+
+
+async def after_agent(agent: BaseAgent, context: InvocationContext) -> Event | None:
+    return await agent._handle_after_agent_callback(context)
+
+
+async def on_agent_error(agent: BaseAgent, context: InvocationContext, error: Exception) -> None:
+    await agent._handle_agent_error_callback(context, error)
+
+
+def between_callbacks(agent: BaseAgent, context: InvocationContext) -> Events:
+    return agent._run_async_impl(context)
+
+
+def end_with_user(llm: BaseLlm, request: LlmRequest) -> None:
+    llm._maybe_append_user_content(request)
+
+
+class OpenFlow(BaseLlmFlow):
+    """An agent's own flow, with public names for the parts that a subclass replaces or calls."""
+
+    def __init__(self, own: BaseLlmFlow) -> None:
+        vars(self).update(vars(own))
+
+    def bind(self, llm: BaseLlm) -> BaseLlm:
+        raise NotImplementedError
+
+    def prepared(self, request: LlmRequest, context: InvocationContext) -> Any:
+        """Awaited once ADK has put a request together."""
+        raise NotImplementedError
+
+    def name_calls(self, event: Event) -> None:
+        raise NotImplementedError
+
+    def answer_calls(self, context: InvocationContext, event: Event, request: LlmRequest) -> Events:
+        raise NotImplementedError
+
+    def one_round(self, context: InvocationContext) -> Events:
+        return self._run_one_step_async(context)
+
+    def prepare(self, context: InvocationContext, request: LlmRequest) -> Events:
+        return self._preprocess_async(context, request)
+
+    async def _get_llm(self, invocation_context: InvocationContext) -> BaseLlm:
+        return self.bind(await super()._get_llm(invocation_context))
+
+    async def _preprocess_async(
+        self, invocation_context: InvocationContext, llm_request: LlmRequest, *, live: bool = False
+    ) -> Events:
+        async with aclosing(super()._preprocess_async(invocation_context, llm_request)) as events:
+            async for event in events:
+                yield event
+        await self.prepared(llm_request, invocation_context)
+
+    def _finalize_model_response_event(
+        self, llm_request: LlmRequest, llm_response: LlmResponse, model_response_event: Event
+    ) -> Event:
+        # A callback may give the same response every time, so the ids go into a copy.
+        content = llm_response.content and llm_response.content.model_copy(deep=True)
+        self.name_calls(Event(content=content))
+        response = llm_response.model_copy(update={"content": content})
+        return super()._finalize_model_response_event(llm_request, response, model_response_event)
+
+    def _postprocess_handle_function_calls_async(
+        self, invocation_context: InvocationContext, function_call_event: Event, llm_request: LlmRequest
+    ) -> Events:
+        return self.answer_calls(invocation_context, function_call_event, llm_request)
