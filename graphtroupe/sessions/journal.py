@@ -37,6 +37,8 @@ _ENDS_NODE = (
 )
 # And before a wait, so that a kill loses neither a reply in mid-node nor the call that hung.
 _MAY_TAKE_LONG = (events.ModelStarted, events.ToolStarted)
+# One of those soon follows these. If these waited for the lock too, branches would pass it in single file.
+_LEADS_ON = (events.AgentStarted, events.ModelFinished)
 
 
 class Sink(Protocol):
@@ -70,23 +72,24 @@ class Journal:
             self._sink.publish(event)
 
     def record(self, event: Event) -> None:
-        """Blocks, so that an event is stored before the checkpoint of the node that emits it."""
-        if self._sink.batches:  # Whoever next has the lock takes it, so that branches share a transaction.
-            self._arrived.append(event)
-        with self._lock:
-            arrived = [self._arrived.popleft() for _ in range(len(self._arrived))]
-            taken = arrived if self._sink.batches else [event]
-            if self._closed:  # A tool that timed out may still be running.
-                return
-            for each in taken:
-                if not isinstance(each, events.Text | events.Progress):
-                    self.timeline.add(each)
-                    self._keep(each)
-            if self._due:  # It stays due after a failure, so that no branch goes on as if it were stored.
-                self._sink.store(self._turn, self._unsaved)
-                self._unsaved, self._due = [], False
-            for each in taken:
-                self._sink.publish(each)
+        """Blocks, so that an event is stored before the checkpoint of the node that emits it.
+
+        Whoever has the lock takes all events that have arrived, so that branches share a transaction.
+        """
+        if not self._sink.batches:
+            with self._lock:
+                self._take([event])
+            return
+        self._arrived.append(event)
+        waits = _ends_batch(event) or not isinstance(event, _LEADS_ON)
+        while self._lock.acquire(blocking=waits):
+            try:
+                self._take([self._arrived.popleft() for _ in range(len(self._arrived))])
+            finally:
+                self._lock.release()
+            waits = False
+            if not self._arrived:
+                break
 
     def totals(self, result: Result, read: Read) -> Result:
         """Under the lock, since a branch or a tool may have outlived a run that failed."""
@@ -98,6 +101,19 @@ class Journal:
             self._closed = True
             records = [*self._unsaved, *(event.to_json() for event in last_events(result))]
             self._sink.store(self._turn, records, result.status)
+
+    def _take(self, arrived: Sequence[Event]) -> None:
+        if self._closed:  # A tool that timed out may still be running.
+            return
+        for event in arrived:
+            if not isinstance(event, events.Text | events.Progress):
+                self.timeline.add(event)
+                self._keep(event)
+        if self._due:  # It stays due after a failure, so that no branch goes on as if it were stored.
+            self._sink.store(self._turn, self._unsaved)
+            self._unsaved, self._due = [], False
+        for event in arrived:
+            self._sink.publish(event)
 
     def _keep(self, event: Event) -> None:
         record = event.to_json() | self._receipts.beside(event)
