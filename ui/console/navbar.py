@@ -48,13 +48,15 @@ def show(
 
 
 def _switcher(catalogue: Mapping[str, GraphEntry], entry: GraphEntry | None) -> None:
-    st.session_state["scenario"] = entry and entry.name  # The URL decides.
+    # A widget for each graph. With one for all, the value that Back or Forward sends would pass for a choice.
+    key = f"scenario-{digest(entry and entry.name)}"
     st.selectbox(
         "Scenario",
         list(catalogue),
+        list(catalogue).index(entry.name) if entry else None,
         format_func=lambda name: catalogue[name].title,
-        key="scenario",
-        on_change=lambda: navigate(st.session_state["scenario"]),
+        key=key,
+        on_change=lambda: navigate(st.session_state[key]),
         placeholder="All graphs",
         label_visibility="collapsed",
         width=210,
