@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from graphtroupe.files.file import File
     from graphtroupe.models.request import ModelRequest
     from graphtroupe.nodes.hand_written import ask_model, call_tool
+    from graphtroupe.sessions.pruning import Pruned
     from graphtroupe.sessions.result import Result
     from graphtroupe.sessions.session import Session
     from graphtroupe.sessions.steps import ForkPoint
@@ -47,6 +48,7 @@ __all__ = [
     "Loop",
     "ModelRequest",
     "Parallel",
+    "Pruned",
     "Result",
     "Sequential",
     "Session",
@@ -83,6 +85,7 @@ _MODULES = {
     "attachments": ("Attachment",),
     "files.file": ("File",),
     "models.request": ("ModelRequest",),
+    "sessions.pruning": ("Pruned",),
     "sessions.result": ("Result",),
     "sessions.streams": ("AsyncStream", "Stream"),
     "sessions.timeline": ("Usage",),

@@ -17,7 +17,7 @@ from graphtroupe.events import Event, Notice, TurnEnded
 from graphtroupe.files.stored import hashes_in
 from graphtroupe.sessions import journal, message_ids, state_updates
 from graphtroupe.sessions.origin import Origin, fork_title
-from graphtroupe.sessions.steps import Step, steps_back
+from graphtroupe.sessions.steps import Step, is_compacted, steps_back, steps_of
 from graphtroupe.sessions.thread import StoredThread
 from graphtroupe.storage.store import Conversation
 from graphtroupe.wiring import Site, Wiring, wiring_of
@@ -86,9 +86,16 @@ def find_step(source: StoredThread, turns: int, edits: Mapping[str, Any], at: st
         _refuse_inner_block(wiring, at)
     if at is not None and (saved := source.saver.get_tuple(source.config(checkpoint_id=str(at)))):
         turns = dict(saved.metadata).get("turn") or turns  # type: ignore[assignment]
-    for step in steps_back(source, turns):
-        if at in (step.point.id, step.point.name) or (at is None and edits.keys() & step.point.keys):
-            return step
+    for turn in range(turns, 0, -1):
+        for step in reversed(steps_of(source, turn)):
+            if at in (step.point.id, step.point.name) or (at is None and edits.keys() & step.point.keys):
+                return step
+        if is_compacted(source, turn):  # The step may have been in it, so an earlier turn's will not do.
+            wanted = f'The step "{at}"' if at is not None else f'The step that wrote "{next(iter(edits))}"'
+            raise UsageError(
+                f"{wanted} is not there to fork at: turn {turn} has been compacted, and can be forked only "
+                "at its end. `steps(turn)` and `graphtroupe fork --steps` list the points that are left."
+            )
     if at is None:
         raise UsageError(f'No step has written "{next(iter(edits))}" yet. Name the step to fork at.')
     names = dict.fromkeys(step.point.name for step in itertools.islice(steps_back(source, turns), 20))
@@ -119,6 +126,8 @@ def _outermost_subgraph(site: Site) -> Site | None:
 def _copy_up_to(source: StoredThread, checkpoint_id: str, target: StoredThread) -> None:
     """Copy a root checkpoint and its ancestors, but nothing that was written after it."""
     saved = {found.checkpoint["id"]: found for found in source.saver.list(source.config(checkpoint_ns=""))}
+    if checkpoint_id not in saved:
+        raise UsageError("The step to fork at has just been dropped by compacting. Fork at the turn's end.")
     chain = [saved[checkpoint_id]._replace(pending_writes=[])]
     while parent := chain[-1].parent_config:
         chain.append(saved[parent["configurable"]["checkpoint_id"]])

@@ -6,10 +6,10 @@ After the system message, {"role": "repeated", "call": id} stands for that earli
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import cache
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Any
 
-from langchain_core.messages import BaseMessage
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 
 from graphtroupe.errors import UsageError
 from graphtroupe.events import Event, ModelStarted, ToolFinished
@@ -17,7 +17,10 @@ from graphtroupe.format import PAST, message_data
 from graphtroupe.nodes import recall
 from graphtroupe.nodes.file_view import only_newest
 from graphtroupe.nodes.history import earlier_turns, summary_messages
+from graphtroupe.sessions.journal import Record
 from graphtroupe.sessions.thread import StoredThread
+
+_SENT = "MessagesSent"  # In the journal, but no event.
 
 
 def rebuild(
@@ -68,9 +71,9 @@ def _expanded(
             groups = [summary_messages(part.get("summary", "")), *only_newest(shown, part.get("files"))]
             yield from (message_data(message) for group in groups for message in group)
         elif part["role"] == "stored":
-            found = _run_of(stored, turn, started.time, part["first"], part["count"])
+            found = _run_of(stored, turn, started.time, part)
             lost = {"role": "user", "text": f"[{part['count']} messages that were not stored]"}
-            yield from map(message_data, found) if found else [lost]
+            yield from found or [lost]
         elif "result" in part:
             rest = {name: value for name, value in part.items() if name != "result"}
             yield {**rest, "text": results.get(part["result"], "[A result that was not stored]")}
@@ -78,20 +81,47 @@ def _expanded(
             yield part
 
 
-def _run_of(stored: StoredThread, turn: int, moment: float, first: str, count: int) -> list[BaseMessage]:
-    """`count` messages from the one with the id `first`, as a hand-written node had them."""
-    for messages in _message_lists(stored, turn, moment):
-        ids = [getattr(message, "id", None) for message in messages]
+def to_keep(
+    saver: BaseCheckpointSaver[Any], thread: str, turn: int, records: Sequence[Record]
+) -> list[Record]:
+    """Journal records of what hand-written nodes sent, where only the turn's inner checkpoints hold it."""
+    calls = [each for each in records if each.get("event") == "ModelStarted"]
+    parts = [(call["time"], part) for call in calls for part in call["messages"] if part["role"] == "stored"]
+    saved = list(saver.list({"configurable": {"thread_id": thread}}, filter={"turn": turn})) if parts else []
+    return [
+        {"event": _SENT, "time": moment, "part": part, "messages": sent}
+        for moment, part in parts
+        if (sent := _run_in(_lists_at(saved, moment), part)) and sent != _run_in(_list_at_end(saved), part)
+    ]
+
+
+def _run_of(stored: StoredThread, turn: int, moment: float, part: Record) -> list[Record]:
+    """The messages that the part stands for, as a hand-written node had them."""
+    for record in stored.store.events(stored.thread, turn):
+        if record.get("event") == _SENT and (record["time"], record["part"]) == (moment, part):
+            return list(record["messages"])
+    saved = list(stored.saver.list(stored.config(), filter={"turn": turn}))
+    found = _run_in(chain(_lists_at(saved, moment), _list_at_end(saved)), part)
+    return found or _run_in([stored.messages()], part)
+
+
+def _run_in(lists: Iterable[Any], part: Record) -> list[Record]:
+    """`count` messages from the one with the id `first`."""
+    for messages in (each for each in lists if isinstance(each, list)):
+        ids, first, count = [getattr(each, "id", None) for each in messages], part["first"], part["count"]
         if first in ids and len(found := messages[ids.index(first) :][:count]) == count:
-            return found
+            return [message_data(message) for message in found]
     return []
 
 
-def _message_lists(stored: StoredThread, turn: int, moment: float) -> Iterator[list[Any]]:
+def _lists_at(saved: Sequence[CheckpointTuple], moment: float) -> Iterator[Any]:
     """Newest first. The node may have been in a subgraph, and a later one may have changed its messages."""
-    for saved in stored.saver.list(stored.config(), filter={"turn": turn}):
-        if datetime.fromisoformat(saved.checkpoint["ts"]).timestamp() <= moment:
-            written = (value for _, channel, value in saved.pending_writes or () if channel == "messages")
-            held = saved.checkpoint["channel_values"].get("messages")
-            yield from (value for value in (held, *written) if isinstance(value, list))
-    yield stored.messages()
+    for each in saved:
+        if datetime.fromisoformat(each.checkpoint["ts"]).timestamp() <= moment:
+            yield each.checkpoint["channel_values"].get("messages")
+            yield from (value for _, channel, value in each.pending_writes or () if channel == "messages")
+
+
+def _list_at_end(saved: Sequence[CheckpointTuple]) -> list[Any]:
+    at_root = [each for each in saved if not each.config["configurable"]["checkpoint_ns"]]
+    return [last.checkpoint["channel_values"].get("messages") for last in at_root[:1]]

@@ -10,7 +10,16 @@ from langgraph.types import PregelTask, StateSnapshot
 
 from graphtroupe.declare.blocks import Parallel, Switch
 from graphtroupe.declare.open_keys import open_channel, public_keys
-from graphtroupe.format import BRANCHES, LOG, TURN_START, ItemEntry, ResultEntry, RouteEntry, join_name
+from graphtroupe.format import (
+    BRANCHES,
+    COMPACTED,
+    LOG,
+    TURN_START,
+    ItemEntry,
+    ResultEntry,
+    RouteEntry,
+    join_name,
+)
 from graphtroupe.nodes import log
 from graphtroupe.sessions.thread import StoredThread
 from graphtroupe.wiring import Wiring, wiring_of
@@ -41,8 +50,17 @@ def steps_of(stored: StoredThread, turn: int) -> list[Step]:
     history = stored.graph.get_state_history(stored.config(), filter={"turn": turn})
     steps: list[Step] = []
     written: set[str] = set()
-    for before, after in itertools.pairwise(reversed(list(history))):
+    for before, after in itertools.pairwise([None, *reversed(list(history))]):
+        assert after is not None
         checkpoint = after.config["configurable"]["checkpoint_id"]
+        if last := dict(after.metadata or {}).get(COMPACTED):
+            if nodes := [node for node in last["nodes"] if node in stored.graph.nodes and node != START]:
+                block = wiring and _block_finished(wiring, (PregelTask("", nodes[0], ()),))
+                keys = _values(after, set(last["wrote"]))
+                steps.append(Step(ForkPoint(checkpoint, turn, block or ", ".join(nodes), keys), nodes, after))
+            continue
+        if before is None:
+            continue
         if (after.metadata or {}).get("source") == "update":  # A fork's edit belongs to the step before it.
             if steps:
                 point, nodes, _ = steps.pop()
@@ -64,6 +82,11 @@ def steps_of(stored: StoredThread, turn: int) -> list[Step]:
             steps.append(steps[-1]._replace(point=step.point) if is_switch and steps else step)
             written = set()
     return steps
+
+
+def is_compacted(stored: StoredThread, turn: int) -> bool:
+    saved = stored.saver.list(stored.config(checkpoint_ns=""), filter={"turn": turn})
+    return any(COMPACTED in each.metadata for each in saved)
 
 
 def steps_back(stored: StoredThread, last_turn: int) -> Iterator[Step]:

@@ -91,7 +91,7 @@ def stored_turn(store, graph, thread, turn):
     with store.lock(thread):
         started = events.TurnStarted(message=question).to_json()
         store.save(conversation(thread, turns=turn, status="running"), [started])
-        state = ask(graph, question, on(thread))
+        state = ask(graph, question, on(thread) | {"metadata": {"turn": turn}})
         for name in ("poet", "translator"):
             where, text = {"path": ("pipeline", name), "span": f"{turn}:{name}"}, state[name]
             request = [{"role": "system", "content": reply("instruction", name)}]
