@@ -1,6 +1,7 @@
-"""Settings, from the environment or `.env` in the working folder."""
+"""Settings, from the environment or `.env`: the working folder's, and that of a project which is loaded."""
 
 import functools
+import logging
 import os
 import re
 from difflib import get_close_matches
@@ -44,6 +45,7 @@ _AMOUNT = re.compile(r"\d{1,9}(\.\d*)?|\.\d+")
 _QUOTES = {'""', "''", "“”", "‘’"}
 
 _exported: dict[str, str] = {}
+_project_files: tuple[Path, ...] = ()
 
 
 def check_key(key: str) -> str:
@@ -152,7 +154,7 @@ class Settings(BaseSettings):
     origins: dict[str, str] = Field(default={}, exclude=True, repr=False)
     """For each field that was set, its variable and place, as in `OPENAI_API_KEY in .env`."""
     foreign: dict[str, str] = Field(default={}, exclude=True, repr=False)
-    """The variables in `.env` that belong to other libraries."""
+    """The variables in `.env` that belong to other libraries, and all of those in a project's."""
     foreign_secrets: tuple[str, ...] = Field(default=(), exclude=True, repr=False)
 
     @classmethod
@@ -186,7 +188,26 @@ def load_settings() -> Settings:
         folder = os.getcwd()
     except FileNotFoundError:
         raise UsageError("The working folder no longer exists. Change to one that does.") from None
-    return _load((folder, read_env_bytes(_ENV_FILE), *os.environ.items()))
+    return _load((folder, *map(read_env_bytes, (_ENV_FILE, *_project_files)), *os.environ.items()))
+
+
+def add_env_file(path: Path) -> None:
+    """Read a project's `.env` too. It wins over the files before it, and all of it is exported."""
+    global _project_files
+    if path in _project_files:
+        return
+    variables = _read_project_file(path)
+    for earlier in _project_files:
+        differing = [
+            name for name, old in _read_project_file(earlier).items() if variables.get(name, old) != old
+        ]
+        if differing:
+            logging.getLogger("graphtroupe").warning(
+                "%s overrides %s from %s, since the projects share one process. Start each by itself to "
+                "keep them apart.",
+                *(path, ", ".join(differing), earlier),
+            )
+    _project_files += (path,)
 
 
 def export_foreign(settings: Settings) -> None:
@@ -195,7 +216,7 @@ def export_foreign(settings: Settings) -> None:
         if value != settings.foreign.get(name) and _exported.pop(name, None) == os.environ.get(name):
             os.environ.pop(name, None)
     for name, value in settings.foreign.items():
-        if value and not os.environ.get(name):
+        if not os.environ.get(name):
             os.environ[name] = _exported[name] = value
 
 
@@ -211,14 +232,14 @@ def _load(_everything_that_they_depend_on: tuple[Any, ...]) -> Settings:
 
 def _gather() -> dict[str, Any]:
     """Each field's value, and where it came from. The environment wins over the file."""
-    in_file = parse_env(read_env_bytes(_ENV_FILE))
-    _refuse_misspellings(in_file)
+    in_file = _read(_ENV_FILE)
+    projects = {str(path): _read_project_file(path) for path in _project_files}
     values: dict[str, Any] = {}
     origins: dict[str, str] = {}
     placeholders: dict[str, str] = {}
     # What we exported from the file must not outrank the file's next version.
     outside = {name: value for name, value in os.environ.items() if _exported.get(name) != value}
-    for place, variables in ((".env", in_file), ("the environment", outside)):
+    for place, variables in ((".env", in_file), *projects.items(), ("the environment", outside)):
         given = {name.upper(): value for name, value in variables.items()}
         for name, field in VARIABLES.items():
             value = _tidy(given.get(name, ""))
@@ -231,9 +252,24 @@ def _gather() -> dict[str, Any]:
             raise UsageError(f"{origins[field]} holds unreadable characters. Save the file as UTF-8.")
     values["placeholders"] = [name for name, field in placeholders.items() if field not in values]
     only_ours = VARIABLES.keys() - _GOOGLE_CLOUD.keys()
-    values["foreign"] = {name: value for name, value in in_file.items() if name.upper() not in only_ours}
-    values["foreign_secrets"] = _secrets_in((*in_file.items(), *os.environ.items()))
+    foreign = [(name, value) for name, value in in_file.items() if value and name.upper() not in only_ours]
+    of_projects = [pair for variables in projects.values() for pair in variables.items()]
+    values["foreign"] = dict(foreign + of_projects)
+    values["foreign_secrets"] = _secrets_in((*in_file.items(), *of_projects, *os.environ.items()))
     return values | {"origins": origins}
+
+
+def _read(path: Path) -> dict[str, str]:
+    variables = parse_env(read_env_bytes(path))
+    _refuse_misspellings(variables)
+    return variables
+
+
+def _read_project_file(path: Path) -> dict[str, str]:
+    try:
+        return _read(path)
+    except UsageError as error:
+        raise UsageError(re.sub(r"(?<!\S)\.env\b", lambda _: str(path), str(error))) from None
 
 
 def _tidy(value: str) -> str:

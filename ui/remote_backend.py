@@ -16,6 +16,7 @@ from graphtroupe.sessions import archive
 from graphtroupe.sessions.protocol import SessionProtocol
 from graphtroupe.settings import check_key, check_url
 from graphtroupe.storage.store import Conversation
+from ui.adk_projects import projects_at
 from ui.backend import Backend
 from ui.targets import Target, load_target
 
@@ -42,7 +43,7 @@ class RemoteBackend(Backend):
     def load(self, spec: str) -> Target:
         """A graph that the server has by this name needs no file here."""
         if spec not in self._info["graphs"]:
-            if spec.lower().endswith(".py") or ":" in spec:
+            if spec.lower().endswith(".py") or ":" in spec or projects_at(spec):
                 return load_target(spec)
             raise self._not_served(spec)
         stand_in = StateGraph(MessagesState).add_node("server", lambda state: {}).add_edge(START, "server")

@@ -1,4 +1,4 @@
-"""Finds the graph that a user names: a scenario, `file.py`, `file.py:attribute` or `module:attribute`."""
+"""Finds the graph that a user names: a scenario, a file, `module:attribute` or an ADK project."""
 
 import difflib
 import importlib
@@ -8,15 +8,17 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from graphs.catalogue import SCENARIOS
+from graphtroupe.common.importing import is_a
 from graphtroupe.errors import GraphtroupeError, UsageError, WiringError
+from ui.adk_projects import CONFIG, project_at, use_env_of
 from ui.user_modules import OUR_FOLDER, OUR_PACKAGES, UserModules, modules_of
 
 if TYPE_CHECKING:
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger("graphtroupe")
 
 _RELATIVE_IMPORT = re.compile(rb"^[ \t]*from[ \t]+(\.+)[\w. \t]*?\bimport\b", re.MULTILINE)
+_INSTALL_ADK = 'Install the `adk` extra: pip install ".[adk]" in a clone of graphtroupe.'
+_T = TypeVar("_T")
 _loading = threading.RLock()  # The console loads from several threads.
 
 
@@ -36,6 +40,8 @@ class Target:
     graph: "Graph"
     path: Path
     """Its source file."""
+    adk: Any = None
+    """ADK's own agent or app, if the graph was made from one."""
 
 
 def load_target(spec: str, *, reload: bool = False) -> Target:
@@ -46,11 +52,14 @@ def load_target(spec: str, *, reload: bool = False) -> Target:
     """
     from graphtroupe.settings import export_foreign, load_settings
 
+    use_env_of(spec)
     export_foreign(load_settings())  # For the user's own code, and for libraries such as Hugging Face's.
     where, colon, attribute = spec.strip().rpartition(":")
     if not (colon and where and attribute.isidentifier()):  # Also the colon of a Windows drive.
         where, attribute = spec.strip(), ""
     with _loading:
+        if project := project_at(spec):
+            return _from_adk_project(project, reload)
         if where.lower().endswith(".py"):
             return _from_file(Path(where).expanduser().resolve(), attribute or "graph", reload)
         if attribute:
@@ -61,24 +70,36 @@ def load_target(spec: str, *, reload: bool = False) -> Target:
 def _from_scenario(given: str, reload: bool) -> Target:
     name = given.lower().replace("-", "_")
     if name not in SCENARIOS:
-        files = [path for path in (f"{given}.py", f"{given}/agent.py") if given and Path(path).is_file()]
+        files = [
+            path for path in (f"{given}.py", str(Path(given, "agent.py"))) if given and Path(path).is_file()
+        ]
+        if not files and given and Path(given).is_dir():
+            raise UsageError(
+                f"The folder {given} holds no ADK agent: no agent.py with a `root_agent`, and no {CONFIG}. "
+                "Give the agent's own folder, or file.py for a graph of ours."
+            )
         holding = [known for known in SCENARIOS if name and name in known]
         near = files or holding or difflib.get_close_matches(name, SCENARIOS, 1, 0.5)
         guess = f"Did you mean {near[0]}? " if near else ""
         raise UsageError(
             f"Unknown scenario {given!r}. {guess}`graphtroupe list` shows them all; "
-            "for your own graph, give file.py or module:attribute."
+            "for your own graph, give file.py, module:attribute or an ADK agent's folder."
         )
     module = _imported(lambda: _installed(f"graphs.{name}", reload), name, None)
     return _target(module, "graph", name, name)
 
 
-def _from_file(path: Path, attribute: str, reload: bool) -> Target:
+def _require_file(path: Path) -> None:
     if not path.is_file():
-        near = difflib.get_close_matches(path.name, [other.name for other in path.parent.glob("*.py")], 1)
+        others = [other.name for other in path.parent.glob(f"*{path.suffix.lower()}")]
+        near = difflib.get_close_matches(path.name, others, 1)
         raise UsageError(
             f"There is no file {path}. {f'Did you mean {near[0]}?' if near else 'Check the path.'}"
         )
+
+
+def _from_file(path: Path, attribute: str, reload: bool) -> Target:
+    _require_file(path)
     script = modules_of(path.parent, _above_packages(path.parent))
     root = _root_of(path)
     if reload:
@@ -140,6 +161,68 @@ def _from_module(where: Path, attribute: str, reload: bool) -> Target:
     return _target(module, attribute, f"{found.parent / name}:{attribute}", name.rpartition(".")[2])
 
 
+def _from_adk_project(project: Path, reload: bool) -> Target:
+    """A folder or a YAML config. As in ADK, the folder is a package, and its parent is on the path."""
+    folder = project if project.is_dir() else project.parent
+    if project != folder:
+        _require_file(project)
+    require_adk(project.name)
+    script = modules_of(folder, _above_packages(folder))
+    is_package = "." not in folder.name  # A dot would be read as two packages.
+    modules = modules_of(folder.parent) if is_package else script
+    if reload:
+        script.forget()
+        modules.forget()
+
+    def load() -> tuple[Any, Path]:
+        from google.adk.agents.config_agent_utils import from_config
+
+        if is_package:
+            modules.import_package(folder, script)
+        config = folder / CONFIG if project == folder else project
+        files = list(filter(Path.is_file, (project / "__init__.py", project / "agent.py")))
+        for file in files:
+            if root := _adk_root(modules.import_file(file, member=is_package)):
+                return root, files[-1]
+        if not config.is_file():
+            raise UsageError(f"it has no `root_agent` that is an ADK agent, no `app` and no {CONFIG}.")
+        with modules.known_as(folder.name) if is_package and modules.find(folder.name) else nullcontext():
+            return from_config(str(config)), config
+
+    root, path = _imported(load, str(project), modules)
+    return _translated(root, str(project), project.stem if project != folder else folder.name, path)
+
+
+def require_adk(name: str) -> None:
+    from importlib.metadata import PackageNotFoundError, version
+
+    try:
+        installed = version("google-adk")
+    except PackageNotFoundError:
+        raise UsageError(f"{name} is written for Google's ADK. {_INSTALL_ADK}") from None
+    if not installed.startswith("2.17."):
+        raise UsageError(
+            f"{name} needs google-adk 2.17 to run here, and you have {installed}. {_INSTALL_ADK}"
+        )
+
+
+def _is_adk(value: object) -> bool:
+    return is_a(value, "google.adk.apps.app", "App") or is_a(value, "google.adk.workflow", "BaseNode")
+
+
+def _adk_root(module: ModuleType) -> Any:
+    return next(filter(_is_adk, (getattr(module, name, None) for name in ("app", "root_agent"))), None)
+
+
+def _translated(root: Any, spec: str, name: str, path: Path) -> Target:
+    require_adk(path.name)
+    from graphtroupe.adk import from_adk
+
+    # Conversations belong to the app's name or else the folder's, as in ADK. Many roots share one name.
+    is_app = is_a(root, "google.adk.apps.app", "App")
+    return Target(spec, name, from_adk(root, name=root.name if is_app else name), path, root)
+
+
 def _installed(name: str, reload: bool) -> ModuleType:
     if reload:
         sys.modules.pop(name, None)
@@ -151,8 +234,11 @@ def _target(module: ModuleType, attribute: str, spec: str, name: str) -> Target:
     from graphtroupe.declare.graphs import as_graph
 
     path = Path(getattr(module, "__file__", None) or name)
+    name = name if attribute == "graph" else f"{name}:{attribute}"
+    if _is_adk(root := getattr(module, attribute, _adk_root(module) if attribute == "graph" else None)):
+        return _translated(root, spec, name, path)
     if not hasattr(module, attribute):
-        others = [other for other, value in vars(module).items() if _is_graph(value)]
+        others = [other for other, value in vars(module).items() if _is_graph(value) or _is_adk(value)]
         fix = f"Did you mean {path.name}:{others[-1]}?" if others else f"Add `{attribute} = build(...)`."
         raise UsageError(f"{path.name} has no `{attribute}`. {fix}")
     value = getattr(module, attribute)
@@ -167,7 +253,7 @@ def _target(module: ModuleType, attribute: str, spec: str, name: str) -> Target:
             f"`{attribute}` in {path.name} is of type {type(value).__name__}. "
             "It must be a graph, such as build(...) gives."
         )
-    return Target(spec, name if attribute == "graph" else f"{name}:{attribute}", graph, path)
+    return Target(spec, name, graph, path)
 
 
 def _is_graph(value: object) -> bool:
@@ -176,13 +262,15 @@ def _is_graph(value: object) -> bool:
     return isinstance(value, CompiledStateGraph | StateGraph)
 
 
-def _imported(load: Callable[[], ModuleType], name: str, modules: UserModules | None) -> ModuleType:
+def _imported(load: Callable[[], _T], name: str, modules: UserModules | None) -> _T:
     try:
         return load()
     except WiringError:
         raise
     except (Exception, SystemExit) as error:
-        text = f"Cannot load {_place(error, modules) or name}: {_cause(error, modules)}"
+        hidden = error.__cause__ if str(error).startswith("Invalid fully qualified name") else None
+        place = _place(hidden or error, modules) or _config_at_fault(error) or name
+        text = f"Cannot load {place}: {f'{error}: ' if hidden else ''}{_cause(hidden or error, modules)}"
         raise UsageError(text.replace(f"{modules.package}.", "") if modules else text) from error
 
 
@@ -198,6 +286,13 @@ def _place(error: BaseException, modules: UserModules | None) -> str | None:
     return own[-1] if own else None
 
 
+def _config_at_fault(error: BaseException) -> str | None:
+    """ADK's errors do not say which of a project's YAML files it was reading."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    paths = [it.f_locals.get("abs_path") for it in frames if it.f_code.co_name == "from_config"]
+    return next(filter(None, reversed(paths)), None)
+
+
 def _cause(error: BaseException, modules: UserModules | None) -> str:
     if isinstance(error, GraphtroupeError):
         return str(error)
@@ -205,6 +300,10 @@ def _cause(error: BaseException, modules: UserModules | None) -> str:
         return 'it exits when imported. Put the code that runs it under `if __name__ == "__main__":`.'
     if "null bytes" in str(error) or (isinstance(error, SyntaxError) and "utf-8" in str(error).lower()):
         return "it is not UTF-8 text. Save it as UTF-8."
+    if isinstance(error, UnicodeDecodeError) and _config_at_fault(error):
+        return "it is not UTF-8 text. Save it as UTF-8."
+    if isinstance(error, ModuleNotFoundError) and error.name == "google.adk":
+        return f"it is written for Google's ADK. {_INSTALL_ADK}"
     detail = error.msg if isinstance(error, SyntaxError) else " ".join(str(error).split())
     cause = f"{type(error).__name__}: {detail}"
     if isinstance(error, ImportError) and (hiding := _hiding(error.name or "", modules)):

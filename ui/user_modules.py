@@ -10,7 +10,8 @@ import importlib
 import linecache
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
@@ -78,6 +79,20 @@ class UserModules:
                 raise
             vars(sys.modules[package]).setdefault(stem, module)
         return sys.modules[name]
+
+    @contextmanager
+    def known_as(self, name: str) -> Iterator[None]:
+        """Let a library that imports by name, as for a YAML config, get this folder's package `name`."""
+        finder = _Renamer(name, self.package)
+        hidden = {it: sys.modules.pop(it) for it in sys.modules.copy() if finder.covers(it)}
+        sys.meta_path.insert(0, finder)
+        try:
+            yield
+        finally:
+            sys.meta_path.remove(finder)
+            for it in filter(finder.covers, sys.modules.copy()):
+                del sys.modules[it]
+            sys.modules.update(hidden)
 
     def forget(self) -> None:
         """Make the next import read the files again."""
@@ -178,6 +193,17 @@ class _Alias(Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         sys.modules[module.__name__] = importlib.import_module(self._name)
+
+
+class _Renamer:
+    def __init__(self, name: str, package: str) -> None:
+        self._name, self._package = name, package
+
+    def covers(self, name: str) -> bool:
+        return name.partition(".")[0] == self._name
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        return ModuleSpec(name, _Alias(f"{self._package}.{name}")) if self.covers(name) else None
 
 
 class _Loader(SourceFileLoader):

@@ -20,6 +20,8 @@ def fingerprint(case_file: Path, cases: Sequence[Case], source: Path, *others: A
     """Changes with the cases, with the graph's `source` and the modules it loaded from there, or `others`."""
     loaded = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
     files = {source, *(Path(name) for name in loaded if isinstance(name, str))}
+    if source.suffix in (".yaml", ".yml"):  # A config may name others.
+        files.update(source.parent.rglob("*.y*ml"))
     own = [
         file
         for file in sorted(files)

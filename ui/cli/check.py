@@ -3,25 +3,27 @@
 import warnings
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from graphtroupe.errors import WiringError, WiringWarning
-from ui.cli.output import escape_controls, tell
+from graphtroupe.errors import Problem, WiringError, WiringWarning
+from ui.cli.commands import TARGET_HELP
+from ui.cli.output import escape_controls, print_json, tell
 from ui.formatting import counted
 
 if TYPE_CHECKING:
     from graphtroupe.settings import Settings
     from graphtroupe.wiring import Key, Site, Wiring
+    from ui.targets import Target
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("target", metavar="TARGET", help="a scenario, file.py or module:attribute")
+    parser.add_argument("target", metavar="TARGET", help=TARGET_HELP)
+    parser.add_argument("--json", action="store_true", help="print the findings as one JSON object")
 
 
 def run(args: Namespace) -> int:
-    from graphtroupe.settings import load_settings
-    from graphtroupe.wiring import wiring_of
     from ui.targets import load_target
 
     try:
@@ -32,21 +34,53 @@ def run(args: Namespace) -> int:
         for problem in error.problems:
             tell(f"{_near(problem.source) if problem.source else args.target}: {problem}")
         tell(f"{counted(len(error.problems), 'wiring problem')}.")
-        return 2
-    settings = load_settings()
-    if wiring := wiring_of(target.graph):
-        lines = [f"{target.name}: no wiring problems.", "", *_keys(wiring), ""]
-        lines += [*_switches(wiring), *_calls(wiring, settings)]
-        lines += _questions(wiring)
+        return _conclude(args, [(problem, True) for problem in error.problems], [])
+    findings = []
+    if target.adk is None:
+        lines = _describe(target)
     else:
-        lines = [
-            f"{target.name} compiles. It is hand-written, so its keys cannot be checked.",
-            f"Through ask_model, a turn makes at most {settings.max_model_calls} model calls: its budget.",
-        ]
+        from graphtroupe.adk.lint import lint
+
+        findings = [(finding.problem, finding.proved) for finding in lint(target.adk)]
+        lines = _describe_findings(target.name, findings)
+        caught = [each for each in caught if issubclass(each.category, WiringWarning)]
     # Those of every graph that was built on the way, such as one inside a step.
     lines[1:1] = [f"{_near(f'{each.filename}:{each.lineno}')}: warning: {each.message}" for each in caught]
     print(escape_controls("\n".join(lines)))
-    return 0
+    return _conclude(args, findings, [str(each.message) for each in caught])
+
+
+def _conclude(args: Namespace, findings: list[tuple[Problem, bool]], warned: list[str]) -> int:
+    """Print the JSON, if it was asked for, and give the exit code. A guess does not fail the check."""
+    failed = any(proved for _, proved in findings)
+    if args.json:
+        listed = [{**asdict(problem), "proved": proved} for problem, proved in findings]
+        print_json({"status": "failed" if failed else "passed", "findings": listed, "warnings": warned})
+    return 2 if failed else 0
+
+
+def _describe(target: "Target") -> list[str]:
+    from graphtroupe.settings import load_settings
+    from graphtroupe.wiring import wiring_of
+
+    settings = load_settings()
+    if wiring := wiring_of(target.graph):
+        lines = [f"{target.name}: no wiring problems.", "", *_keys(wiring), ""]
+        return [*lines, *_switches(wiring), *_calls(wiring, settings), *_questions(wiring)]
+    return [
+        f"{target.name} compiles. It is hand-written, so its keys cannot be checked.",
+        f"Through ask_model, a turn makes at most {settings.max_model_calls} model calls: its budget.",
+    ]
+
+
+def _describe_findings(name: str, findings: list[tuple[Problem, bool]]) -> list[str]:
+    certain = sum(proved for _, proved in findings)
+    counts = f"{certain} proved, {len(findings) - certain} guessed" if findings else "nothing found"
+    lines = [f"{name}: {counts}."]
+    for problem, proved in findings:
+        place = f" ({_near(problem.source)})" if problem.source else ""
+        lines.append(f"{'proved' if proved else 'guess'}: {problem}{place}")
+    return [*lines, "", "It is an ADK project, so what its code reads and writes is not known for certain."]
 
 
 def _near(source: str) -> str:

@@ -14,6 +14,7 @@ class Command(NamedTuple):
 
 
 DEFAULT = "ui"
+TARGET_HELP = "a scenario, file.py, module:attribute, or an ADK agent's folder"
 
 COMMANDS = {
     "ui": Command("open the console in a browser (the default)", "ui.cli.console"),
@@ -28,5 +29,6 @@ COMMANDS = {
     "draw": Command("draw a graph", "ui.cli.draw"),
     "eval": Command("run a graph's evaluation cases", "ui.cli.evaluate"),
     "doctor": Command("show the settings in force, and try the model and the services", "ui.cli.doctor"),
+    "studio": Command("open graphs in LangGraph Studio", "ui.cli.studio"),
     "serve": Command("serve graphs over HTTP", "ui.cli.serve"),
 }

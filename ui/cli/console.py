@@ -7,16 +7,16 @@ import socket
 from pathlib import Path
 
 from graphtroupe.errors import UsageError, WiringError
+from ui.adk_projects import project_at
+from ui.cli.commands import TARGET_HELP
 from ui.cli.options import add_server_options, backend_of
-from ui.targets import load_target
+from ui.targets import load_target, require_adk
 
 _APP = Path(__file__).resolve().parent.parent / "app.py"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "targets", nargs="*", metavar="TARGET", help="a scenario, file.py or module:attribute (default: all)"
-    )
+    parser.add_argument("targets", nargs="*", metavar="TARGET", help=f"{TARGET_HELP} (default: all)")
     parser.add_argument("--port", type=int, metavar="N", help="default: 8501, or the next that is free")
     parser.add_argument("--no-browser", action="store_true", help="do not open a browser")
     add_server_options(parser)
@@ -45,7 +45,10 @@ def run(args: argparse.Namespace) -> int:
 def _check_target(spec: str) -> None:
     """A wrong name is refused here. A mistake in a file is shown on the page, until it is mended."""
     files = (Path(name).expanduser() for name in (spec, spec.rpartition(":")[0]))
-    if not any(file.suffix.lower() == ".py" and file.is_file() for file in files):
+    is_file = any(file.suffix.lower() == ".py" and file.is_file() for file in files)
+    if (project := project_at(spec)) and project.exists():
+        require_adk(project.name)
+    elif not is_file:
         with contextlib.suppress(WiringError):
             load_target(spec)
 

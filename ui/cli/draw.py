@@ -5,13 +5,14 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ui.cli.commands import TARGET_HELP
 from ui.cli.output import escape_controls
 
 _ENDS = {"__start__": "start", "__end__": "end"}
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("target", metavar="TARGET", help="a scenario, file.py or module:attribute")
+    parser.add_argument("target", metavar="TARGET", help=TARGET_HELP)
 
 
 def run(args: Namespace) -> int:

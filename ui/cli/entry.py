@@ -48,6 +48,7 @@ def _reporting_errors(words: list[str], as_json: bool, debug: bool) -> int:
     args = argparse.Namespace()
     try:
         command = _parse(words, args)
+        _open_adk_projects(args)
         return int(importlib.import_module(COMMANDS[command].module).run(args))
     except SystemExit as ended:  # After --help.
         if ended.code is None or isinstance(ended.code, int):
@@ -91,6 +92,17 @@ def _parse(words: list[str], args: argparse.Namespace) -> str:
     return name
 
 
+def _open_adk_projects(args: argparse.Namespace) -> None:
+    """Their `.env` may name the store or the server, which commands look up before they load a graph."""
+    if specs := vars(args).get("targets") or list(filter(None, [vars(args).get("target")])):
+        from ui.adk_projects import expanded, use_env_of
+
+        if "targets" in args:
+            specs = args.targets = list(expanded(specs))
+        for spec in specs:
+            use_env_of(spec)
+
+
 def _overview() -> str:
     commands = "\n".join(f"  {name:<9}{command.help}" for name, command in COMMANDS.items())
     return (
@@ -106,7 +118,7 @@ def _guess(name: str) -> str:
 
     from graphs.catalogue import SCENARIOS
 
-    if name in SCENARIOS or name.endswith(".py"):
+    if name in SCENARIOS or name.endswith((".py", ".yaml", "/")):
         return f"Did you mean `graphtroupe run {name}`?"
     if near := difflib.get_close_matches(name, COMMANDS, 1):
         return f"Did you mean `graphtroupe {near[0]}`?"

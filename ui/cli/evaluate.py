@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphtroupe.common.money import dollars
 from graphtroupe.errors import UsageError
+from ui.cli.commands import TARGET_HELP
 from ui.cli.output import one_line, print_json, tell
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ _JOBS = 4
 
 def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("target", metavar="TARGET", help="a scenario, file.py or module:attribute")
+    add("target", metavar="TARGET", help=TARGET_HELP)
     add("cases", metavar="CASES", type=Path, help="a YAML file, or an ADK .evalset.json")
     add("--config", "--config_file_path", metavar="FILE", type=Path, help="an ADK eval set's criteria")
     add("--model", metavar="SPEC", action="append", help="give it twice to compare two models")

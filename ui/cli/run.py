@@ -5,12 +5,13 @@ import sys
 from argparse import ArgumentParser, Namespace
 
 from graphtroupe.errors import UsageError
+from ui.cli.commands import TARGET_HELP
 from ui.cli.options import add_turn_options, backend_of, recorded
 from ui.cli.values import key_values, piped_lines
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("target", metavar="TARGET", help="a scenario, file.py or module:attribute")
+    parser.add_argument("target", metavar="TARGET", help=TARGET_HELP)
     parser.add_argument(
         "message", metavar="MESSAGE", nargs="?", help="leave it out to chat; - sends all of standard input"
     )

@@ -10,6 +10,7 @@ from ui.cli.output import tell
 
 if TYPE_CHECKING:
     from graphtroupe.declare.graphs import Graph
+    from ui.targets import Target
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,11 +32,15 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _graphs(specs: Sequence[str]) -> dict[str, "Graph"]:
+    return {name: target.graph for name, target in targets_by_name(specs).items()}
+
+
+def targets_by_name(specs: Sequence[str]) -> dict[str, "Target"]:
     from graphs.catalogue import SCENARIOS
-    from ui.targets import Target, load_target
+    from ui.targets import load_target
 
     targets: dict[str, Target] = {}
     for target in map(load_target, specs or SCENARIOS):
         if (other := targets.setdefault(target.name, target)).spec != target.spec:
             raise UsageError(f'{other.spec} and {target.spec} would both be "{target.name}". Rename one.')
-    return {name: target.graph for name, target in targets.items()}
+    return targets

@@ -2,13 +2,14 @@
 
 import itertools
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 
 from graphs.catalogue import SCENARIOS
 from graphtroupe.errors import GraphtroupeError
+from ui.adk_projects import env_file_of, expanded, project_at, source_files
 from ui.targets import Target, load_target
 
 _MOST_WATCHED = 500
@@ -51,11 +52,12 @@ class GraphEntry:
         """Changes when a Python file beside a user's graph, or in a package there, is saved."""
         if self.pattern is not None:
             return frozenset()
+        if project := project_at(self.spec):
+            return _stamp(itertools.chain(filter(None, [env_file_of(self.spec)]), source_files(project)))
         where = self.spec if self.spec.lower().endswith(".py") else self.spec.rpartition(":")[0]
         folder = _folders.get(self.spec) or Path(where).expanduser().parent
         packaged = (file for marker in folder.glob("*/__init__.py") for file in marker.parent.rglob("*.py"))
-        files = itertools.islice(itertools.chain(folder.glob("*.py"), packaged), _MOST_WATCHED)
-        return frozenset((file, _saved(file)) for file in files)
+        return _stamp(itertools.chain(folder.glob("*.py"), packaged))
 
     def forget(self) -> None:
         _loaded.pop(self.spec, None)
@@ -68,7 +70,7 @@ _folders: dict[str, Path] = {}
 
 def catalogue_of(specs: Sequence[str]) -> dict[str, GraphEntry]:
     found: dict[str, GraphEntry] = {}
-    for spec in dict.fromkeys(specs or SCENARIOS):
+    for spec in dict.fromkeys(expanded(specs or SCENARIOS)):
         if known := SCENARIOS.get(spec.strip().lower().replace("-", "_")):
             entry = GraphEntry(
                 known.name,
@@ -81,11 +83,15 @@ def catalogue_of(specs: Sequence[str]) -> dict[str, GraphEntry]:
                 known.files,
             )
         else:
-            name = Path(spec).name.replace(".py:", ":").removesuffix(".py")
+            name = (project_at(spec) or Path(spec)).name.replace(".py:", ":").removesuffix(".py")
             name = spec if name in found or name in SCENARIOS else name
             entry = GraphEntry(name, spec, name, f"From {spec}. Edits are picked up when you save.")
         found[entry.name] = entry
     return found
+
+
+def _stamp(files: Iterable[Path]) -> frozenset[tuple[Path, int]]:
+    return frozenset((file, _saved(file)) for file in itertools.islice(files, _MOST_WATCHED))
 
 
 def _saved(file: Path) -> int:
