@@ -217,10 +217,12 @@ def _adk_root(module: ModuleType) -> Any:
 def _translated(root: Any, spec: str, name: str, path: Path) -> Target:
     require_adk(path.name)
     from graphtroupe.adk import from_adk
+    from tools.search import web_search
 
     # Conversations belong to the app's name or else the folder's, as in ADK. Many roots share one name.
     is_app = is_a(root, "google.adk.apps.app", "App")
-    return Target(spec, name, from_adk(root, name=root.name if is_app else name), path, root)
+    graph = from_adk(root, name=root.name if is_app else name, search=web_search)
+    return Target(spec, name, graph, path, root)
 
 
 def _installed(name: str, reload: bool) -> ModuleType:
