@@ -43,8 +43,9 @@ class Backend:
         """Carry a conversation over to a graph whose name has changed."""
         _session(target, thread).adopt()
 
-    def conversations(self) -> list[Conversation]:
-        return archive.conversations()
+    def conversations(self, **which: Any) -> list[Conversation]:
+        """Newest first. It takes the fields of a `Listing`."""
+        return archive.conversations(**which)
 
     def find(self, thread: str) -> Conversation:
         """Raises `UsageError` if there is no such conversation, as do the methods below."""

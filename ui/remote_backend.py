@@ -15,7 +15,7 @@ from graphtroupe.models.choice import Choice
 from graphtroupe.sessions import archive
 from graphtroupe.sessions.protocol import SessionProtocol
 from graphtroupe.settings import check_key, check_url
-from graphtroupe.storage.store import Conversation
+from graphtroupe.storage.store import Conversation, Listing
 from ui.adk_projects import projects_at
 from ui.backend import Backend
 from ui.targets import Target, load_target
@@ -69,8 +69,9 @@ class RemoteBackend(Backend):
     def adopt(self, target: Target, thread: str) -> None:
         raise UsageError("On a server a conversation stays with the graph that it began on.")
 
-    def conversations(self) -> list[Conversation]:
-        return [Conversation.from_json(row) for row in self._connection.call("conversations")]
+    def conversations(self, **which: Any) -> list[Conversation]:
+        rows = self._connection.call("conversations", which=vars(Listing(**which)))
+        return [Conversation.from_json(row) for row in rows]
 
     def find(self, thread: str) -> Conversation:
         if row := self._connection.call("find", thread=thread):

@@ -7,12 +7,14 @@ import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 import psutil
 
-from benchmarks.compare import building, cost, waiting
+from benchmarks.compare import building, cost, store, waiting
 from benchmarks.compare.bench import Bench, serving
 
 
@@ -24,13 +26,14 @@ def embedded(_: Bench, rounds: int) -> None:
     subprocess.run([sys.executable, Path(__file__).parents[1] / "embedded.py", "speed"], check=True)
 
 
-PARTS = {
+PARTS: dict[str, Callable[[Bench, int], None]] = {
     "turns": cost.first_turns,
     "long": cost.late_turns,
     "branches": waiting.branches,
     "start": waiting.start,
     "crowd": waiting.crowd,
     "build": building.building,
+    "store": store.store,
     "embedded": embedded,
 }
 
@@ -40,7 +43,9 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; by default, all")
     parser.add_argument("--adk", type=Path, default=Path(".venv-adk"), help="the environment that has ADK")
     parser.add_argument("--rounds", type=int, default=9, help="how often each figure is taken; 2 or more")
+    parser.add_argument("--size", type=float, default=1, help="scales the turns and conversations of `store`")
     options = parser.parse_args()
+    parts = PARTS | {"store": partial(store.store, size=options.size)}
     adk = options.adk.absolute() / "bin"
     if unknown := [part for part in options.parts if part not in PARTS]:
         parser.error(f"There is no part {unknown[0]!r}. Choose from: {', '.join(PARTS)}.")
@@ -57,7 +62,7 @@ def main() -> None:
     with serving(adk) as bench:
         for part in options.parts or PARTS:
             began = time.monotonic()
-            PARTS[part](bench, options.rounds)
+            parts[part](bench, options.rounds)
             load = psutil.getloadavg()[0]
             print(f"\n({part} took {time.monotonic() - began:.0f} s, and ended at a load of {load:.1f}.)")
 

@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
     for spec in args.targets:
         _check_target(spec)
     if args.server or args.token:
-        backend_of(args).conversations()  # A wrong address or token is refused here.
+        backend_of(args).conversations(limit=1)  # A wrong address or token is refused here.
         given = {"GRAPHTROUPE_SERVER_URL": args.server, "GRAPHTROUPE_TOKEN": args.token}
         os.environ.update({name: value for name, value in given.items() if value})
     options = [f"--server.headless={args.no_browser}", "--server.address=127.0.0.1"]

@@ -16,6 +16,9 @@ from ui.cli.output import BOLD, YELLOW, escape_controls, one_line, print_json, s
 
 if TYPE_CHECKING:
     from graphtroupe.storage.store import Conversation
+    from ui.backend import Backend
+
+_PAGE = 50
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -29,6 +32,12 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("id", metavar="ID", nargs="?", help="the thread; --thread ID works too")
     parser.add_argument("--thread", help=SUPPRESS)
     parser.add_argument("--user", metavar="NAME", help="list only this user's conversations")
+    parser.add_argument("--graph", metavar="NAME", help="list only this graph's conversations")
+    parser.add_argument("--search", metavar="WORDS", help="list only those in which all these were said")
+    parser.add_argument(
+        "--limit", metavar="N", type=int, help=f"list at most N (default: {_PAGE}, or all with --json)"
+    )
+    parser.add_argument("--offset", metavar="N", type=int, help="pass over the newest N")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     add_save_option(parser)
     add_verbose_option(parser)
@@ -39,7 +48,7 @@ def run(args: Namespace) -> int:
     _check(args)
     backend = backend_of(args)
     if args.action == "list":
-        _list([row for row in backend.conversations() if args.user in (None, row.user)], args.json)
+        _list(backend, args)
     elif args.action == "delete":
         backend.delete(args.thread)
         tell(f"Deleted {args.thread}.")
@@ -67,17 +76,32 @@ def _check(args: Namespace) -> None:
         raise UsageError(f"Say which thread {wanted}. `graphtroupe history` lists them.")
     if args.action != "files" and args.save_files is not None:
         raise UsageError("--save-files goes with `graphtroupe history files ID`.")
-    if args.action != "list" and args.user is not None:
-        raise UsageError("--user only narrows the list. Leave it out.")
+    for name in ("user", "graph", "search", "limit", "offset"):
+        if args.action != "list" and vars(args)[name] is not None:
+            raise UsageError(f"--{name} only narrows the list. Leave it out.")
+    if args.limit is not None and args.limit < 1:
+        raise UsageError("--limit is 1 or more.")
 
 
-def _list(rows: "list[Conversation]", as_json: bool) -> None:
-    if as_json:
-        print_json({"conversations": [vars(row) for row in rows]})
+def _list(backend: "Backend", args: Namespace) -> None:
+    which = {"user": args.user, "graph": args.graph, "search": args.search, "offset": args.offset or 0}
+    if args.json:
+        print_json({"conversations": [vars(row) for row in backend.conversations(**which, limit=args.limit)]})
         return
-    if not rows:
-        tell("No conversations yet. `graphtroupe run` starts one.")
-        return
+    limit = args.limit or _PAGE
+    if rows := backend.conversations(**which, limit=limit + 1):
+        print_table(rows[:limit])
+    else:
+        tell(
+            "No conversation matches."
+            if any(which.values())
+            else "No conversations yet. `graphtroupe run` starts one."
+        )
+    if rows[limit:]:
+        tell(f"There are older ones. Add --offset {which['offset'] + limit} for the next page.")
+
+
+def print_table(rows: "list[Conversation]") -> None:
     table = [("THREAD", "UPDATED", "STATUS", "TURNS", "GRAPH", "FIRST MESSAGE")]
     for row in rows:
         updated = f"{datetime.fromtimestamp(row.updated):%Y-%m-%d %H:%M}"

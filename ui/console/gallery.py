@@ -1,8 +1,9 @@
 """The first page: every graph on offer, grouped by pattern."""
 
 import linecache
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import streamlit as st
 from markupsafe import Markup
@@ -39,7 +40,7 @@ def show(catalogue: Mapping[str, GraphEntry], backend: Backend) -> None:
 
 
 def conversations(
-    catalogue: Mapping[str, GraphEntry], rows: Sequence[Conversation]
+    catalogue: Mapping[str, GraphEntry], backend: Backend, **which: Any
 ) -> list[tuple[GraphEntry, Conversation]]:
     by_spec = {}
     for entry in catalogue.values():
@@ -47,6 +48,7 @@ def conversations(
             by_spec[entry.load().spec if entry.pattern is None else entry.spec] = entry
         except GraphtroupeError:
             continue  # Its card says why.
+    rows = backend.conversations(targets=list(by_spec), **which)
     return [(by_spec[row.target], row) for row in rows if row.target in by_spec]
 
 

@@ -2,27 +2,29 @@
 
 import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import streamlit as st
 from markupsafe import Markup
 
 from graphtroupe.display.markup import tag
+from graphtroupe.errors import UsageError
 from graphtroupe.sessions.archive import Format
 from graphtroupe.storage.store import Conversation
 from ui.console import model_menu, runs
 from ui.console.catalogue import GraphEntry
-from ui.console.components import action, dot, empty, icon
+from ui.console.components import action, callout, dot, empty, icon
 from ui.console.state import Chat, navigate, try_action
 from ui.console.submits import digest
 from ui.console.widgets import html
 from ui.formatting import ago, counted
 
-_MOST_LISTED = 50
+_PAGE = 20
 _STATES = {"done": "done", "failed": "failed", "paused": "waiting"}
 _EXPORTS: list[tuple[str, Format, str]] = [("Markdown", "markdown", "md"), ("JSON", "json", "json")]
 
-Listed = Sequence[tuple[GraphEntry, Conversation]]
+Listed = Callable[..., Sequence[tuple[GraphEntry, Conversation]]]
+"""Takes a `search`, a `limit` and an `offset`."""
 
 
 def show(
@@ -68,17 +70,27 @@ def _history(listed: Listed, chat: Chat | None) -> None:
     if not menu.open:
         return
     with menu, st.container(key="history-list", width=400):
-        if len(listed) > 8:
-            wanted = st.text_input(
-                "Search", type="search", placeholder="Search", label_visibility="collapsed"
-            )
-            listed = [
-                pair for pair in listed if wanted.casefold() in f"{pair[1].title} {pair[1].thread}".casefold()
-            ]
+        search = st.text_input(
+            "Search", type="search", placeholder="Search what was said", label_visibility="collapsed"
+        )
+        place = (search, st.query_params.get("graph"))  # Another search or graph starts at the first page.
+        paged, offset = st.session_state.get("history-page", (place, 0))
+        offset = offset if paged == place else 0
+        try:
+            found = listed(search=search, limit=_PAGE + 1, offset=offset)
+        except UsageError as error:
+            html(callout("failed", "", str(error)))
+            return
         current = chat.row.thread if chat and chat.row else None
-        rows = [_row(entry, row, row.thread == current, chat is None) for entry, row in listed[:_MOST_LISTED]]
-        more = listed[_MOST_LISTED:] and tag("p.gt-muted", "Search to find older ones.")
-        html(tag("div.gt-list", rows, more) if rows else empty("history", "No conversations to show."))
+        rows = [_row(entry, row, row.thread == current, chat is None) for entry, row in found[:_PAGE]]
+        html(tag("div.gt-list", rows) if rows else empty("history", "No conversations to show."))
+        if offset or found[_PAGE:]:
+            with st.container(horizontal=True, horizontal_alignment="distribute"):
+                for label, step, exists in (("Newer", -_PAGE, offset), ("Older", _PAGE, found[_PAGE:])):
+                    turn = functools.partial(
+                        st.session_state.update, {"history-page": (place, offset + step)}
+                    )
+                    st.button(label, type="tertiary", disabled=not exists, on_click=turn)
 
 
 def _row(entry: GraphEntry, row: Conversation, is_current: bool, with_graph: bool) -> Markup:

@@ -2,6 +2,8 @@
 
 import itertools
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import streamlit as st
@@ -16,6 +18,7 @@ from ui.console.state import Chat, WrongThreadError, find_row, follow_url, navig
 from ui.console.widgets import add_styles, html, on_click, reporting
 
 _MOST_DAMAGED = 3
+_RECENT = 50
 _WATCH_SECONDS = 1.5
 
 
@@ -36,7 +39,7 @@ def show(specs: Sequence[str]) -> None:
     current, running, problem = None, False, None
     try:
         backend = open_backend()
-        rows = backend.conversations()
+        rows = _recent(backend)
         turns = {row.thread: row.turns for row in rows}
         entry = open_started_chat(catalogue, turns) or entry
         follow_url()
@@ -47,7 +50,7 @@ def show(specs: Sequence[str]) -> None:
             if entry:
                 current = _open(backend, catalogue, entry, rows)
             else:
-                navbar.show(catalogue, None, None, gallery.conversations(catalogue, rows))
+                navbar.show(catalogue, None, None, partial(gallery.conversations, catalogue, backend))
         if current:
             running = current.is_running()
         else:
@@ -60,6 +63,15 @@ def show(specs: Sequence[str]) -> None:
         _workspace(entry, current, running, problem)
     elif problem:
         _refuse(problem, entry)
+
+
+def _recent(backend: Backend) -> list[Conversation]:
+    """The conversation in the URL, and the newest, among which is any that this tab has just started."""
+    rows = backend.conversations(limit=_RECENT)
+    if (thread := st.query_params.get("thread")) and all(row.thread != thread for row in rows):
+        with suppress(UsageError):
+            rows.append(backend.find(thread))
+    return rows
 
 
 def _offer_to_delete(backend: Backend, damaged: list[str]) -> None:
@@ -85,10 +97,14 @@ def _open(
     backend: Backend, catalogue: dict[str, GraphEntry], entry: GraphEntry, rows: list[Conversation]
 ) -> Chat:
     """Draws the bar, even if the chat cannot be opened."""
-    own: list[tuple[GraphEntry, Conversation]] = []
+    target = None
+
+    def own(**which: Any) -> list[tuple[GraphEntry, Conversation]]:
+        found = backend.conversations(graph=target.graph.name, **which) if target else []
+        return [(entry, row) for row in found]
+
     try:
         target = entry.load()
-        own = [(entry, row) for row in rows if row.graph == target.graph.name]
         current = Chat(backend, entry, target, find_row(rows, target))
     except GraphtroupeError:
         navbar.show(catalogue, entry, None, own)
