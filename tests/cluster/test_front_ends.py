@@ -12,10 +12,11 @@ from tests.cluster.conftest import TEAMS
 from tests.cluster.machines import PATIENCE, TOKENS
 from tests.cluster.runs import RELAY, held
 from tests.console.test_file_page import downloads, markup_of
-from tests.console.test_page import drawn, press, say, text_of, thread_of, visit
+from tests.console.test_page import drawn, field, press, say, text_of, thread_of, visit
 from tests.support import scenarios
 from tests.support.network import free_port
 from tests.support.providers import call
+from ui.backend import open_backend
 from ui.cli import main
 
 pytestmark = pytest.mark.cluster
@@ -106,6 +107,29 @@ def test_the_console_chats_inspects_and_approves(signed_in):
     page = say(visit(f"{TEAMS}:cashier"), "console")
     assert "All paid." in text_of(press(page, "Approve"))
     assert signed_in.payments("console") == [9]
+
+
+def test_the_console_keeps_inputs_and_edits_and_notices_a_deletion(signed_in):
+    page = visit(f"{TEAMS}:cards")
+    field(page, "limit").set_value("2")
+    field(page, "pin").set_value("4711")
+    say(page, "Go")
+    reloaded = text_of(visit(f"{TEAMS}:cards", thread=thread_of(page)))
+    assert '"pin": "**********"' in reloaded and "4711" not in reloaded
+
+    signed_in.model.script({"cashier": [call("pay", amount=500) + call("pay", amount=700), "All paid."]})
+    page = say(visit(f"{TEAMS}:cashier"), "edited")
+    field(page, "amount", 0).set_value("150")
+    field(page, "amount", 1).set_value("170")
+    assert "All paid." in text_of(press(press(page, "Approve"), "Approve"))
+    assert signed_in.payments("edited") == [150, 170]
+
+    backend = open_backend()
+    row = backend.find(thread_of(page))
+    assert row in backend.conversations()  # Or the page would think that it keeps changing.
+    backend.delete(row.thread)
+    assert "may have been deleted" in text_of(say(page, "Again"))
+    assert row.thread not in [each.thread for each in backend.conversations()]
 
 
 def test_files_go_in_and_come_out(signed_in, cli, tmp_path):

@@ -493,7 +493,13 @@ def test_typed_arguments_are_edited_and_approved_by_keyboard(console, page):
     page.get_by_role("button", name="Approve").press("Enter")
     expect(page.get_by_role("alert")).to_contain_text("with no comma")
     amount.fill("1200.50")
-    page.get_by_role("combobox", name="currency").press_sequentially("U")
+    page.get_by_role("spinbutton", name="day").press("Backspace")
+    page.keyboard.press("Backspace")
+    page.get_by_role("button", name="Approve").click()  # Not with a date that is half typed,
+    page.get_by_role("combobox", name="currency").fill("US")
+    page.locator('[class*="st-key-Approve-"] button').click(force=True)  # nor with such a choice.
+    settle(page)
+    assert not (console.folder / "paid.txt").exists()
     page.get_by_role("combobox", name="currency").fill("USD")
     page.keyboard.press("Enter")
     page.get_by_role("checkbox", name="urgent").press("Space")

@@ -54,7 +54,7 @@ def test_each_kind_of_argument_is_edited(bill):
         "urgent": True,
         "tags": "q1\n\n q2\n",
         "memo": "",
-        "Leave out lines 1": True,
+        "Leave out item 1 of lines": True,
         "city": "Oslo",
     }
     for label, value in edits.items():

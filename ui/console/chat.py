@@ -120,7 +120,7 @@ def _unfinished(chat: Chat, turn: Timeline) -> None:
     note = f"It would fail in the same way until that is changed. {note}" if unchanged else note
     html(callout("failed", "The turn failed", for_page(error), tag("p.gt-muted", note)))
     if unchanged:  # The page cannot see a change at the provider, or on a server.
-        st.button("I have changed it, so go on", key, type="tertiary", on_click=resume)
+        st.button("I have changed it, so go on", key, on_click=resume)
     else:
         st.button("Retry", key, icon=":material/refresh:", type="primary", on_click=resume)
 

@@ -41,6 +41,19 @@ export default function ({ setTriggerValue }) {
     if (event.detail > 1 && event.target.closest(".stButton, .stFormSubmitButton")) event.stopPropagation();
   }
 
+  // A half-typed date or choice goes back to its old value when it is left. That must not be approved unseen.
+  function noteHalfTyped() {
+    const field = document.activeElement?.closest('[class*="st-key-approval-"] [class*="st-key-field-"]');
+    const parts = field?.querySelectorAll('[role="spinbutton"][data-placeholder="true"]').length;
+    window.graphtroupeHalfTyped = parts === 1 || parts === 2 || field?.querySelector('[role="combobox"][aria-expanded="true"]');
+  }
+
+  function dropHalfTypedClick(event) {
+    if (event.detail && window.graphtroupeHalfTyped && event.target.closest('[class*="st-key-Approve-"]')) {
+      event.stopPropagation();
+    }
+  }
+
   // Streamlit would send the text without a file that is too large, or that failed to upload.
   function keepIncompleteMessage(event) {
     const sends =
@@ -67,6 +80,8 @@ export default function ({ setTriggerValue }) {
   const { signal } = (window.graphtroupeListeners = new AbortController());
   document.addEventListener("click", onClick, { signal });
   document.addEventListener("click", dropSecondClick, { signal, capture: true });
+  window.addEventListener("pointerdown", noteHalfTyped, { signal, capture: true });
+  document.addEventListener("click", dropHalfTypedClick, { signal, capture: true });
   document.addEventListener("click", keepIncompleteMessage, { signal, capture: true });
   document.addEventListener("keydown", keepIncompleteMessage, { signal, capture: true });
   document.addEventListener("mouseover", offerCopy, { signal });

@@ -28,7 +28,7 @@ Read = Callable[[], Any]
 UNSET: Any = object()
 
 _MOST_ITEMS = 12  # With fields of their own. A longer list is edited as JSON.
-_LONGEST_LINE = 48
+_LONGEST_IN_GRID, _LONGEST_LINE = 20, 36  # Characters. All that is approved must be seen.
 _TYPES = {bool: "boolean", int: "number", float: "number", str: "string", list: "array"}
 _WHOLE = re.compile(r"[+-]?[0-9]{1,200}")
 _NUMBER = re.compile(r"[+-]?([0-9]{1,200}\.?|[0-9]{0,200}\.[0-9]{1,200})([eE][+-]?[0-9]{1,2})?")
@@ -94,6 +94,10 @@ class _Field:
             return False
         return self._item(0, UNSET).shape["type"] == "object" and self._item(0, UNSET).is_group
 
+    @property
+    def is_wide(self) -> bool:
+        return self.is_group or (not self.is_empty and len(_text(self.value)) > _LONGEST_IN_GRID)
+
     def members(self) -> Read:
         given, properties = {} if self.is_empty else self.value, self.shape.get("properties", {})
         members = {
@@ -108,8 +112,10 @@ class _Field:
             for name in {**properties, **given}
         }
         with st.grid(min_column_width=170):
-            reads = {name: member.single() for name, member in members.items() if not member.is_group}
-        reads |= {name: member.group(member.nullable) for name, member in members.items() if member.is_group}
+            reads = {name: member.single() for name, member in members.items() if not member.is_wide}
+        for name, member in members.items():
+            if member.is_wide:
+                reads[name] = member.group(member.nullable) if member.is_group else member.single()
 
         def read() -> Any:
             now = {name: reads[name]() for name in members}
@@ -123,7 +129,8 @@ class _Field:
         return read
 
     def group(self, removable: bool) -> Read:
-        name = " ".join(self.path[-2:]) if self.path[-1].isdigit() else self.path[-1]
+        *outer, name = self.path
+        name = f"item {name} of {outer[-1]}" if outer and name.isdigit() else name
         if (items := self._items()) is not None:
             reads = [self._item(n, item).group(True) for n, item in enumerate([*items, UNSET], 1)]
             return lambda: self._list([item for read in reads if (item := read()) is not UNSET])
@@ -186,7 +193,7 @@ class _Field:
         hint = self._hint(_FORMATS.get(self.shape.get("format", ""), (None, _HINTS.get(kind, "JSON")))[1])
         if self.shape.get("format") == "password":
             st.text_input(label, text, type="password", placeholder=hint, autocomplete="off", **options)
-        elif len(text) > _LONGEST_LINE or "\n" in text or "\r" in text:  # All that is approved must be seen.
+        elif len(text) > _LONGEST_LINE or "\n" in text or "\r" in text:
             st.text_area(label, text, height="content", placeholder=hint, **options)
         else:  # Also for numbers: a browser would round a long one.
             st.text_input(label, text, placeholder=hint, autocomplete="off", **options)

@@ -41,7 +41,9 @@ def show(chat: Chat, last: Timeline | None, *, disabled: bool) -> Callable[[], d
             schema["required"] = [other for other in schema["required"] if other != name]
             if wiring.keys[name].writers:  # Sent again, it would undo what the graph has written.
                 values.pop(name, None)
-    with st.expander("Inputs", expanded=not last or any(name not in values for name in schema["required"])):
+    lacking = not last or any(name not in values for name in schema["required"])
+    refused = str(st.session_state.get("refusal")).startswith(("Under Inputs", "The input"))
+    with st.expander("Inputs", expanded=lacking or refused):
         read = fields.show(schema, values, submits.digest("inputs", thread, chat.turns), disabled=disabled)
 
     def given() -> dict[str, Any]:

@@ -10,6 +10,7 @@ from markupsafe import Markup
 from graphtroupe.declare.template import as_text
 from graphtroupe.display.markup import data, join, prose, tag
 from graphtroupe.events import Notice, Progress
+from graphtroupe.nodes.summary import summary_name
 from graphtroupe.sessions.timeline import Activation, ModelCall, Timeline, ToolCall
 from ui.console.advice import for_page, is_passing
 from ui.console.components import action, callout, dot, heading, icon, source_links
@@ -181,6 +182,8 @@ def _labels(activation: Activation, tools: Sequence[ToolCall], is_reply: bool) -
         labels.append(tag("span.gt-chip.key", f"→ {key}", isinstance(value, bool) and f": {brief(value)}"))
     if activation.choice:
         labels.append(tag("span.gt-chip.route", icon("alt_route"), choice_text(activation.choice)))
+    if len(activation.path) > 1 and activation.name == summary_name(activation.path[-2]):
+        labels.append(tag("span.gt-chip", icon("compress"), "summarises earlier turns"))
     if retries := sum(is_passing(text) and "Trying again" in text for text in activation.notices):
         labels.append(tag("span.gt-chip", icon("refresh"), f"retried {counted(retries, 'time')}"))
     if activation.finished:
