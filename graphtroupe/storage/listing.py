@@ -96,9 +96,11 @@ class ConversationList:
         return conditions, values
 
     def update_index(self) -> None:
-        behind = self._behind(_NO_LIMIT)
-        for start in range(0, len(behind), 8 * _BATCH):
-            self._index(behind[start : start + 8 * _BATCH], _NO_LIMIT)
+        for size in (8 * _BATCH, 1):  # The second pass waits for the rows that the first found locked.
+            if not (behind := self._behind(_NO_LIMIT)):
+                return
+            for start in range(0, len(behind), size):
+                self._index(behind[start : start + size], _NO_LIMIT)
 
     def update_index_in_passing(self) -> None:
         """Once a batch has gathered, so that no search has much to catch up on."""
@@ -107,7 +109,6 @@ class ConversationList:
                 self._index(self._behind(_BATCH), _TURNS_IN_PASSING)
 
     def _behind(self, limit: int) -> list[Sequence[Any]]:
-        # In one order, so that two processes cannot each hold a row that the other waits for.
         query = f"SELECT indexed_turns, {self._store._columns} FROM conversations WHERE {_BEHIND}"
         return self._store._rows(f"{query} ORDER BY thread_id LIMIT ?", limit)
 
@@ -120,10 +121,13 @@ class ConversationList:
             for turn in range(max(done, 1), last + 1):  # The last one may have gone on since.
                 words |= words_in(said_in(self._events(row.thread, turn)))
             read.append((thread, updated, words, (updated if last == row.turns else None, last, thread)))
+        lock = self._store._for_update
+        if lock and len(rows) > 1:  # Waiting for one row while holding others could deadlock a turn.
+            lock += " SKIP LOCKED"
         with self._store._transaction("") as execute:
             for thread, updated, words, progress in read:
                 unchanged = "SELECT 1 FROM conversations WHERE thread_id = ? AND updated = ?"
-                if not list(execute(unchanged + self._store._for_update, (thread, updated))):
+                if not list(execute(unchanged + lock, (thread, updated))):
                     continue
                 for (text,) in execute("SELECT text FROM words WHERE thread_id = ?", (thread,)):
                     words.difference_update(text.split("\n"))

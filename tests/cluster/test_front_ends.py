@@ -46,6 +46,11 @@ def test_run_history_and_fork(signed_in, cli):
     assert "poet-agent" in cli("fork", "--thread", "my poem", "--steps")[1]
     forked = json.loads(cli("fork", "--thread", "my poem", "--set", "poem=Rain.", "--json")[1])
     assert (forked["status"], forked["state"]["poem"]) == ("done", "Rain.")
+    graph = json.loads(cli("history", "--json")[1])["conversations"][0]["graph"]
+    newest = ("history", "--graph", graph, "--limit", "1")
+    assert forked["thread"] in cli(*newest)[1] and "my poem" in cli(*newest, "--offset", "1")[1]
+    assert "my poem" in cli("history", "--search", f"MY {scenarios.FRENCH_POEM[:40]}", "--limit", "1")[1]
+    assert not cli("history", "--search", "sea %")[1] and not cli("history", "--graph", "other")[1]
     assert cli("history", "delete", "my poem")[0] == 0
     assert "no conversation" in cli("resume", "--thread", "my poem")[2]
 
