@@ -16,8 +16,13 @@ TURN: Final = "_adk_turn"
 BRANCHES: Final = "_adk_branches"
 ROUTES: Final = "_adk_routes"
 REQUESTS: Final = "_adk_requests"
+SCHEDULE: Final = "_adk_schedule"
 
 TURN_END: Final = "turn.end"
+
+
+def _merge(held: dict[str, Any], written: dict[str, Any]) -> dict[str, Any]:
+    return {key: record for key, record in (held | written).items() if record is not None}
 
 
 class Input(TypedDict):
@@ -46,3 +51,5 @@ class State(Output, total=False):
     """Where each node last led."""
     _adk_requests: Annotated[dict[str, Any], OpenKeys]
     """Each agent's last model call, so that the next one's event need not repeat its messages."""
+    _adk_schedule: Annotated[dict[str, Any], _merge]
+    """For a `Workflow`: each node's latest run, and the triggers that wait. Writing None deletes one."""

@@ -19,6 +19,7 @@ from graphtroupe.adk.node import Builder, add_node, connect
 from graphtroupe.adk.step import Project, Step
 from graphtroupe.adk.tree import Place, place_tree
 from graphtroupe.adk.turn import add_turn_start, end_turn
+from graphtroupe.adk.workflow import add_workflow
 from graphtroupe.compile.build import MAX_TASKS, draw_offline
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.errors import UsageError
@@ -36,7 +37,7 @@ def from_adk(
     """A graph that does what an ADK project does. The project's objects are not changed.
 
     Args:
-        root_agent: The project's root agent, or its `App`.
+        root_agent: The project's root agent or `Workflow`, or its `App`.
         name: The name that conversations belong to. By default the app's, or else the root agent's.
         search: Stands in for `google_search` on models other than Gemini. It is given the query.
         checkpointer: As for `StateGraph.compile`. A `Session` brings its own.
@@ -53,8 +54,10 @@ def from_adk(
     if end == TURN_END:
         add_node(builder, project, TURN_END, (), end_turn)
         builder.add_edge(TURN_END, END)
-    assert isinstance(app.root_agent, BaseAgent)
-    _add_agents(builder, project, app.root_agent, end)
+    if isinstance(app.root_agent, BaseAgent):
+        _add_agents(builder, project, app.root_agent, end)
+    else:
+        add_workflow(builder, project, app.root_agent, end)
     graph = builder.compile(checkpointer, store=store, name=name or app.name)
     graph.config = {**(graph.config or {}), "max_concurrency": MAX_TASKS}
     draw_offline(graph)

@@ -104,8 +104,11 @@ def _perform(activation: Activation, work: Work) -> None:
     raise error
 
 
-def connect(builder: Builder, source: str, labels: Mapping[str, str]) -> None:
-    """Edges from a node that sets `step.routes`. `labels` has the label for each node that it may name."""
+def connect(builder: Builder, source: str, labels: Mapping[str, str], *, once: bool = False) -> None:
+    """Edges from a node that sets `step.routes`. `labels` has the label for each node that it may name.
+
+    With `once`, a node that has no edge runs only once in a step, however many nodes name it.
+    """
     shared = Counter(labels.values())
     unique = {node: label if shared[label] == 1 else f"{label} ({node})" for node, label in labels.items()}
 
@@ -113,10 +116,14 @@ def connect(builder: Builder, source: str, labels: Mapping[str, str]) -> None:
         if (routes := state.get(ROUTES, {}).get(source)) is None:
             raise UsageError(f'"{source}" has not run, so the state cannot be updated in its name.')
         # What is too rare to draw, such as a return from a transfer that gave no answer, has no edge.
-        return [unique.get(node) or Send(node, {}) for node in routes]
+        return [unique.get(node) or Send(node, {}) for node in routes if node in unique or not once]
 
     async def achoose(state: Mapping[str, Any]) -> list[str | Send]:
         return choose(state)
 
     path_map: dict[Hashable, str] = {label: node for node, label in unique.items()}
     builder.add_conditional_edges(source, untraced("route", choose, achoose), path_map)
+    if once:
+        builder.add_conditional_edges(
+            source, untraced("rest", lambda state: [n for n in state[ROUTES][source] if n not in unique])
+        )

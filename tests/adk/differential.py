@@ -16,7 +16,7 @@ from google.adk.plugins import BasePlugin
 from google.adk.runners import InMemoryRunner
 from google.genai import types
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
-from pydantic import PrivateAttr
+from pydantic import PrivateAttr, ValidationError
 from pydantic_core import to_jsonable_python
 
 from graphtroupe import Session, events
@@ -25,6 +25,7 @@ from graphtroupe.testing import ScriptedModel, ScriptError
 USER = "ada"
 TRANSFER = "transfer_to_agent"  # We report it as a transfer. Its result is compared in later requests.
 CONFIRM, ASK = "adk_request_confirmation", "adk_request_input"
+_NODE_CALL = re.compile(r"-n[0-9a-f]{8}-")  # We show some nodes as tool calls, and ADK does not.
 # Lines that either side adds only so that a provider accepts the request.
 _FILLER = re.compile(
     r'You are the agent "\w+"\.|Handle the requests as specified in the System Instruction\.'
@@ -180,6 +181,7 @@ def _our_turn(case, script, session, said):
         result = session.send(said, on_event=seen.append)
     args = {e.call: e.args for e in session.events() if isinstance(e, events.ToolStarted)}
     ended = [e for e in seen if isinstance(e, events.ToolFinished) and e.result]
+    ended = [e for e in ended if not _NODE_CALL.search(e.call)]
     order = list(args)
     ended.sort(key=lambda event: order.index(event.call))
     return _turn(
@@ -286,7 +288,8 @@ async def _adk_turns(case, script):
             except ScriptError:
                 raise
             except Exception as raised:
-                error = str(raised).partition("\n")[0]
+                is_invalid = isinstance(raised, ValidationError)
+                error = raised.errors()[0]["msg"] if is_invalid else str(raised).partition("\n")[0]
             stored = await runner.session_service.get_session(app_name=app.name, **where)
             turns.append(
                 _turn(
