@@ -65,7 +65,7 @@ MAPPED = {
     *("disallow_transfer_to_parent", "disallow_transfer_to_peers", "include_contents", "output_key"),
     *("before_model_callback", "after_model_callback", "on_model_error_callback", "planner"),
     *("before_tool_callback", "after_tool_callback", "on_tool_error_callback"),
-    *("mode", "code_executor"),  # But for the values that `_of_agent` refuses.
+    *("mode", "code_executor"),  # But for the values that are refused below.
     *("edges", "graph", "max_concurrency", "require_confirmation", "parameter_binding", "tool"),
     *("root_agent", "plugins", "events_compaction_config"),
     "resumability_config",  # Every turn can be resumed.
@@ -111,6 +111,10 @@ def _of_node(place: Place) -> Iterator[_Gap]:
         for name in (it for it in own.model_fields if it in IN_WORKFLOWS and getattr(node, it)):
             yield _Gap(f"It sets {name}, which is left out. That applies only inside a Workflow.")
     if isinstance(node, LlmAgent):
+        if node.mode == "task" and not (place.parent and isinstance(place.parent.node, Workflow)):
+            yield _Gap(
+                'mode="task" is supported only on a node of a Workflow.', 'Use "chat" or "single_turn".'
+            )
         yield from _of_agent(node)
     for tool in node.tools if isinstance(node, LlmAgent) else filter(None, [getattr(node, "tool", None)]):
         yield from _of_tool(tool)
@@ -130,8 +134,6 @@ def _of_fields(holder: BaseModel, who: str) -> Iterator[_Gap]:
 
 
 def _of_agent(agent: LlmAgent) -> Iterator[_Gap]:
-    if agent.mode == "task":
-        yield _Gap('mode="task" is not supported.', 'Use "chat" or "single_turn".')
     if agent.code_executor and not isinstance(agent.code_executor, BuiltInCodeExecutor):
         message = f"Its code_executor, {type(agent.code_executor).__name__}, is not supported."
         yield _Gap(message, "Use BuiltInCodeExecutor, or run the code in a tool.")

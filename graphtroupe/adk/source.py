@@ -67,7 +67,8 @@ def _functions(code: object, *, methods: bool) -> Iterator[tuple[FunctionType, o
         yield from ((it, None) for it in {code, inspect.unwrap(code)} if isinstance(it, FunctionType))
     elif methods:
         kinds = (code if inspect.isclass(code) else type(code)).__mro__
-        members = (getattr(it, "__func__", it) for kind in kinds for it in vars(kind).values())
+        declared = [it for kind in kinds for it in vars(kind).values()]
+        members = (it.__func__ if isinstance(it, staticmethod | classmethod) else it for it in declared)
         functions = (it for it in members if isinstance(it, FunctionType) and not is_adks(it))
         own = kinds[0].__module__.partition(".")[0]
         yield from ((it, code) for it in functions if _package(it) == own or not _is_library(it))
