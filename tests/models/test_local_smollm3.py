@@ -12,7 +12,7 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
 from graphs.catalogue import SCENARIOS
-from graphtroupe import Agent, Generation, Session, build
+from graphtroupe import Agent, Generation, Sequential, Session, build
 from graphtroupe.errors import UsageError
 from graphtroupe.events import ModelFinished, Notice, Transferred
 from graphtroupe.models import local
@@ -201,3 +201,13 @@ def test_a_model_that_cannot_think_says_so(monkeypatch):
     _, events = run(monkeypatch, server, build(Agent("a", "Help.", generation=Generation(thinking="low"))))
     assert ["does not think" in event.text for event in events if isinstance(event, Notice)] == [True]
     assert "reasoning_budget_tokens" not in server.asked[0]
+
+
+def test_an_agent_is_reminded_of_its_job_after_the_words_of_another(monkeypatch):
+    server = ScriptedServer({})
+    team = Sequential("team", [Agent("a", "Review."), Agent("b", "Present it.\n\nIn detail.")])
+    run(monkeypatch, server, build(team))
+    assert [asked["chat"][-1]["content"] for asked in server.asked] == [
+        "Hello",
+        "Hello\n\n[a said]\nYes.\n\nNow do your own job. Present it.",
+    ]

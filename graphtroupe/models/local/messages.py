@@ -51,7 +51,16 @@ def native_chat(messages: Sequence[BaseMessage]) -> Chat:
             chat.append({"role": "assistant", "content": str(message.text), "tool_calls": wire})
         else:
             _append(chat, _role(message), str(message.text))
+    if reminder := _reminder(messages):
+        _append(chat, "user", reminder)
     return chat
+
+
+def _reminder(messages: Sequence[BaseMessage]) -> str | None:
+    """A small model heeds the last message. If that is another agent's, it would repeat those words."""
+    if messages[-1].type != "human" or not _ANOTHER_AGENT.match(str(messages[-1].text)):
+        return None
+    return "Now do your own job. " + situation(messages).job.partition("\n")[0][:_LONGEST_REMINDER]
 
 
 def _function(call: Any) -> dict[str, str]:
@@ -78,9 +87,8 @@ def plain_chat(messages: Sequence[BaseMessage], closing: str | None = None) -> C
             _append(chat, _role(message), str(message.text))
     if closing is None and isinstance(messages[-1], ToolMessage):
         closing = _USE_RESULTS if _error_in(messages[-1]) is None else _ADMIT_FAILURE
-    elif closing is None and _ANOTHER_AGENT.match(str(messages[-1].text)):
-        # A small model heeds the last message, and would repeat the other agent's words.
-        closing = "Now do your own job. " + situation(messages).job.partition("\n")[0][:_LONGEST_REMINDER]
+    elif closing is None:
+        closing = _reminder(messages)
     if closing:
         _append(chat, "user", closing)
     return chat
