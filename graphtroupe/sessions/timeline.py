@@ -222,7 +222,6 @@ class Timeline:
         self.event_count = 0
 
         self._turning_points: list[ev.Event] = []
-        self._keys: dict[str, Any] = {}
         self._distinct: dict[tuple[object, ...], ev.Event] = {}
         self._open_calls: set[ModelCall | ToolCall] = set()
         self._unfinished: set[Activation] = set()
@@ -271,9 +270,6 @@ class Timeline:
         usable = (e for e in self.distinct_events() if not (isinstance(e, ev.ModelFinished) and e.error))
         return list({file["name"]: file for event in usable for file in getattr(event, "files", ())}.values())
 
-    def keys_written(self) -> dict[str, Any]:
-        return {name: value for name, value in self._keys.items() if value is not None}
-
     def clock(self, time: float | None = None) -> float:
         """Seconds of work up to `time`, or in all. The waits between runs do not count."""
         until = float("inf") if time is None else time
@@ -310,10 +306,10 @@ class Timeline:
             case ev.AgentFinished():
                 activation = self._activation(event)
                 activation.finished = event
-                self._write(activation, event.keys)
+                activation.keys |= event.keys
                 self._finish_agent(activation, event.time)
             case ev.KeysWritten():
-                self._write(self._activation(event), event.keys)
+                self._activation(event).keys |= event.keys
             case ev.AgentFailed():
                 self._note_rejection(event, event.error)
                 self._finish_agent(self._activation(event), event.time, event.error)
@@ -496,15 +492,11 @@ class Timeline:
         call.finished = event
         call.finish(event.time, event.error)
         self._open_calls.discard(call)
-        self._write(caller := call.activation, event.keys)
+        caller = call.activation
+        caller.keys |= event.keys
         if caller in self._ends_with_tools and self._open_calls.isdisjoint(caller.calls):
             caller.finish(event.time)
             self._unfinished.discard(caller)
-
-    def _write(self, activation: Activation, keys: dict[str, Any]) -> None:
-        activation.keys |= keys
-        if not activation.started.parent_call:
-            self._keys |= keys
 
     def _open(self, call: ModelCall | ToolCall, earlier: ModelCall | ToolCall | None) -> None:
         if earlier:

@@ -54,7 +54,10 @@ def test_the_console_s_views_and_the_export_show_them(write, server):
     session = Session(graph)
     session.send("Tea")
     outline = Outline(graph, turn := fold(session.events()))
-    assert turn.keys_written() == {"tier": "<gold>", "cart": ["tea"]}
+    assert [each.keys for each in turn.activations.values() if each.keys] == [
+        {"tier": "<gold>"},
+        {"cart": ["tea"]},
+    ]
     page, picture = trace(outline, unfolded=True), diagram(graph, outline.marks())
     assert all(words in page for words in ("shop.before", "→ tier", "Set cart", "&lt;gold&gt;"))
     assert all(words in picture for words in ("shop.before", "→ tier", "→ cart"))

@@ -138,7 +138,9 @@ def test_a_fork_has_the_writes_up_to_its_point_and_may_edit_them():
     assert session.fork({}, at="turn.start").resume().reply == "a b c"
     edited = session.fork({"cart": ["z"]})
     assert edited.resume().reply == "z"
-    assert fold(edited.events()).keys_written() == {"cart": ["z"]}
+    assert [each.keys for each in fold(edited.events()).activations.values() if each.keys] == [
+        {"cart": ["z"]}
+    ]
 
 
 def test_a_workflow_s_hooks_are_fork_points():

@@ -72,7 +72,7 @@ def keys(
 
 
 def _writes(wiring: Wiring | None, turn: Timeline) -> defaultdict[str, list[Write]]:
-    sites, found = wiring.sites if wiring else {}, defaultdict(list)
+    sites, found = wiring.sites if wiring else {}, defaultdict[str, list[Write]](list)
 
     def add(work: Activation | None, writer: str, written: Mapping[str, Any]) -> None:
         if work and not work.started.parent_call:  # A block used as a tool has keys of its own.
