@@ -42,7 +42,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.compare", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; by default, all")
     parser.add_argument("--adk", type=Path, default=Path(".venv-adk"), help="the environment that has ADK")
-    parser.add_argument("--rounds", type=int, default=9, help="how often each figure is taken; 2 or more")
+    parser.add_argument("--rounds", type=int, default=5, help="how often each figure is taken; 2 or more")
     parser.add_argument("--size", type=float, default=1, help="scales the turns and conversations of `store`")
     options = parser.parse_args()
     parts = PARTS | {"store": partial(store.store, size=options.size)}

@@ -40,7 +40,7 @@ def building(_: Bench, rounds: int) -> None:
     for title, shape in _SHAPES.items():
         build(shape(2))
         taken = defaultdict(list)
-        for _number, size in alternating(_SIZES, min(rounds, 5)):
+        for _number, size in alternating(_SIZES, rounds):
             root = shape(size)
             gc.collect()  # Or this build would pay for the last one's garbage.
             began = time.process_time()
@@ -48,5 +48,7 @@ def building(_: Bench, rounds: int) -> None:
             taken[size].append(time.process_time() - began)
             del graph
         small, large = (taken[size] for size in _SIZES)
-        rows.append([title, spread(small, 1000), spread(large, 1000), spread(ratios(large, small))])
+        rows.append(
+            [title.capitalize(), spread(small, 1000), spread(large, 1000), spread(ratios(large, small))]
+        )
     table("CPU of `build`, in ms", ["Shape", *(f"{size:,} agents" for size in _SIZES), "Ratio"], rows)
