@@ -1,6 +1,6 @@
 """What changes in ADK's agents inside our nodes: whose model they call, and how their tools are run."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,15 +15,19 @@ from google.adk.agents import (
 )
 from google.adk.events import Event
 from google.adk.flows.llm_flows.base_llm_flow import BaseLlmFlow
-from google.adk.models import BaseLlm, LlmRequest
+from google.adk.models.base_llm import BaseLlm
+from google.adk.models.llm_request import LlmRequest
+from google.adk.tools.base_tool import BaseTool
+from google.adk.tools.base_toolset import BaseToolset
 
 from graphtroupe.adk import internals
 from graphtroupe.adk.activation import Activation, activation_of, current
 from graphtroupe.adk.bridge import in_worker
 from graphtroupe.adk.internals import Events
-from graphtroupe.adk.model import Llm, offer_search
+from graphtroupe.adk.model import Llm, compaction_for
 from graphtroupe.adk.step import event_data, event_from
 from graphtroupe.adk.tools import ToolCall, is_waiting, start_all
+from graphtroupe.adk.toolsets import list_tools
 from graphtroupe.events import AgentFailed
 from graphtroupe.nodes.hooks import describe
 
@@ -43,6 +47,8 @@ class Flow(internals.OpenFlow):
 
     async def run_async(self, invocation_context: InvocationContext) -> Events:
         self._activation = activation_of(invocation_context)
+        if self._activation.parent_call is None:
+            invocation_context.events_compaction_config = compaction_for(self._activation)
         part: Part | None = self._activation.part
         if part is None:
             events = super().run_async(invocation_context)
@@ -55,13 +61,11 @@ class Flow(internals.OpenFlow):
                 yield event
 
     def bind(self, llm: BaseLlm) -> BaseLlm:
-        return Llm.of(llm.declared if isinstance(llm, Llm) else llm, self._activation)
+        return Llm.of(llm, self._activation)
 
     async def prepared(self, request: LlmRequest, context: InvocationContext) -> None:
         assert isinstance(context.agent, LlmAgent)
-        llm = self.bind(context.agent.canonical_model)
-        assert isinstance(llm, Llm)
-        await offer_search(llm, request)
+        await Llm.of(context.agent.canonical_model, self._activation).offer_search(request)
 
     def name_calls(self, event: Event) -> None:
         reply = self._activation.next_id("r")
@@ -127,10 +131,15 @@ def _concluded(context: InvocationContext, responses: list[Any]) -> list[Event]:
 
 class _Overrides:
     def model(self, declared: str | BaseLlm) -> BaseLlm:
-        return Llm.of(declared.declared if isinstance(declared, Llm) else declared, current.get())
+        return Llm.of(declared, current.get())
 
     def flow(self, own: BaseLlmFlow) -> BaseLlmFlow:
         return Flow(own)
+
+    async def tools(
+        self, toolset: BaseToolset, own: Callable[[], Awaitable[list[BaseTool]]]
+    ) -> list[BaseTool]:
+        return await list_tools(current.get().frame, toolset, own)
 
     async def run(self, agent: BaseAgent, context: InvocationContext, own: Callable[..., Events]) -> Events:
         """An agent that runs whole, because the project's code or a tool runs it."""

@@ -1,8 +1,10 @@
 """Our every use of ADK's private APIs in running agents. pyproject.toml bounds its version."""
 
-from collections.abc import AsyncGenerator, Callable
+import copy
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, Protocol
 
 from google.adk.agents import (
@@ -14,6 +16,9 @@ from google.adk.agents import (
     SequentialAgent,
 )
 from google.adk.agents._agent_router import find_agent_to_run, is_transferable_across_agent_tree
+from google.adk.apps.app import EventsCompactionConfig
+from google.adk.apps.compaction import _run_compaction_for_sliding_window_config as compact
+from google.adk.apps.llm_event_summarizer import LlmEventSummarizer
 from google.adk.events import Event
 from google.adk.flows.llm_flows.base_llm_flow import BaseLlmFlow
 from google.adk.flows.llm_flows.core._function_call_postprocessor import get_agent_to_run
@@ -26,10 +31,16 @@ from google.adk.flows.llm_flows.tools._batch_executor import (
     _merge_and_trace_function_response_events as merge_responses,
 )
 from google.adk.flows.llm_flows.tools._batch_executor import handle_function_call_list_async
-from google.adk.models import BaseLlm, LlmRequest, LlmResponse
+from google.adk.models.base_llm import BaseLlm
+from google.adk.models.llm_request import LlmRequest
+from google.adk.models.llm_response import LlmResponse
+from google.adk.tools.base_tool import BaseTool
+from google.adk.tools.base_toolset import BaseToolset
 from google.adk.utils._sync_runner import is_async_callable, use_sync_callable_runner
+from google.genai import types
 
 __all__ = [
+    "compact",
     "create_final_model_response_event",
     "find_agent_to_run",
     "get_agent_to_run",
@@ -56,16 +67,21 @@ class Overrides(Protocol):
 
     def run(self, agent: BaseAgent, context: InvocationContext, own: Callable[..., Events]) -> Events: ...
 
+    async def tools(
+        self, toolset: BaseToolset, own: Callable[[], Awaitable[list[BaseTool]]]
+    ) -> list[BaseTool]: ...
+
 
 overrides: ContextVar[Overrides | None] = ContextVar("graphtroupe_adk_overrides", default=None)
 
 
 def _install() -> None:
-    """Wraps three members of ADK's classes. Outside our nodes each does just what it did.
+    """Wraps four members of ADK's classes. Outside our nodes each does just what it did.
 
     Copies of the agents would not do, since a project's code may make an agent or a `Runner` as it runs.
     """
     model, flow, run = vars(LlmAgent)["canonical_model"], vars(LlmAgent)["_llm_flow"], BaseAgent.run_async
+    tools = BaseToolset.get_tools_with_prefix
 
     def canonical_model(agent: LlmAgent) -> Any:
         return ours.model(_declared_model(agent)) if (ours := overrides.get()) else model.fget(agent)
@@ -76,6 +92,11 @@ def _install() -> None:
     def run_async(self: BaseAgent, parent_context: InvocationContext) -> Events:
         return ours.run(self, parent_context, run) if (ours := overrides.get()) else run(self, parent_context)
 
+    async def get_tools_with_prefix(self: BaseToolset, readonly_context: Any = None) -> list[BaseTool]:
+        own = partial(tools, self, readonly_context)
+        return await (ours.tools(self, own) if (ours := overrides.get()) else own())
+
+    setattr(BaseToolset, "get_tools_with_prefix", get_tools_with_prefix)  # noqa: B010
     setattr(LlmAgent, "canonical_model", property(canonical_model))  # noqa: B010
     setattr(LlmAgent, "_llm_flow", property(llm_flow))  # noqa: B010
     setattr(BaseAgent, "run_async", run_async)  # noqa: B010
@@ -135,6 +156,32 @@ def between_callbacks(agent: BaseAgent, context: InvocationContext) -> Events:
 
 def end_with_user(llm: BaseLlm, request: LlmRequest) -> None:
     llm._maybe_append_user_content(request)
+
+
+def with_our_summarizer(
+    config: EventsCompactionConfig, ours: Callable[[BaseLlm], BaseLlm]
+) -> EventsCompactionConfig:
+    """A copy, since ADK keeps the summarizer that it makes in the config."""
+    summarizer = config.summarizer
+    if isinstance(summarizer, LlmEventSummarizer):
+        summarizer = copy.copy(summarizer)
+        summarizer._llm = ours(summarizer._llm)
+    return config.model_copy(update={"summarizer": summarizer})
+
+
+def declaration_of(tool: BaseTool) -> types.FunctionDeclaration | None:
+    return tool._get_declaration()
+
+
+class DeclaredTool(BaseTool):
+    """A tool that can be offered, but not run."""
+
+    def __init__(self, declaration: types.FunctionDeclaration) -> None:
+        super().__init__(name=declaration.name or "", description=declaration.description or "")
+        self._declaration = declaration
+
+    def _get_declaration(self) -> types.FunctionDeclaration:
+        return self._declaration
 
 
 class OpenFlow(BaseLlmFlow):

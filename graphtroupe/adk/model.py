@@ -7,8 +7,13 @@ import os
 from collections.abc import AsyncGenerator
 from typing import Any
 
-from google.adk.models import BaseLlm, LlmCapabilities, LlmRequest, LlmResponse
-from google.adk.tools import FunctionTool
+from google.adk.apps.app import EventsCompactionConfig
+from google.adk.events import Event
+from google.adk.models import LlmCapabilities
+from google.adk.models.base_llm import BaseLlm
+from google.adk.models.llm_request import LlmRequest
+from google.adk.models.llm_response import LlmResponse
+from google.adk.tools.function_tool import FunctionTool
 from google.genai import types
 from langchain_core.messages import AIMessage, SystemMessage
 from pydantic import PrivateAttr
@@ -18,12 +23,12 @@ from graphtroupe.adk.activation import Activation
 from graphtroupe.adk.bridge import in_worker
 from graphtroupe.adk.channels import REQUESTS
 from graphtroupe.adk.contents import messages_of, model_content
-from graphtroupe.adk.step import as_json
+from graphtroupe.adk.step import as_json, text_in
 from graphtroupe.declare.schemas import schema_of, without_titles
-from graphtroupe.errors import UsageError
+from graphtroupe.errors import ModelError, UsageError
 from graphtroupe.files.stored import file_from
 from graphtroupe.format import FILES, message_data
-from graphtroupe.models.base import Model
+from graphtroupe.models.base import Model, OnText
 from graphtroupe.models.call import call_model
 from graphtroupe.models.choice import choose
 from graphtroupe.models.json_text import json_candidates
@@ -53,6 +58,7 @@ class Llm(BaseLlm):
 
     @classmethod
     def of(cls, declared: str | BaseLlm, activation: Activation) -> "Llm":
+        declared = declared.declared if isinstance(declared, Llm) else declared
         llm = cls(model=declared if isinstance(declared, str) else declared.model, declared=declared)
         llm._activation = activation
         return llm
@@ -68,10 +74,37 @@ class Llm(BaseLlm):
         frame = self._activation.frame_for(self._activation.next_id("m"))
         yield await in_worker(self._ask, frame, llm_request)
 
-    def resolved(self, request: LlmRequest) -> Model:
+    async def offer_search(self, request: LlmRequest) -> None:
+        """Only Gemini searches by itself. Another model gets a function of that name, if there is one."""
+        search, tools = self._activation.step.project.search, request.config.tools or []
+        others = [tool for tool in tools if not getattr(tool, "google_search", None)]
+        if search is None or len(others) == len(tools) or self._is_called_itself():
+            return
+        if _is_gemini(await in_worker(self._resolved, request)):
+            return
+
+        def google_search(query: str) -> Any:
+            """Search the web."""
+            return search(query)
+
+        request.config.tools = others
+        request.append_tools([FunctionTool(google_search)])
+
+    def _is_overridden(self) -> bool:
+        run = self._activation.frame.run
+        return run.options.model is not None or bool(run.settings.model)
+
+    def _is_called_itself(self) -> bool:
+        """A model object says more than its name does, unless it is ADK's plain `Gemini`."""
+        llm = self.declared
+        if isinstance(llm, str) or self._is_overridden():
+            return False
+        return type(llm).__name__ != "Gemini" or bool(getattr(llm, "base_url", None))
+
+    def _resolved(self, request: LlmRequest) -> Model:
         """The run's model if one was chosen, else the project's if there is a key for it."""
         frame, name = self._activation.frame, request.model or self.model
-        if frame.run.options.model is not None or frame.run.settings.model:
+        if self._is_overridden():
             return resolve(None, frame)
         model = resolve(spec := _spec_for(name, frame), frame)
         if spec is None:
@@ -81,9 +114,16 @@ class Llm(BaseLlm):
         return model
 
     def _ask(self, frame: Frame, asked: LlmRequest) -> LlmResponse:
+        request, own = _request(frame.agent, asked), None
         with entered(frame):
-            model, request = _with_settings(self.resolved(asked), asked.config), _request(frame.agent, asked)
+            if self._is_called_itself():
+                assert isinstance(self.declared, BaseLlm)
+                model = resolve(own := _ProjectModel(self.declared, asked, frame), frame)
+            else:
+                model = _with_settings(self._resolved(asked), asked.config)
             reply = call_model(frame, model, request, self._shown(frame, request))
+        if own and own.response:
+            return own.response  # With all that our form of it leaves out.
         if request.schema and not reply.tool_calls:
             reply = _as_bare_json(reply)
         read = frame.run.files.read if frame.run.files else None
@@ -114,19 +154,37 @@ class Llm(BaseLlm):
         return [system, *messages]
 
 
-async def offer_search(llm: Llm, request: LlmRequest) -> None:
-    """Only Gemini searches by itself. Another model gets a function of that name, if the graph has one."""
-    search, tools = llm._activation.step.project.search, request.config.tools or []
-    others = [tool for tool in tools if not getattr(tool, "google_search", None)]
-    if search is None or len(others) == len(tools) or _is_gemini(await in_worker(llm.resolved, request)):
-        return
+class _ProjectModel(Model):
+    """One request to a model object of the project's, such as a `LiteLlm`, which knows its own address."""
 
-    def google_search(query: str) -> Any:
-        """Search the web."""
-        return search(query)
+    def __init__(self, llm: BaseLlm, asked: LlmRequest, frame: Frame) -> None:
+        super().__init__(None, f"{type(llm).__name__}({llm.model})")
+        self.provider = type(llm).__name__
+        self._llm, self._asked, self._frame = llm, asked, frame
+        self.response: LlmResponse | None = None
 
-    request.config.tools = others
-    request.append_tools([FunctionTool(google_search)])
+    def attempt(self, request: ModelRequest, on_text: OnText | None) -> AIMessage:
+        async def generate() -> LlmResponse:
+            responses = self._llm.generate_content_async(self._asked)
+            return [response async for response in responses if not response.partial][-1]
+
+        response = self._frame.wait_for(generate())
+        if response.error_code and not response.content:
+            raise ModelError(f"{self.name} gave {response.error_code}: {response.error_message}")
+        self.response = response
+        event, used = Event(content=response.content), response.usage_metadata
+        calls = [
+            {"id": call.id, "name": call.name, "args": as_json(call.args or {})}
+            for call in event.get_function_calls()
+        ]
+        read, written = (used.prompt_token_count or 0, used.candidates_token_count or 0) if used else (0, 0)
+        usage = {"input_tokens": read, "output_tokens": written, "total_tokens": read + written}
+        return AIMessage(text_in(event), tool_calls=calls, usage_metadata=usage)
+
+
+def compaction_for(activation: Activation) -> EventsCompactionConfig | None:
+    config = activation.step.project.app.events_compaction_config
+    return config and internals.with_our_summarizer(config, lambda llm: Llm.of(llm, activation))
 
 
 def _spec_for(name: str, frame: Frame) -> str | None:
@@ -192,6 +250,7 @@ def _request(agent: str, asked: LlmRequest) -> ModelRequest:
         config.max_output_tokens,
         config.stop_sequences or (),
         _thinking(config.thinking_config),
+        may_be_empty=True,
     )
 
 
@@ -207,7 +266,7 @@ def _json_schema(schema: Any) -> dict[str, Any] | None:
         schema = schema.json_schema.model_dump(mode="json", by_alias=True, exclude_none=True)
     elif schema is not None and not isinstance(schema, dict):
         return schema_of(schema).json
-    return without_titles(as_json(schema)) if schema else None
+    return dict(without_titles(as_json(schema))) if schema else None
 
 
 def _thinking(config: types.ThinkingConfig | None) -> Thinking | None:

@@ -16,7 +16,8 @@ from google.adk.auth.credential_service.in_memory_credential_service import InMe
 from google.adk.events import Event
 from google.adk.memory import InMemoryMemoryService
 from google.adk.plugins import PluginManager
-from google.adk.sessions import InMemorySessionService, Session, State
+from google.adk.sessions import Session, State
+from google.adk.sessions.in_memory_session_service import InMemorySessionService
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphDrained
@@ -87,6 +88,7 @@ class Step:
         """For the exceptions of tools, by id: the error that names the tool."""
         self.on_event: Callable[[Event], None] = lambda event: None
         self.artifacts = Artifacts(frame, values.get(ARTIFACTS, ()))
+        self.is_served = runtime_of(config).server_info is not None
         self._store = runtime_of(config).store
         self._added: list[Event] = []
         self._written: dict[str, None] = {}
@@ -128,7 +130,8 @@ class Step:
         return _Live(context, copy.deepcopy({**self.values.get(STATE, {}), **self.values.get(UNSAVED, {})}))
 
     def context(self, **fields: Any) -> InvocationContext:
-        return self._context.model_copy(update=fields)
+        context: InvocationContext = self._context.model_copy(update=fields)
+        return context
 
     async def add(self, event: Event) -> Event:
         """Takes an event as ADK's runner does: through the plugins, and into the session."""
@@ -142,7 +145,7 @@ class Step:
                 update={name: getattr(changed, name) for name in names} | {"author": author}
             )
         if not event.partial:
-            self.append(event)
+            event = self.append(event)
             if event.author != "user" and (text := answer_in(event)):
                 self.say(text, event.author, event.id)
         return event
@@ -155,7 +158,7 @@ class Step:
         if processed is not None:
             processed.set()
 
-    def append(self, event: Event) -> None:
+    def append(self, event: Event) -> Event:
         if event.id in self.live.events:  # Code may yield one event twice, or give several the same id.
             event = event.model_copy(update={"id": Event.new_id()})
         self.on_event(event)
@@ -167,6 +170,7 @@ class Step:
         self._added.append(event)
         if event.error_message:
             notify(f'"{event.author}" reported an error: {event.error_message}')
+        return event
 
     def set_state(self, delta: Mapping[str, Any]) -> None:
         for key, value in delta.items():
@@ -253,7 +257,8 @@ class _Sessions(InMemorySessionService):
     async def get_session(self, *, session_id: str, **rest: Any) -> Session | None:
         if session_id == self._step.session.id:
             return self._step.session
-        return await super().get_session(session_id=session_id, **rest)
+        other: Session | None = await super().get_session(session_id=session_id, **rest)
+        return other
 
     async def append_event(self, session: Session, event: Event) -> Event:
         if session.id != self._step.session.id:
@@ -293,7 +298,9 @@ def answer_in(event: Event) -> str:
 
 
 def event_data(event: Event, store: FileStore | None) -> dict[str, Any]:
-    data = event.model_dump(mode="json", exclude_defaults=True, fallback=str) | {"id": event.id}
+    data: dict[str, Any] = event.model_dump(mode="json", exclude_defaults=True, fallback=str) | {
+        "id": event.id
+    }
     pack(data.get("content") or {}, store)
     return data
 

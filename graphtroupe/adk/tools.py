@@ -6,11 +6,13 @@ import json
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from google.adk.agents import Context, InvocationContext
 from google.adk.events import Event
-from google.adk.tools import AgentTool, BaseTool, FunctionTool
+from google.adk.tools.agent_tool import AgentTool
+from google.adk.tools.base_tool import BaseTool
+from google.adk.tools.function_tool import FunctionTool
 from google.adk.tools.tool_confirmation import ToolConfirmation
 from google.genai import types
 
@@ -34,6 +36,8 @@ from graphtroupe.runtime.effects import REAL, current_effects
 from graphtroupe.runtime.receipts import ToolResult, Writes
 from graphtroupe.runtime.threads import submit, submit_awaitable
 from graphtroupe.tracing.spans import tool_span
+
+T = TypeVar("T")
 
 HINT, PAYLOAD = "confirmation_hint", "confirmation_payload"
 """Shown among a call's arguments, when the tool itself asked for confirmation."""
@@ -79,10 +83,9 @@ class ToolCall:
 
     async def settle(self, first: Event | None) -> Event:
         """Asks the person about a call that `is_waiting`, and gives its final response."""
-        response: Event = await self._in_worker(self._ask if first is None else lambda: self._confirm(first))
-        return response
+        return await self._in_worker(lambda: self._ask() if first is None else self._confirm(first))
 
-    async def _in_worker(self, work: Callable[[], Event | None]) -> Any:
+    async def _in_worker(self, work: Callable[[], T]) -> T:
         try:
             return await in_worker(work)
         except StepError as error:  # The project may be waiting to catch the tool's own exception.

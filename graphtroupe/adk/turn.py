@@ -1,26 +1,32 @@
 """The first and last node of a turn, which do what ADK's `Runner` does around the agents."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from google.adk.events import Event
+from google.adk.sessions import State
 from google.genai import types
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph import START
 from langgraph.types import Send
 
+from graphtroupe.adk import internals
 from graphtroupe.adk.activation import Activation
 from graphtroupe.adk.bridge import in_worker
 from graphtroupe.adk.channels import BRANCHES, STATE, TURN
 from graphtroupe.adk.contents import user_content
+from graphtroupe.adk.model import compaction_for
 from graphtroupe.adk.node import Builder, add_node, connect
 from graphtroupe.adk.step import Project, Step
+from graphtroupe.errors import UsageError
 from graphtroupe.format import TURN_START
 from graphtroupe.langgraph_internals import read_channels, untraced
 from graphtroupe.nodes.history import is_answer
 from graphtroupe.nodes.questions import is_mid_turn
+from graphtroupe.nodes.summary import summary_name
 from graphtroupe.nodes.turn import check_message
 
 
@@ -47,6 +53,8 @@ async def _start_turn(choose: Callable[[Step], list[str]], end: str, activation:
     step, plugins = activation.step, activation.step.project.plugins
     held = step.values.get(STATE, {})
     given = {key: held[key] for key in step.values[TURN]["given"]}
+    if step.is_served and (shared := [key for key in given if key.startswith(State.APP_PREFIX)]):
+        raise UsageError(f'"{shared[0]}" is shared by all users, so on a server it cannot be an input.')
     await in_worker(step.load_shared_keys)
 
     *earlier, message = _unseen(step)
@@ -74,7 +82,19 @@ async def _start_turn(choose: Callable[[Step], list[str]], end: str, activation:
 
 async def end_turn(activation: Activation) -> None:
     step = activation.step
-    await step.project.plugins.run_after_run_callback(invocation_context=step.context())
+    context = step.context()
+    await step.project.plugins.run_after_run_callback(invocation_context=context)
+    assert context.agent is not None
+    name = context.agent.name
+    activation.frame = replace(activation.frame, path=(*activation.frame.path, name, summary_name(name)))
+    summaries = internals.compact(
+        config=compaction_for(activation),
+        session=step.session,
+        session_service=context.session_service,
+        agent=context.agent,
+    )
+    async for event in summaries:
+        step.append(event)
 
 
 def _unseen(step: Step) -> list[BaseMessage]:

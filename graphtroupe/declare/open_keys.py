@@ -55,9 +55,11 @@ def public_keys(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def by_channel(graph: Graph, keys: Mapping[str, Any]) -> dict[str, Any]:
-    """The update or input that sets the keys."""
+    """The update or input that sets the keys. A dict under the open channel's own name is a set of keys."""
     if (channel := open_channel(graph)) is None:
         return dict(keys)
     own = {name for name in keys if name in graph.channels and name != channel and not name.startswith("_")}
     rest = {name: value for name, value in keys.items() if name not in own}
+    if isinstance(rest.get(channel), Mapping):
+        rest = {**rest.pop(channel), **rest}
     return {name: keys[name] for name in own} | ({channel: rest} if rest else {})

@@ -103,7 +103,8 @@ def check_reply(reply: AIMessage, request: ModelRequest, model: "Model") -> Faul
         return Fault(f"kept pausing in its own tools ({stated})", "Ask for less at once.")
     if "error" in reasons or re.search("malformed|unexpected|insufficient|^other$", stated.lower()):
         return Fault(f"gave a malformed or unfinished reply ({stated})", _STRONGER, REPLY_TRIES, 0)
-    if not (reply.tool_calls or reply.invalid_tool_calls or strip_thoughts(str(reply.text)).strip()):
+    has_calls = reply.tool_calls or reply.invalid_tool_calls
+    if not (has_calls or request.may_be_empty or strip_thoughts(str(reply.text)).strip()):
         reason = "gave an empty reply" + ("" if reasons <= _ENDED else f" ({stated})")
         return Fault(reason, _STRONGER, REPLY_TRIES, 0, empty=True)
     return None

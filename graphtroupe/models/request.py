@@ -24,3 +24,5 @@ class ModelRequest:
     stop: Sequence[str] = ()
     thinking: Thinking | None = None
     """None leaves it to `GRAPHTROUPE_THINKING`, and then to the default for the model."""
+    may_be_empty: bool = False
+    """True if a reply with no text and no call is an answer, and is not to be asked for again."""

@@ -13,6 +13,7 @@ from graphtroupe.common.money import dollars
 from graphtroupe.common.strings import map_strings
 from graphtroupe.declare.blocks import Step
 from graphtroupe.declare.graphs import Graph, input_names
+from graphtroupe.declare.open_keys import by_channel
 from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
 from graphtroupe.files.blocks import STORED, file_in, files_of
@@ -143,7 +144,7 @@ def clean_update(
 
 def clean_input(graph: Graph, given: Mapping[str, Any], *, first_turn: bool) -> dict[str, Any]:
     """The input of a new turn. A message that cannot be read would break every later read of the thread."""
-    cleaned = dict(given)
+    cleaned = by_channel(graph, given)
     wiring = wiring_of(graph)
     if "messages" in given or wiring:
         cleaned["messages"] = clean_messages(graph, given.get("messages", []))

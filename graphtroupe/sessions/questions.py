@@ -15,6 +15,7 @@ from pydantic_core import to_jsonable_python
 from graphtroupe.common.secrets import redacted
 from graphtroupe.declare.exact import visible
 from graphtroupe.declare.graphs import Graph
+from graphtroupe.declare.open_keys import public_keys
 from graphtroupe.declare.template import as_text
 from graphtroupe.errors import UsageError
 from graphtroupe.events import Event, QuestionAnswered, QuestionAsked
@@ -47,7 +48,7 @@ def next_question(
 
 def answer_in(graph: Graph, given: Mapping[str, Any], state: Mapping[str, Any]) -> dict[str, Any]:
     """A message as the answer to a question. Raises `UsageError` for an input that would be lost."""
-    wiring = wiring_of(graph)
+    wiring, state = wiring_of(graph), public_keys(state)
     for name, value in given.items():
         if name == "messages" or value is None or (name in state and value == state[name]):
             continue

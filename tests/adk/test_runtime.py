@@ -1,0 +1,458 @@
+"""What an imported project gains: resume, approvals, questions, replay, forks, a budget and any model."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+from google.adk.agents import BaseAgent, LoopAgent, ParallelAgent, SequentialAgent
+from google.adk.apps import App
+from google.adk.apps.app import EventsCompactionConfig
+from google.adk.models import BaseLlm, LlmResponse
+from google.adk.tools import AgentTool, FunctionTool, ToolContext, get_user_choice, google_search
+from google.adk.tools.base_toolset import BaseToolset
+from google.genai import types
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+
+import graphtroupe
+from graphtroupe import Agent, File, Sequential, Session, Step, build, events
+from graphtroupe.adk import from_adk
+from graphtroupe.testing import ScriptedModel, call, recording, replaying
+from tests.adk.agent_cases import CASES, add, agent, note, remember, text, transfer
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", r"ignore:.*\[EXPERIMENTAL\]")
+
+ROOT = Path(__file__).parents[2]
+
+
+class InTurn(BaseAgent):
+    """A custom agent, so what it runs is all in one node."""
+
+    async def _run_async_impl(self, ctx):
+        for each in self.sub_agents:
+            async for event in each.run_async(ctx):
+                yield event
+
+
+both_ways = pytest.mark.parametrize("team", [SequentialAgent, InTurn])
+
+
+def of_kind(session, kind):
+    return [event for event in session.events() if isinstance(event, kind)]
+
+
+def notices(session):
+    return " ".join(event.text for event in of_kind(session, events.Notice))
+
+
+def test_each_agent_is_a_node_and_each_route_an_edge():
+    loop = LoopAgent(name="polish", max_iterations=2, sub_agents=[agent("critic"), agent("editor")])
+    fan = ParallelAgent(name="gather", sub_agents=[agent("left", tools=[add]), agent("right")])
+    desk = agent("desk", sub_agents=[SequentialAgent(name="line", sub_agents=[fan, loop]), agent("clerk")])
+    edges = {(edge.source, edge.target): edge.data for edge in from_adk(desk).get_graph().edges}
+    assert edges["desk", "line"] == "transfer to line"
+    assert edges["turn.start", "clerk"] == "stay with clerk"
+    assert edges["editor", "critic"] == "again"
+    assert edges["critic", "__end__"] == "exit"
+    pairs = [("gather", "left"), ("left", "left.tools"), ("right", "gather.join"), ("gather.join", "polish")]
+    assert set(pairs) <= edges.keys()
+
+
+def test_only_the_adapter_imports_adk():
+    package = Path(graphtroupe.__file__).parent
+    users = [path for path in package.rglob("*.py") if "from google.adk" in path.read_text()]
+    assert {path.relative_to(package).parts[0] for path in users} == {"adk"}
+
+
+def shop(team):
+    """Its second tool kills the process if told to."""
+
+    async def pay(amount: int, tool_context: ToolContext) -> str:
+        """Pay."""
+        with open("paid", "a") as file:
+            print(amount, file=file)
+        tool_context.state["total"] = tool_context.state.get("total", 0) + amount
+        await tool_context.save_artifact("bill.txt", types.Part(text=f"Paid {amount}"))
+        return "paid"
+
+    async def ship(tool_context: ToolContext) -> str:
+        """Ship."""
+        await asyncio.sleep(0)
+        if os.environ.get("DIE"):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return (await tool_context.load_artifact("bill.txt")).text
+
+    members = [agent("greeter", output_key="hello"), agent("clerk", "{hello}", tools=[pay, ship])]
+    return from_adk(team(name="shop", sub_agents=members))
+
+
+def run_until_killed():
+    """The two kinds of team die in one process, since it takes seconds to import ADK."""
+    script = {"greeter": ["Hi."], "clerk": [call("pay", amount=5), call("ship")]}
+    for team in (SequentialAgent, InTurn):
+        if (child := os.fork()) == 0:
+            Session(shop(team), team.__name__, model=ScriptedModel(script)).send("Buy")
+            os._exit(0)
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+
+
+def test_a_killed_turn_resumes_without_repeating_a_call():
+    code = "from tests.adk.test_runtime import run_until_killed as run; run()"
+    environment = {**os.environ, "DIE": "1", "PYTHONPATH": str(ROOT)}
+    died = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
+    assert died.stdout.split() == ["-9", "-9"], died.stderr
+    for team in (SequentialAgent, InTurn):
+        with ScriptedModel({"clerk": ["Shipped."]}) as model:
+            result = Session(shop(team), team.__name__, model=model).resume()
+        assert (result.reply, result.state) == ("Shipped.", {"hello": "Hi.", "total": 5}), result.error
+        assert result.files["bill.txt"].data == b"Paid 5"
+        assert "Paid 5" in model.requests[0].text
+        assert result.usage["model_calls"] == 4
+    assert Path("paid").read_text().split() == ["5", "5"]
+
+
+def till(team, done, rule=True):
+    def refund(amount: int, tool_context: ToolContext) -> str:
+        """Refund."""
+        done.append(amount)
+        note(tool_context, amount)
+        return "refunded"
+
+    def look(tool_context: ToolContext) -> str:
+        """Look."""
+        done.append("look")
+        tool_context.state["temp:seen"] = "yes"
+        return "found"
+
+    clerk = agent("clerk", tools=[look, FunctionTool(refund, require_confirmation=rule)])
+    return team(name="till", sub_agents=[clerk, agent("closer", "Seen: {temp:seen}")])
+
+
+def refunds(*amounts):
+    calls = [call("look"), *(call("refund", amount=amount) for amount in amounts)]
+    return ScriptedModel({"clerk": [calls, "Done."], "closer": ["Bye."]})
+
+
+@both_ways
+def test_each_approval_is_obeyed_and_nothing_runs_twice(team):
+    done, model = [], refunds(10, 20, 30)
+    session = Session(from_adk(till(team, done)), model=model)
+    assert [(each.agent, each.args) for each in session.send("Refund").approvals] == [
+        ("clerk", {"amount": 10})
+    ]
+    assert session.resume(approve=True, args={"amount": 11}).approvals[0].args == {"amount": 20}
+    assert session.resume(approve=False, reason="Too much.").approvals[0].args == {"amount": 30}
+    result = session.resume(approve=True)
+    assert (result.reply, result.state, done) == ("Bye.", {"notes": [11, 30]}, ["look", 11, 30])
+    assert "Too much." in model.requests_of("clerk")[1].text
+    assert "Seen: yes" in model.requests_of("closer")[0].system
+
+
+@both_ways
+def test_a_rejection_holds_when_the_rule_has_changed(team):
+    done, model = [], refunds(10)
+    Session(from_adk(till(team, done)), "t", model=model).send("Refund")
+    result = Session(from_adk(till(team, done, rule=False)), "t", model=model).resume(approve=False)
+    assert (result.status, done) == ("done", ["look"])
+
+
+def test_approvals_under_plain_invoke_repeat_nothing():
+    done, config, context = [], {"configurable": {"thread_id": "t"}}, {"model": refunds(10, 20)}
+    graph = from_adk(till(SequentialAgent, done), checkpointer=InMemorySaver())
+    output = graph.invoke({"messages": "Refund"}, config, context=context)
+    assert output["__interrupt__"][0].value["args"] == {"amount": 10}
+    graph.invoke(Command(resume=True), config, context=context)
+    output = graph.invoke(Command(resume=True), config, context=context)
+    assert (output["messages"][-1].text, output["state"], done) == (
+        "Bye.",
+        {"notes": [10, 20]},
+        ["look", 10, 20],
+    )
+
+
+def test_a_person_can_edit_the_payload_that_a_tool_asks_for():
+    def leave(days: int, tool_context: ToolContext) -> dict:
+        """Ask for leave."""
+        if tool_context.tool_confirmation is None:
+            tool_context.request_confirmation(hint="How many?", payload={"days": 0})
+            return {}
+        return tool_context.tool_confirmation.payload
+
+    model = ScriptedModel({"a": [call("leave", days=9), "Done."]})
+    session = Session(from_adk(agent("a", tools=[leave])), model=model)
+    shown = {"days": 9, "confirmation_hint": "How many?", "confirmation_payload": {"days": 0}}
+    assert session.send("Leave").approvals[0].args == shown
+    session.resume(approve=True, args={"confirmation_payload": {"days": 3}})
+    assert model.requests[1].messages[-1].text == '{"days": 3}'
+
+
+def test_a_confirmation_inside_an_agent_tool_pauses_the_turn():
+    done = []
+    root = agent("boss", tools=[AgentTool(till(SequentialAgent, done))])
+    script = {"boss": [call("till", request="Go"), "Over."], "closer": ["Bye."]}
+    model = ScriptedModel(script | {"clerk": [call("look"), call("refund", amount=1), "Done."]})
+    session = Session(from_adk(root), model=model)
+    assert session.send("Refund").approvals[0].path == ("boss", "till", "clerk")
+    assert (session.resume(approve=True).reply, done) == ("Over.", ["look", 1])
+
+
+@both_ways
+def test_a_choice_is_a_question_and_the_turn_goes_on(team):
+    asks = [
+        call("get_user_choice", options=["tea", "milk"]),
+        call("get_user_choice", options=["hot", "cold"]),
+    ]
+    model = ScriptedModel({"a": [*asks, "Noted."], "b": ["Served."]})
+    root = team(name="bar", sub_agents=[agent("a", tools=[get_user_choice]), agent("b")])
+    session = Session(from_adk(root), model=model)
+    assert session.send("A drink").question == "Choose one: tea, milk."
+    assert session.send("tea").question == "Choose one: hot, cold."
+    assert session.send("cold").reply == "Served."
+    results = [each.text for each in model.requests_of("a")[-1].messages if each.type == "tool"]
+    assert results == ['{"result": "tea"}', '{"result": "cold"}']
+
+
+def test_a_turn_that_is_given_up_leaves_a_conversation_that_providers_accept():
+    model = ScriptedModel({"clerk": [call("refund", amount=1), "Fine."], "closer": ["Bye."]})
+    session = Session(from_adk(till(SequentialAgent, [])), model=model)
+    session.send("Refund")
+    assert session.send("Forget it", inputs={"temp:seen": "no"}, new_turn=True).reply == "Bye."
+    assert session.result().state == {}
+
+
+@pytest.mark.parametrize("name", ["artifacts", "agent_tool", "parallel", "confirmation", "mcp_toolset"])
+def test_a_replay_needs_no_model_and_no_tool(name, monkeypatch):
+    case = CASES[name]
+
+    def run(model):
+        session = Session(from_adk(case.project()), model=model)
+        results = [
+            session.resume(approve=it) if isinstance(it, bool) else session.send(it) for it in case.turns
+        ]
+        return [
+            (r.status, r.reply, r.state, {name: file.data for name, file in r.files.items()}) for r in results
+        ]
+
+    with recording("tape.json"):
+        recorded = run(ScriptedModel(case.script))
+    monkeypatch.setattr(FunctionTool, "run_async", None)
+    monkeypatch.setattr("google.adk.tools.mcp_tool.McpToolset.get_tools", None)
+    with replaying("tape.json"):
+        assert run(None) == recorded
+    assert recorded[-1][0] == "done"
+
+
+def test_a_fork_reruns_what_follows_an_edited_key():
+    members = [agent("writer", output_key="draft"), agent("editor", "Edit {draft}", output_key="final")]
+    model = ScriptedModel({"writer": ["Dull."], "editor": lambda request: request.system.split()[6]})
+    session = Session(from_adk(SequentialAgent(name="line", sub_agents=members)), model=model)
+    session.send("Write")
+    assert {point.name: point.keys for point in session.steps()}["writer"] == {"draft": "Dull."}
+    assert session.fork({"draft": "Bright."}).resume().state == {"draft": "Bright.", "final": "Bright."}
+    assert session.result().state["final"] == "Dull."
+
+
+def test_the_budget_holds_under_a_custom_agent_that_catches_errors():
+    class Stubborn(BaseAgent):
+        async def _run_async_impl(self, ctx):
+            for _ in range(10):
+                try:
+                    async for event in agent("made_now").run_async(ctx):
+                        yield event
+                except Exception:
+                    continue
+
+    model = ScriptedModel({"made_now": lambda _: "Again."})
+    session = Session(from_adk(Stubborn(name="boss")), model=model, max_model_calls=3)
+    result = session.send("Go")
+    assert (result.status, result.usage["model_calls"]) == ("failed", 3)
+    assert "budget of 3" in result.error
+    assert {event.path for event in of_kind(session, events.ModelStarted)} == {("boss", "made_now")}
+
+
+def test_a_failed_tool_is_named_and_a_resume_tries_only_that_call():
+    tries = []
+
+    def flaky() -> str:
+        """Fail once."""
+        tries.append(1)
+        return "ok" if tries[1:] else {}["absent"]
+
+    model = ScriptedModel({"a": [[call("remember", item="tea"), call("flaky")], "Done."]})
+    session = Session(from_adk(agent("a", tools=[remember, flaky])), model=model)
+    assert session.send("Go").error.startswith('The tool "flaky" of "a" failed: KeyError')
+    result = session.resume()
+    assert (result.reply, result.state) == ("Done.", {"cart": ["tea"]})
+
+
+def test_a_stop_leaves_a_turn_that_resumes():
+    def halt() -> str:
+        """Stop the session."""
+        session.stop()
+        return "ok"
+
+    session = Session(from_adk(agent("a", tools=[halt])), model=ScriptedModel({"a": [call("halt"), "Done."]}))
+    assert session.send("Go").status == "stopped"
+    assert session.resume().reply == "Done."
+    assert len(of_kind(session, events.ToolStarted)) == 1
+
+
+def test_branches_run_at_once_and_lose_no_write():
+    barrier = threading.Barrier(2, timeout=30)
+
+    def meet(request):
+        barrier.wait()
+        return call("remember", item=request.agent)
+
+    fan = ParallelAgent(name="fan", sub_agents=[agent(name, tools=[remember]) for name in "ba"])
+    result = Session(from_adk(fan), model=ScriptedModel({name: [meet, name] for name in "ab"})).send("Go")
+    assert (sorted(result.state["cart"]), result.reply) == (["a", "b"], "a")
+
+
+def test_a_branch_that_escalates_ends_the_others():
+    def win(tool_context: ToolContext) -> str:
+        """Win."""
+        tool_context.actions.escalate = True
+        return "won"
+
+    endless = LoopAgent(name="endless", sub_agents=[agent("slow")])
+    fan = ParallelAgent(name="fan", sub_agents=[agent("fast", tools=[win]), endless])
+    model = ScriptedModel({"fast": [call("win")], "slow": lambda _: "Not yet.", "next": ["Over."]})
+    root = SequentialAgent(name="race", sub_agents=[fan, agent("next")])
+    assert Session(from_adk(root), model=model).send("Go").reply == "Over."
+
+
+def test_user_and_app_keys_reach_other_conversations():
+    graph = from_adk(agent("a", "{user:name?}|{app:motto?}|{topic?}"))
+    model = ScriptedModel({"a": lambda request: request.system.splitlines()[1]})
+    given = {"user:name": "Ada", "app:motto": "Hi", "topic": "tea"}
+    assert Session(graph, model=model, user="ada").send("One", inputs=given).state == given
+    assert Session(graph, model=model, user="ada").send("Two").reply == "Ada|Hi|"
+    assert Session(graph, model=model, user="bob").send("Three").reply == "|Hi|"
+
+
+def test_an_object_in_the_state_lasts_the_turn_and_then_is_json():
+    seen = []
+
+    def before(callback_context):
+        seen.append(callback_context.state.get("tags"))
+        callback_context.state["tags"] = {"x"}
+
+    root = SequentialAgent(name="s", sub_agents=[agent(name, before_agent_callback=before) for name in "ab"])
+    session = Session(from_adk(root), model=ScriptedModel({name: lambda _: "Ok." for name in "ab"}))
+    session.send("One")
+    session.send("Two")
+    assert seen == [None, {"x"}, ["x"], {"x"}]
+    assert '"tags" holds a set' in notices(session)
+
+
+def test_an_attachment_reaches_the_model_in_later_turns_too():
+    model = ScriptedModel({"a": lambda _: "Read."})
+    session = Session(from_adk(agent("a")), model=model)
+    session.send("Read it", attachments=[File("list.txt", "Buy tea")])
+    session.send("Again")
+    assert all("Buy tea" in request.text and "list.txt" in request.text for request in model.requests)
+
+
+def test_a_request_is_stored_once_and_can_be_shown_whole():
+    session = Session(from_adk(agent("a")), model=ScriptedModel({"a": ["1", "2", "3"]}))
+    for message in ("one", "two", "three"):
+        session.send(message)
+    started = of_kind(session, events.ModelStarted)[0]
+    assert len(started.messages) == 4
+    assert [each["text"] for each in session.request(started.call)[1:]] == ["one", "1", "two", "2", "three"]
+
+
+def test_ainvoke_takes_a_history_and_runs_tools_on_the_callers_loop():
+    loops = []
+
+    async def where() -> str:
+        """Say where."""
+        loops.append(asyncio.get_running_loop())
+        return "here"
+
+    async def run():
+        loops.append(asyncio.get_running_loop())
+        given = {"messages": [("user", "Hi"), ("assistant", "Hello"), ("user", "Where?")], "state": {"n": 1}}
+        return await from_adk(agent("a", "N is {n}", tools=[where])).ainvoke(given, context={"model": model})
+
+    model = ScriptedModel({"a": [call("where"), "Here."]})
+    assert asyncio.run(run())["messages"][-1].text == "Here."
+    assert loops[0] is loops[1]
+    assert [each.type for each in model.requests[0].messages] == ["human", "ai", "human"]
+    assert "N is 1" in model.requests[0].system
+
+
+def test_text_streams_and_events_tell_the_route():
+    model = ScriptedModel({"desk": [transfer("clerk")], "clerk": ["Good day."]})
+    seen = list(Session(from_adk(agent("desk", sub_agents=[agent("clerk")])), model=model).stream("Hi"))
+    assert [event.text for event in seen if isinstance(event, events.Text)] == ["Good", " day."]
+    story = [
+        (type(e).__name__, e.path) for e in seen if type(e).__name__.startswith(("Agent", "Transferred"))
+    ]
+    assert story == [
+        *((kind, ("desk",)) for kind in ("AgentStarted", "Transferred", "AgentFinished")),
+        *((kind, ("desk", "clerk")) for kind in ("AgentStarted", "AgentFinished")),
+    ]
+
+
+def test_an_imported_project_can_be_a_step_of_ours():
+    graph = build(Sequential("outer", [Step("old", from_adk(agent("a"))), Agent("new", "Go on.")]))
+    model = ScriptedModel({"a": ["From ADK."], "new": ["From us."]})
+    assert Session(graph, model=model).send("Hi").reply == "From us."
+    assert "From ADK." in model.requests_of("new")[0].text
+
+
+def test_an_empty_reply_ends_the_agent_as_in_adk():
+    root = SequentialAgent(name="s", sub_agents=[agent("quiet"), agent("next")])
+    session = Session(from_adk(root), model=ScriptedModel({"quiet": [""], "next": ["Done."]}))
+    assert session.send("Go").reply == "Done."
+    assert "no content" in notices(session)
+
+
+def test_a_toolset_that_fails_is_reported():
+    class Down(BaseToolset):
+        async def get_tools(self, readonly_context=None):
+            raise ConnectionError("refused")
+
+    session = Session(from_adk(agent("a", tools=[Down()])), model=ScriptedModel({"a": ["Sorry."]}))
+    assert session.send("Go").reply == "Sorry."
+    assert "without the tools of its Down: ConnectionError: refused" in notices(session)
+
+
+def test_a_summary_of_old_turns_is_made_by_our_model():
+    config = EventsCompactionConfig(compaction_interval=2, overlap_size=0)
+    model = ScriptedModel({"a": lambda _: "Words. " * 200, "a.summary": ["They talked."]})
+    session = Session(
+        from_adk(App(name="app", root_agent=agent("a"), events_compaction_config=config)), model=model
+    )
+    assert [session.send(said).usage["model_calls"] for said in ("one", "two", "three")] == [1, 2, 1]
+    assert "They talked." in model.requests[-1].text
+    assert config.summarizer is None
+
+
+def test_another_model_searches_through_the_given_function():
+    root, script = agent("a", tools=[google_search]), {"a": [call("google_search", query="tea"), "Found."]}
+    model = ScriptedModel(script)
+    Session(from_adk(root, search=lambda query: {"about": query}), model=model).send("Go")
+    assert model.requests[1].messages[-1].text == '{"about": "tea"}'
+    session = Session(from_adk(root), model=ScriptedModel({"a": ["Guessed."]}))
+    session.send("Go")
+    assert "is not given google_search" in notices(session)
+
+
+def test_a_model_object_of_the_projects_is_called_and_counted():
+    class Echo(BaseLlm):
+        async def generate_content_async(self, llm_request, stream=False):
+            yield LlmResponse(content=text(llm_request.contents[-1].parts[0].text))
+
+    root = agent("a")
+    root.model = Echo(model="echo")
+    result = Session(from_adk(root)).send("Hello")
+    assert (result.reply, result.usage["model_calls"]) == ("Hello", 1)
+    assert Session(from_adk(root), model=ScriptedModel({"a": ["Ours."]})).send("Hello").reply == "Ours."
