@@ -68,6 +68,19 @@ def turn_starts(messages: Sequence[BaseMessage]) -> list[int]:
     return starts
 
 
+def last_turns(messages: Sequence[BaseMessage], count: int | None) -> Sequence[BaseMessage]:
+    """An end of `messages` that holds at least so many whole turns, found without reading the rest."""
+    if count is None:
+        return messages
+    length = 4 * (count + 1)
+    while length < len(messages):
+        starts = turn_starts(end := messages[-length:])
+        if len(starts) > count:  # The first may be the middle of a turn.
+            return end[starts[1] :]
+        length *= 4
+    return messages
+
+
 def since(recap: RecapEntry | None, messages: Sequence[BaseMessage]) -> tuple[str, Sequence[BaseMessage]]:
     """A summary's text, and the messages that it does not cover. It is void if its last one is gone."""
     if recap and recap["text"]:
@@ -237,7 +250,8 @@ def _said(speaker: str, text: str) -> HumanMessage:
 def _from_user(message: BaseMessage) -> BaseMessage:
     """Only text and files. A provider's client would fetch a URL from our own machine."""
     if isinstance(message.content, str):
-        return message if message.content.strip() else HumanMessage(GO_ON)
+        # A copy, because later turns share the message, and a model's client might change it.
+        return message.model_copy() if message.content.strip() else HumanMessage(GO_ON)
     files = attached(message)
     others = sum(isinstance(block, dict) and block.get("type") != "text" for block in message.content)
     text = str(message.text)

@@ -39,6 +39,7 @@ from graphtroupe.nodes.history import (
     fit,
     greeting,
     joined,
+    last_turns,
     opening,
     room_in,
     since,
@@ -171,7 +172,7 @@ class Prompt:
         now = (message for group in (*self._groups, corrections) for message in group)
         taken = [message.tool_call_id for message in now if isinstance(message, ToolMessage)]
         calls = recall.as_messages(self._rounds, whole, self._gone, taken)
-        turns = earlier_turns(self._earlier, self._agent.name, calls)[-(count or 0) :]
+        turns = earlier_turns(last_turns(self._earlier, count), self._agent.name, calls)[-(count or 0) :]
         self._whole_files = newest_count(turns)
         return self._view.groups(turns, self._whole_files)
 

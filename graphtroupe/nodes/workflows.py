@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from graphtroupe.declare.blocks import ForEach, Loop, Parallel
@@ -32,8 +32,13 @@ from graphtroupe.nodes.node import sparing_siblings
 from graphtroupe.nodes.questions import without_value
 from graphtroupe.nodes.recall import with_rounds
 from graphtroupe.runtime.run import BudgetError
+from graphtroupe.wiring import Site
 
-_POLL_SECONDS = 0.05
+# LangGraph gives every task of a step a thread, so a long list goes out in batches. A batch is several
+# times `concurrency`, because its last items hold up the next one.
+_SMALLEST_BATCH = 20
+_BATCH_FACTOR = 4
+
 _HANDED_UP = (
     "files",
     "answer",
@@ -118,16 +123,16 @@ def run_join(node: NodeContext) -> Outcome:
 def hand_out(node: NodeContext) -> Outcome:
     """A `ForEach`'s own node. It hands out the items, and collects their answers."""
     block = _for_each(node)
-    items, (span, done) = _items(node), _progress(node)
+    items, so_far = _items(node), _progress(node)
+    done, exits = so_far.done, so_far.exits
     entries: list[Entry] = []
-    if span is None:
+    if so_far.span is None:
         node.frame.emit(ItemsListed, items=visible(items))
         entries.append(
             {"kind": "items", "block": block.name, "span": node.frame.span, "over": str(node.site.reads[0])}
         )
-    exits = any(log.exit_pending(item["entries"]) for item in done)
-    if len(done) < len(items) and not exits:
-        end = len(done) + 1 if block.concurrency == 1 else len(items)
+    if len(done) < len(items) and not (exits and block.concurrency == 1):
+        end = min(len(items), len(done) + _batch_size(node.site))
         return Outcome(entries, send=[(block.body.name, {"index": index}) for index in range(len(done), end)])
 
     for entry in (entry for item in done for entry in item["entries"]):
@@ -141,7 +146,7 @@ def hand_out(node: NodeContext) -> Outcome:
             entries.append(entry)
         elif entry["kind"] == "transfer":
             entries.append({**entry, "tell": False})
-    values = [item["value"] for item in done]
+    values = [*so_far.values]
     keys = {} if block.output_key is None else {block.output_key: values}
     entries += [WroteEntry(kind="wrote", key=key) for key in keys]
     entries.append({"kind": "items", "block": block.name, "span": None})
@@ -155,24 +160,20 @@ def hand_out(node: NodeContext) -> Outcome:
 def run_item(node: NodeContext) -> Outcome:
     """`node.site` is the `ForEach`, and `node.subgraph` its body."""
     block, scope, index = _for_each(node), node.scope, node.packet["index"]
-    item, (span, done) = _items(node)[index], _progress(node)
+    item, so_far = _items(node)[index], _progress(node)
     keys = {**scope.keys, block.item: item}
     if block.output_key is not None and block.concurrency == 1:
-        keys[block.output_key] = [earlier["value"] for earlier in done]
+        keys[block.output_key] = [*so_far.values]
     # An agent whose instruction does not quote the item is told it, as it would be another's answer.
     told = answer_entry(block.name, "", item, block.item)
-    inner = replace(scope, keys=keys, log=[*scope.log, told], items={**scope.items, block.name: index})
+    before = scope.log[: len(scope.log) - len(node.own_log) + so_far.start]
+    seen = [*before, *so_far.lasting, told]
+    inner = replace(scope, keys=keys, log=seen, items={**scope.items, block.name: index})
 
-    info = runtime_of(node.config).execution_info
-    this_pass = (node.site, info and info.checkpoint_id)
-    places = node.frame.run.shared(this_pass, lambda: threading.Semaphore(block.concurrency))
-    while not places.acquire(timeout=_POLL_SECONDS):
+    with so_far.places:
         node.frame.check_stop()
-    try:
         output = node.run_subgraph(inner)
-    finally:
-        places.release()
-    node.frame.emit(ItemFinished, span=span, index=index)
+    node.frame.emit(ItemFinished, span=so_far.span, index=index)
     entries = handed_up(output[LOG], with_tool_calls=False)
     rest: list[Entry] = [entry for entry in entries if entry["kind"] != "spent"]
     finished = ItemEntry(kind="item", block=block.name, index=index, value=result_of(output), entries=rest)
@@ -209,15 +210,70 @@ def _items(node: NodeContext) -> list[Any]:
     return items
 
 
-def _progress(node: NodeContext) -> tuple[str | None, list[ItemEntry]]:
-    """The span of the pass that is under way, if one is, and its finished items in order."""
-    done = []
-    for entry in reversed(node.own_log):
-        if entry["kind"] == "item" and entry["block"] == node.site.name:
-            done.append(entry)
-        elif entry["kind"] == "items" and entry["block"] == node.site.name:
-            return entry["span"], sorted(done, key=lambda item: item["index"])
-    return None, []
+def _batch_size(site: Site) -> int:
+    assert isinstance(site.block, ForEach)
+    if site.block.concurrency == 1:
+        return 1
+    inside = list(site.walk(tools=True))
+    if any(tool.approval for each in inside for tool in (*each.tools.values(), *each.toolsets)):
+        return site.block.max_items  # A pause ends the step, and a person is to see all the calls at once.
+    return max(_SMALLEST_BATCH, _BATCH_FACTOR * site.block.concurrency)
+
+
+@dataclass
+class _Pass:
+    """What the log says of a `ForEach`'s pass over its list."""
+
+    places: threading.Semaphore
+    span: str | None = None
+    """None if no pass is under way."""
+    start: int = 0
+    """Where in the log its items begin."""
+    done: list[ItemEntry] = field(default_factory=list)
+    values: list[Any] = field(default_factory=list)
+    lasting: list[ItemEntry] = field(default_factory=list)
+    """The finished items that matter to later ones, for a file or a summary."""
+    exits: bool = False
+
+    def add(self, item: ItemEntry) -> None:
+        self.done.append(item)
+        self.values.append(item["value"])
+        self.exits |= log.exit_pending(item["entries"])
+        if any(entry["kind"] in ("files", "recap") for entry in item["entries"]):
+            self.lasting.append(item)
+
+
+class _PassReader:
+    """Reads each entry once in a run. To read the whole log for each item would take quadratic time."""
+
+    def __init__(self, block: ForEach) -> None:
+        self._block, self._lock = block, threading.Lock()
+        self._read: Sequence[Entry] = ()
+        self._pass = self._begin()
+
+    def _begin(self, span: str | None = None, start: int = 0) -> _Pass:
+        return _Pass(threading.Semaphore(self._block.concurrency), span, start)
+
+    def read(self, entries: Sequence[Entry]) -> _Pass:
+        with self._lock:
+            start = len(self._read)
+            if start and (len(entries) < start or entries[start - 1] is not self._read[-1]):
+                start, self._pass = 0, self._begin()  # The graph around ours has started it again.
+            for index in range(start, len(entries)):
+                entry = entries[index]
+                if entry["kind"] == "items" and entry["block"] == self._block.name:
+                    self._pass = self._begin(entry["span"], index + 1)
+                elif entry["kind"] == "item" and entry["block"] == self._block.name:
+                    self._pass.add(entry)  # LangGraph applies a step's writes in the order of its tasks.
+            self._read = entries
+            return self._pass
+
+
+def _progress(node: NodeContext) -> _Pass:
+    info = runtime_of(node.config).execution_info
+    graph = info and info.checkpoint_ns.rpartition("|")[0]  # An outer item has a pass of its own.
+    reader: _PassReader = node.frame.run.shared((node.site, graph), lambda: _PassReader(_for_each(node)))
+    return reader.read(node.own_log)
 
 
 def result_of(output: Mapping[str, Any]) -> Any:
