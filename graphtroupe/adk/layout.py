@@ -16,6 +16,7 @@ from graphtroupe.adk.activation import Activation
 from graphtroupe.adk.agents import AgentNode
 from graphtroupe.adk.channels import TURN_END, Input, Output, State
 from graphtroupe.adk.node import Builder, add_node, connect
+from graphtroupe.adk.refusals import check_supported
 from graphtroupe.adk.step import Project, Step
 from graphtroupe.adk.tree import Place, place_tree
 from graphtroupe.adk.turn import add_turn_start, end_turn
@@ -36,6 +37,8 @@ def from_adk(
 ) -> Graph:
     """A graph that does what an ADK project does. The project's objects are not changed.
 
+    Raises `WiringError` with all that the project uses and we do not support.
+
     Args:
         root_agent: The project's root agent or `Workflow`, or its `App`.
         name: The name that conversations belong to. By default the app's, or else the root agent's.
@@ -45,6 +48,7 @@ def from_adk(
     """
     if not isinstance(root_agent, BaseNode | App):
         raise UsageError(f"from_adk takes an ADK agent or App, not {type(root_agent).__name__}.")
+    check_supported(root_agent)
     app = root_agent
     if not isinstance(app, App):  # An agent's name need not be one that `App` takes.
         app = App.model_construct(name=name or app.name, root_agent=app)

@@ -182,13 +182,12 @@ class _Linter:
         names = [it.node.name for it in cycle]
         edges = [edge for edge in _edges(place) if edge.from_node.name in names]
         title = f"The cycle through {', '.join(names)} has no"
-        if all(edge.to_node.name in names for edge in edges):
-            # A route that fits no edge ends a branch, and so does a node that waits for an output.
-            proved = all(edge.route in (None, DEFAULT_ROUTE) for edge in edges)
-            proved &= not any(it.node.wait_for_output or isinstance(it.node, JoinNode) for it in cycle)
-            yield Finding(Problem(place.path, f"{title} edge that leaves it.", "Add a route out."), proved)
+        # A route that fits no edge ends a branch, and so does a node that waits for an output.
+        is_closed = all(edge.to_node.name in names and edge.route in (None, DEFAULT_ROUTE) for edge in edges)
+        if is_closed and not any(it.node.wait_for_output or isinstance(it.node, JoinNode) for it in cycle):
+            yield Finding(Problem(place.path, f"{title} edge that leaves it.", "Add a route out."), True)
         elif not any(actor.seen.compares for actor in self._inside(cycle)):
-            fix = "Count the rounds in the state, and take the route out after the last."
+            fix = "Count the rounds in the state, and leave the cycle after the last."
             yield Finding(Problem(place.path, f"{title} visible cap.", fix), proved=False)
 
 

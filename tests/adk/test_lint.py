@@ -190,6 +190,6 @@ def test_a_workflows_cycles():
         return Workflow(name="flow", edges=[("START", poet, router), (router, {again: poet, **others})])
 
     only(flow(judge, DEFAULT_ROUTE), "proved", "The cycle through poet, judge has no edge that leaves it")
-    only(flow(judge, "again"), "guess", "no edge that leaves it")
+    only(flow(judge, "again"), "guess", "no visible cap")
     only(flow(judge, "again", done=agent("end")), "guess", "no visible cap")
     assert found(flow(count, "again", done=agent("end"))) == []
