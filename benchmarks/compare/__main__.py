@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.compare import building, cost, store, waiting
+from benchmarks.compare import building, cost, growth, store, waiting
 from benchmarks.compare.bench import Bench, serving
 
 
@@ -34,8 +34,10 @@ PARTS: dict[str, Callable[[Bench, int], None]] = {
     "crowd": waiting.crowd,
     "build": building.building,
     "store": store.store,
+    "growth": growth.growth,
     "embedded": embedded,
 }
+_SIZED: dict[str, Callable[..., None]] = {"store": store.store, "growth": growth.growth}
 
 
 def main() -> None:
@@ -43,9 +45,9 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; by default, all")
     parser.add_argument("--adk", type=Path, default=Path(".venv-adk"), help="the environment that has ADK")
     parser.add_argument("--rounds", type=int, default=5, help="how often each figure is taken; 2 or more")
-    parser.add_argument("--size", type=float, default=1, help="scales the turns and conversations of `store`")
+    parser.add_argument("--size", type=float, default=1, help="scales the work of `store` and `growth`")
     options = parser.parse_args()
-    parts = PARTS | {"store": partial(store.store, size=options.size)}
+    parts = PARTS | {name: partial(whole, size=options.size) for name, whole in _SIZED.items()}
     adk = options.adk.absolute() / "bin"
     if unknown := [part for part in options.parts if part not in PARTS]:
         parser.error(f"There is no part {unknown[0]!r}. Choose from: {', '.join(PARTS)}.")

@@ -209,7 +209,7 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def growth(size: float = 1) -> None:
+def growth(_bench: object, _rounds: int, size: float = 1) -> None:
     """`size` scales the work, for a quick trial."""
     small, late, long = (max(2, round(number * size)) for number in (100, 2000, 500))
     table(
