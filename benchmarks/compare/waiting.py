@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.compare.bench import Bench, alternating, order_all
-from benchmarks.compare.report import NAMES, Figures, compare, ratios, spread, table
+from benchmarks.compare.report import NAMES, Figures, compare, ratios, spread, table, titles
 from benchmarks.compare.workloads import CHAIN, sides_of
 
 _LATENCY = 0.2
@@ -89,12 +89,12 @@ def crowd(bench: Bench, rounds: int) -> None:
     compare(
         f"{_CONVERSATIONS} conversations at once, with 200 ms for each model call", {"Turns a second": speeds}
     )
-    rows = {
-        f"MB after {_CONVERSATIONS} turns": {side: each[:1] for side, each in memory.items()},
-        f"MB after {turns} turns": {side: each[-1:] for side, each in memory.items()},
-    }
-    compare("Memory", rows, steady=True)
-    print(f"\nTurns that failed, of {turns} on each side: {sum(map(len, errors.values()))}.")
+    rows = [
+        [f"Turns that failed, of {turns}", *(len(errors[side]) for side in speeds)],
+        [f"MB after {_CONVERSATIONS} turns", *(f"{memory[side][0]:.0f}" for side in speeds)],
+        [f"MB after {turns} turns", *(f"{memory[side][-1]:.0f}" for side in speeds)],
+    ]
+    table("Failures and memory", ["", *titles(speeds)], rows)
     for side, failures in errors.items():
         for failure in sorted(set(failures))[:3]:
             print(f"\n{NAMES[side]}: {failure}")
