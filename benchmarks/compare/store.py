@@ -1,6 +1,7 @@
 """The store's size after a long conversation, and what listing costs when it holds many."""
 
 import json
+import logging
 import os
 import resource
 import sqlite3
@@ -114,6 +115,7 @@ def _fill(home: Path, count: int) -> None:
 def _redraw(team: Path) -> float:
     from streamlit.testing.v1 import AppTest
 
+    logging.disable(logging.WARNING)  # Streamlit warns of every use outside a server.
     page = AppTest.from_string(f"from ui.console import page\npage.show([{str(team)!r}])", default_timeout=60)
     page.query_params["thread"] = "real"
 
