@@ -97,14 +97,14 @@ def _open(
     backend: Backend, catalogue: dict[str, GraphEntry], entry: GraphEntry, rows: list[Conversation]
 ) -> Chat:
     """Draws the bar, even if the chat cannot be opened."""
-    target = None
+    name: str | None = None
 
     def own(**which: Any) -> list[tuple[GraphEntry, Conversation]]:
-        found = backend.conversations(graph=target.graph.name, **which) if target else []
-        return [(entry, row) for row in found]
+        return [(entry, row) for row in backend.conversations(graph=name, **which)] if name else []
 
     try:
         target = entry.load()
+        name = target.graph.name
         current = Chat(backend, entry, target, find_row(rows, target))
     except GraphtroupeError:
         navbar.show(catalogue, entry, None, own)
