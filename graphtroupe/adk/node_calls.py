@@ -10,9 +10,9 @@ from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import Any
 
-from google.adk.agents import Context
+from google.adk.agents.context import Context
 from google.adk.events import Event
-from google.adk.tools import AgentTool
+from google.adk.tools.agent_tool import AgentTool
 from google.adk.workflow import BaseNode, FunctionNode
 from google.genai import types
 

@@ -7,7 +7,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from google.adk.agents import BaseAgent, Context
+from google.adk.agents import BaseAgent
+from google.adk.agents.context import Context
 from google.adk.events import Event
 from google.adk.workflow import DEFAULT_ROUTE, START, BaseNode, Workflow
 from google.genai import types
@@ -26,6 +27,7 @@ from graphtroupe.adk.turn import add_turn_start
 from graphtroupe.common.secrets import redacted
 from graphtroupe.declare.exact import decode, encode
 from graphtroupe.errors import UsageError
+from graphtroupe.events import AgentFailed
 from graphtroupe.nodes.questions import last_said
 from graphtroupe.runtime.frame import notify
 
@@ -136,11 +138,16 @@ class _Visit:
         is_agent = isinstance(node, BaseAgent)  # An agent reports itself.
 
         def note(event: Event) -> None:
-            if event.node_info.path == path:
+            if event.node_info.path != path:
+                return
+            if not is_agent:
                 activation.note(event)
+            elif activation.started and event.error_code and not event.content:  # A retry starts it anew.
+                activation.started = False
+                activation.frame.emit(AgentFailed, error=step.frame.run.redact(event.error_message or ""))
 
+        step.on_event = note
         if not is_agent:
-            step.on_event = note
             await in_worker(activation.start)
         async with answered(activation, run, path):
             with use_sync_callable_runner(partial(run_plain_function, step.live.lock)):

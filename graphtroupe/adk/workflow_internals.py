@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from google.adk.agents import Context
-from google.adk.tools import BaseTool
+from google.adk.agents.context import Context
+from google.adk.tools.base_tool import BaseTool
 from google.adk.workflow import BaseNode, Workflow
 from google.adk.workflow._dynamic_node_scheduler import DynamicNodeScheduler, DynamicNodeState
 from google.adk.workflow._tool_node import _ToolNode

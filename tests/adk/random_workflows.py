@@ -73,3 +73,32 @@ def random_workflow(seed):
     project()
     script = dict.fromkeys(agents, lambda request: f"said {digest(str(request.messages[-1].text))}")
     return Case(project, script, ordered=False)
+
+
+def random_tangle(seed):
+    """Any edges that lead forward, so that a node may be triggered many times, also while it is busy."""
+
+    def project():
+        chance, names = random.Random(seed), (f"n{number}" for number in itertools.count())
+
+        def counter(name, route):
+            def run(ctx: Context):
+                ctx.state[name] = ctx.state.get(name, 0) + 1
+                return Event(route=route)
+
+            return node(run, name=name)
+
+        def grow(depth):
+            name, nodes, edges = next(names), [], []
+            for _ in range(chance.randint(3, 5)):
+                is_nested = depth and chance.random() < 0.3
+                made = grow(depth - 1) if is_nested else counter(next(names), chance.randrange(2))
+                for source in chance.sample(["START", *nodes], min(len(nodes) + 1, chance.randint(1, 3))):
+                    route = None if source == "START" else chance.choice([None, None, 0, 1, DEFAULT_ROUTE])
+                    edges.append((source, made if route is None else {route: made}))
+                nodes.append(made)
+            return flow(*edges, name=name, max_concurrency=chance.choice([None, 1, 2]))
+
+        return grow(1)
+
+    return Case(project, {}, ("first",))

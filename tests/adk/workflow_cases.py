@@ -478,3 +478,23 @@ def tool_node_that_needs_confirming():
 @case({"a": [call("remember", item="tea"), "one"]}, "first", True, reply="b(one)")
 def agent_whose_tool_needs_confirming():
     return flow(("START", agent("a", tools=[FunctionTool(remember, require_confirmation=True)]), step("b")))
+
+
+@case({}, "x y", "1", "2", reply=[1, 2], state={})
+def questions_of_a_parallel_worker():
+    @node(parallel_worker=True)
+    def ask(node_input: str):
+        return RequestInput(message=f"{node_input}?", response_schema=int)
+
+    return flow(("START", split, ask))
+
+
+@case({}, "first", "yes", reply="yes")
+def root_that_adk_runs_as_one_node():
+    return flow(("START", asking("ask"), words), timeout=60)
+
+
+@case({"a": [call("inner", kind="bug"), "one"]}, "first", "yes", reply="one")
+def question_in_a_workflow_as_a_tool():
+    inner = flow(("START", asking("ask"), step("c")), name="inner", input_schema=Ticket, description="Asks.")
+    return agent("a", tools=[inner])
