@@ -80,11 +80,10 @@ class Flow(internals.OpenFlow):
             return
         calls = ToolCall.each_in(event, activation, context, request.tools_dict)
         responses = await start_all(calls)
-        settled = [
-            await call.settle(given) if is_waiting(given) else given
-            for call, given in zip(calls, responses, strict=True)
-        ]
-        events = _concluded(context, settled)
+        for index, call in enumerate(calls):
+            while is_waiting(responses[index]):
+                responses[index] = await call.settle(responses[index])
+        events = _concluded(context, responses)
         for each in events:
             yield each
         if target := events[0].actions.transfer_to_agent:

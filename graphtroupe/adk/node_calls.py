@@ -147,7 +147,7 @@ class _NodeCall:
     def _outcome(self, store: FileStore | None) -> dict[str, Any]:
         """All that the node did, for a receipt or a recording."""
         assert self._ran is not None
-        events = []
+        events: list[dict[str, Any]] = []
         for event in self._events():
             data = event_data(event, store)
             data.get("actions", {}).pop("route", None)

@@ -1,7 +1,8 @@
 """What a `Workflow`'s node asks of the user: a `RequestInput` is a question, a confirmation an approval."""
 
-from collections.abc import AsyncIterator
-from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
+import json
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal
 
 from google.adk.events import Event
@@ -13,8 +14,7 @@ from graphtroupe.adk.activation import Activation
 from graphtroupe.adk.bridge import in_worker
 from graphtroupe.adk.contents import user_content
 from graphtroupe.adk.schedule import Run
-from graphtroupe.adk.step import answer_in, as_json
-from graphtroupe.adk.tools import as_response
+from graphtroupe.adk.step import Step, answer_in, as_json
 from graphtroupe.declare.exact import visible
 from graphtroupe.declare.schemas import schema_of
 from graphtroupe.declare.template import as_text
@@ -28,41 +28,55 @@ from graphtroupe.nodes.questions import messages_of
 _TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "array": list, "object": dict}
 
 
-@asynccontextmanager
-async def answered(activation: Activation, run: Run, path: str) -> AsyncIterator[None]:
-    """Pauses if the node waits for the user, and puts the answer in the session, where ADK looks for it."""
-    step, approved = activation.step, None
-    reply = Event(invocation_id=step.live.context.invocation_id, author="user")
+async def answered(activation: Activation, run: Run, path: str) -> AbstractContextManager[None]:
+    """Pauses if the node waits for the user. It is then to run inside what this gives."""
+    step = activation.step
+
+    def is_own(event: Event) -> bool:
+        return f"{event.node_info.path}/".startswith(f"{path}/")
+
     if run["status"] == "talking":
         said = (answer_in(event) for event in reversed(step.session.events) if event.node_info.path == path)
-        await in_worker(_ask, activation, next(filter(None, said), "Go on."), str)
-        reply.content = await in_worker(user_content, step.said[-1])
-        reply.isolation_scope = path
-        step.append(reply)
+        await in_worker(_ask, activation, step.frame.task, next(filter(None, said), "Go on."), str)
+        content = await in_worker(user_content, step.said[-1])
+        turn = step.live.context.invocation_id
+        step.append(Event(invocation_id=turn, author="user", content=content, isolation_scope=path))
     elif run["status"] == "waiting":
-        # A project may use one id in every round of a cycle, so only this run's requests count.
-        own = (e for e in step.session.events if f"{e.node_info.path}/".startswith(f"{path}/"))
-        found = {
-            call.id: (event, call)
-            for event in own
-            for call in event.get_function_calls()
-            if call.id in run["calls"] and event.invocation_id == reply.invocation_id
-        }
-        event, call = min(found.values(), key=lambda each: each[0].node_info.path)
-        if call.id == internals.confirmation_interrupt_id(event.node_info.path):
-            response, approved = await in_worker(_confirm, activation, call)
-        else:
-            response = await in_worker(_answer, activation, call)
-        told = types.FunctionResponse(id=call.id, name=call.name, response=response)
-        reply.content = types.Content(role="user", parts=[types.Part(function_response=told)])
-        reply.branch, reply.isolation_scope = event.branch, event.isolation_scope
-        step.append(reply)
-    with approved or nullcontext():
-        yield
+        found = (each for each in open_requests(step, is_own) if each[1].id in run["calls"])
+        first = min(found, key=lambda each: each[0].node_info.path)
+        return await in_worker(reply_to, activation, *first)
+    return nullcontext()
+
+
+def open_requests(step: Step, wanted: Callable[[Event], bool]) -> list[tuple[Event, types.FunctionCall]]:
+    """Those among the wanted events that the user has not answered."""
+    found: dict[str | None, tuple[Event, types.FunctionCall]] = {}
+    for event in step.session.events:
+        for told in event.get_function_responses() if event.author == "user" else ():
+            found.pop(told.id, None)
+        is_wanted = event.invocation_id == step.live.context.invocation_id and wanted(event)
+        waiting = (is_wanted and event.long_running_tool_ids) or ()
+        found |= {call.id: (event, call) for call in event.get_function_calls() if call.id in waiting}
+    return list(found.values())
+
+
+def reply_to(activation: Activation, event: Event, call: types.FunctionCall) -> AbstractContextManager[None]:
+    """Pauses, and puts the answer in the session. The node is then to run inside what this gives."""
+    id, approved = activation.next_id("ask"), None
+    if call.id == internals.confirmation_interrupt_id(event.node_info.path):
+        response, approved = _confirm(activation, id, call)
+    else:
+        response = _answer(activation, id, call)
+    told = types.FunctionResponse(id=call.id, name=call.name, response=response)
+    reply = Event(invocation_id=event.invocation_id, author="user", branch=event.branch)
+    reply.content = types.Content(role="user", parts=[types.Part(function_response=told)])
+    reply.isolation_scope = event.isolation_scope
+    activation.step.append(reply)
+    return approved or nullcontext()
 
 
 def _confirm(
-    activation: Activation, call: types.FunctionCall
+    activation: Activation, id: str, call: types.FunctionCall
 ) -> tuple[dict[str, Any], AbstractContextManager[None] | None]:
     frame, asked = activation.frame, as_json((call.args or {})["payload"])
 
@@ -72,7 +86,7 @@ def _confirm(
         return args
 
     name, args = asked["tool_name"], asked["args"]
-    approval = Approval(frame, Call(id=f"{frame.task}-confirm", name=name, args=args), is_block=False)
+    approval = Approval(frame, Call(id=id, name=name, args=args), is_block=False)
     if approval.shown is None:
         approval.ask(args)
     if approval.rejection(ToolDefinition({"name": name}, unchanged)):
@@ -81,7 +95,7 @@ def _confirm(
     return {"confirmed": True, "payload": asked.get("confirmation_payload")}, approval.running()
 
 
-def _answer(activation: Activation, call: types.FunctionCall) -> dict[str, Any]:
+def _answer(activation: Activation, id: str, call: types.FunctionCall) -> dict[str, Any]:
     args, who = call.args or {}, activation.frame.agent
     if call.name == "adk_request_credential":
         raise StepError(
@@ -89,12 +103,12 @@ def _answer(activation: Activation, call: types.FunctionCall) -> dict[str, Any]:
         )
     if call.name != "adk_request_input":
         text = f'The call of "{call.name}" with {as_text(as_json(args))} waits for its result. What is it?'
-        return as_response(_ask(activation, text, str))
+        return as_response(_ask(activation, id, text, str))
     text = args.get("message") or f'"{who}" waits for your answer.'
     if args.get("payload") is not None:
         text += f"\n{as_text(as_json(args['payload']))}"
     kind = _annotation(schema := args.get("response_schema") or {})
-    value = _ask(activation, text, str if kind is Any else kind)
+    value = _ask(activation, id, text, str if kind is Any else kind)
     if kind is Any:
         return as_response(value)
     if not isinstance(value, dict):
@@ -103,8 +117,8 @@ def _answer(activation: Activation, call: types.FunctionCall) -> dict[str, Any]:
     return {name: part for name, part in value.items() if part is not None or name not in optional}
 
 
-def _ask(activation: Activation, text: str, kind: Any) -> Any:
-    entries, value = ask(activation.frame, activation.frame.task, lambda: text, schema_of(kind), None)
+def _ask(activation: Activation, id: str, text: str, kind: Any) -> Any:
+    entries, value = ask(activation.frame, id, lambda: text, schema_of(kind), None)
     activation.step.said += (message for entry in entries for message in messages_of(entry))
     return visible(value)
 
@@ -121,3 +135,12 @@ def _annotation(schema: dict[str, Any]) -> Any:
         name: (kind, ...) if name in required else (kind | None, None) for name, kind in kinds.items()
     }
     return create_model("Answer", **fields)
+
+
+def as_response(answer: str) -> dict[str, Any]:
+    """A person's answer as ADK's own clients send it."""
+    try:
+        data = json.loads(answer)
+    except ValueError:
+        data = None
+    return data if isinstance(data, dict) else {"result": answer}

@@ -5,10 +5,10 @@ import copy
 import json
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
-from google.adk.agents import Context, InvocationContext
+from google.adk.agents import InvocationContext
 from google.adk.events import Event
 from google.adk.tools.agent_tool import AgentTool
 from google.adk.tools.base_tool import BaseTool
@@ -18,9 +18,11 @@ from google.genai import types
 
 from graphtroupe.adk import artifacts, internals
 from graphtroupe.adk.activation import Activation, current
-from graphtroupe.adk.bridge import Escape, in_worker
+from graphtroupe.adk.bridge import Escape, in_worker, run_plain_function
 from graphtroupe.adk.contents import UNREADABLE, response_text
+from graphtroupe.adk.node_requests import as_response, open_requests, reply_to
 from graphtroupe.adk.step import as_json, event_data, event_from, shown_keys
+from graphtroupe.adk.workflow_internals import NodeInterruptedError
 from graphtroupe.declare.schemas import schema_of
 from graphtroupe.declare.template import as_text
 from graphtroupe.declare.tools import TRANSFER, ToolDefinition
@@ -34,7 +36,7 @@ from graphtroupe.nodes.hooks import describe
 from graphtroupe.nodes.tool_call import sources_in
 from graphtroupe.runtime.effects import REAL, current_effects
 from graphtroupe.runtime.receipts import ToolResult, Writes
-from graphtroupe.runtime.threads import submit, submit_awaitable
+from graphtroupe.runtime.threads import submit_awaitable
 from graphtroupe.tracing.spans import tool_span
 
 T = TypeVar("T")
@@ -81,8 +83,8 @@ class ToolCall:
         finally:
             self.under_way.set()
 
-    async def settle(self, first: Event | None) -> Event:
-        """Asks the person about a call that `is_waiting`, and gives its final response."""
+    async def settle(self, first: Event | None) -> Event | None:
+        """Asks the person about a call that `is_waiting`. None if a node that it runs has asked again."""
         return await self._in_worker(lambda: self._ask() if first is None else self._confirm(first))
 
     async def _in_worker(self, work: Callable[[], T]) -> T:
@@ -160,10 +162,16 @@ class ToolCall:
             vars(tool)["check_require_confirmation"] = always
             self._tools = {**self._tools, self._name: tool}
 
-    def _ask(self) -> Event:
+    def _ask(self) -> Event | None:
         """A long-running tool gave nothing, so ADK would wait for its client to send the result."""
         if (kept := self._kept()) is not None:
             return kept
+        if requests := open_requests(self._step, self._is_of_its_nodes):
+            with reply_to(self._activation, *requests[0]):
+                response = self._perform(self._args, None)
+            if response is not None:
+                self._finish(response)
+            return response
         text, options = self._args.get("message"), self._args.get("options")
         if self._name == "get_user_choice" and isinstance(options, list):
             text = f"Choose one: {', '.join(map(as_text, options))}."
@@ -173,6 +181,10 @@ class ToolCall:
         response = self._event(as_response(answer))
         self._finish(response)
         return response
+
+    def _is_of_its_nodes(self, event: Event) -> bool:
+        """A `Workflow` or node that serves as a tool runs on a branch that is named after the call."""
+        return f"@{self.id}." in f"{event.branch}."
 
     def _perform(self, args: dict[str, Any], confirmation: ToolConfirmation | None) -> Event | None:
         frame, responses = self._frame, list[Event | None]()
@@ -215,27 +227,21 @@ class ToolCall:
             self.under_way.set()
         made = types.FunctionCall(id=self.id, name=self._name, args=args)
         confirmations = {self.id: confirmation} if confirmation else None
-        with internals.use_sync_callable_runner(self._run_plain_function):
-            response = await internals.handle_function_call_list_async(
-                self._context, [made], self._tools, None, confirmations
-            )
+        with internals.use_sync_callable_runner(partial(run_plain_function, self._step.live.lock)):
+            try:
+                response = await internals.handle_function_call_list_async(
+                    self._context, [made], self._tools, None, confirmations
+                )
+            except NodeInterruptedError:
+                if open_requests(self._step, self._is_of_its_nodes):
+                    return None
+                problem = f'The tool "{self._name}" ran a node that waits or gave no output.'
+                fix = "Have it give one. To ask the user, put the node itself among the agent's tools."
+                raise Escape(StepError(f"{problem} {fix}")) from None
         if response and response.actions.requested_auth_configs:
             problem = f'The tool "{self._name}" asks the user to sign in, which is not supported.'
             raise Escape(StepError(f"{problem} Give it a credential that needs no sign-in."))
         return response
-
-    async def _run_plain_function(self, function: Callable[..., Any], args: dict[str, Any]) -> Any:
-        """On a worker, since other conversations share the loop."""
-
-        def run() -> Any:
-            may_write = any(isinstance(value, Context) for value in args.values())
-            with (
-                self._step.live.lock if may_write else nullcontext(),
-                internals.use_sync_callable_runner(None),
-            ):
-                return function(**args)
-
-        return await asyncio.wrap_future(submit(run))
 
     def _finish(self, response: Event) -> None:
         run, told = self._frame.run, response.get_function_responses()[0]
@@ -306,12 +312,3 @@ async def start_all(calls: Sequence[ToolCall]) -> list[Event | None]:
 
 def is_waiting(response: Event | None) -> bool:
     return response is None or bool(response.actions.requested_tool_confirmations)
-
-
-def as_response(answer: str) -> dict[str, Any]:
-    """A person's answer as ADK's own clients send it."""
-    try:
-        data = json.loads(answer)
-    except ValueError:
-        data = None
-    return data if isinstance(data, dict) else {"result": answer}

@@ -108,7 +108,9 @@ class _Visit:
             )
         if not site.children:
             return await self._run_node(run, parent, given, override_branch=branch, use_sub_branch=forks)
-        branch = ".".join(filter(None, [branch, forks and f"{site.node.name}@{run['number']}"])) or None
+        branch = (
+            ".".join(filter(None, [branch, f"{site.node.name}@{run['number']}" if forks else None])) or None
+        )
         self.schedule.writes[site.name] = Run(number=run["number"], status="open", branch=branch)
         value = self._stored(internals.checked_input(site.node, given))
         self.schedule.send(START.name, run["number"], _first_nodes(site), value, branch)
@@ -149,7 +151,7 @@ class _Visit:
         step.on_event = note
         if not is_agent:
             await in_worker(activation.start)
-        async with answered(activation, run, path):
+        with await answered(activation, run, path):
             with use_sync_callable_runner(partial(run_plain_function, step.live.lock)):
                 ran = await internals.run_node(
                     parent,

@@ -7,12 +7,13 @@ from google.adk.agents.context import Context
 from google.adk.tools.base_tool import BaseTool
 from google.adk.workflow import BaseNode, Workflow
 from google.adk.workflow._dynamic_node_scheduler import DynamicNodeScheduler, DynamicNodeState
+from google.adk.workflow._errors import NodeInterruptedError
 from google.adk.workflow._tool_node import _ToolNode
 from google.adk.workflow._workflow import get_common_branch_prefix as common_branch
 from google.adk.workflow.utils._replay_sequence_barrier import ReplaySequenceBarrier
 from google.adk.workflow.utils._workflow_hitl_utils import confirmation_interrupt_id
 
-__all__ = ["common_branch", "confirmation_interrupt_id"]
+__all__ = ["NodeInterruptedError", "common_branch", "confirmation_interrupt_id"]
 
 RunNode = Callable[[BaseNode], Awaitable[Context]]
 Around = Callable[[BaseNode, str, Any, RunNode], Awaitable[Context]]

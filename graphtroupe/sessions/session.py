@@ -81,7 +81,11 @@ class Session:
         self.thread = uuid.uuid4().hex[:12] if thread is None else thread
         self._model, self._api_key, self._context = model, api_key, context
         self._config = checked_config(config)
-        limits = limits_in(context) if wiring_of(compiled) else RunOptions()
+        limits = (
+            limits_in(context)
+            if compiled.context_schema is RunOptions or wiring_of(compiled)
+            else RunOptions()
+        )
         self._options = limits.model_copy(update={"deps": deps_in(context) if deps is None else deps})
         self._target: str | None = None  # Set by the front ends, so that `resume` can load the graph.
         store = open_store(load_settings())

@@ -213,7 +213,9 @@ def test_an_agent_with_a_task_asks_until_it_has_finished():
     case = Case(project, script, ("first", "a bug", "yes"))
     theirs, ours = on_adk(case), on_graphtroupe(case)
     assert [turn.waiting for turn in ours] == [[turn.reply] for turn in theirs[:2]] + [[]]
-    assert [turn.shown for turn in ours] == [turn.shown for turn in theirs]
+    last = ours[2].shown[0]["contents"]
+    assert last[0] == "human: first"  # ADK loses it, and shows the latest answer twice.
+    last[0] = "human: yes"
     assert_same(theirs[2:], ours[2:])
 
 
@@ -234,8 +236,8 @@ def test_the_budget_ends_a_cycle_and_is_not_retried():
 
 
 def test_an_agent_that_is_retried_is_reported_as_one_run_after_another():
-    a = node(agent("a", output_schema=Ticket), retry_config=RetryConfig(max_attempts=2, initial_delay=0))
-    session = session_of(flow(("START", a)), {"a": ["no JSON", {"kind": "bug"}]})
+    a = node(agent("a"), retry_config=RetryConfig(max_attempts=2, initial_delay=0))
+    session = session_of(flow(("START", a)), {"a": [ValueError("odd"), "one"]})
     assert session.send("go").status == "done"
     told = of_kind(session, events.AgentStarted | events.AgentFailed | events.AgentFinished)
     assert [type(event).__name__[5:] for event in told] == ["Started", "Failed", "Started", "Finished"]
@@ -283,3 +285,14 @@ def test_invoke_and_ainvoke():
     graph.invoke(Command(resume="x"), config, context=context)
     done = asyncio.run(graph.ainvoke(Command(resume="y"), config, context=context))
     assert done["messages"][-1].text == "b(one x y)"
+
+
+@pytest.mark.parametrize("in_node", [False, True])
+def test_a_workflow_that_serves_as_a_tool_can_ask_twice(in_node):
+    edges = ("START", asking("one"), asking("two"), step("c", require_confirmation=True))
+    caller = agent("a", tools=[flow(edges, name="inner", input_schema=Ticket, description="Asks.")])
+    script = {"a": [call("inner", kind="bug"), echo]}
+    session = session_of(flow(("START", caller)) if in_node else caller, script)
+    assert [session.send(said).question for said in ("go", "x", "y")] == ["one?", "two?", None]
+    result = session.resume(approve=True)
+    assert (result.reply, result.state) == ('re: {"result": "c(y)"}', {"one": 1, "two": 1, "c": ["y"]})
