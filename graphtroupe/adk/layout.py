@@ -58,6 +58,7 @@ def from_adk(
     if end == TURN_END:
         add_node(builder, project, TURN_END, (), end_turn)
         builder.add_edge(TURN_END, END)
+    assert app.root_agent is not None
     if isinstance(app.root_agent, BaseAgent):
         _add_agents(builder, project, app.root_agent, end)
     else:
