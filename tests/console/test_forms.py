@@ -131,6 +131,15 @@ def test_a_secret_input_is_sent_again_but_its_mask_never_is():
     assert 'The input "pin" (SecretStr) is missing' in text_of(say(reloaded, "Three"))
 
 
+def test_an_input_is_never_converted_twice():
+    cents = "Annotated[int, AfterValidator(lambda euros: euros * 100)]"
+    graph = f'graph = build(Step("say", lambda sum: f"{{sum}} cents"), inputs={{"sum": {cents}}})'
+    page = page_of(f"{IMPORTS}from typing import Annotated\nfrom pydantic import AfterValidator\n{graph}")
+    field(page, "sum").set_value("2")
+    assert text_of(say(say(page, "One"), "Two")).count("200 cents") == 2
+    assert field(visit(str(Path("own.py").resolve()), thread=thread_of(page)), "sum").value == ""
+
+
 def test_a_wrong_input_keeps_the_message_and_its_file():
     page = page_of(ECHO)
     field(page, "word").set_value("ab")

@@ -1,7 +1,6 @@
 """The conversation: past turns, the turn under way, and what it needs from you."""
 
 import contextlib
-import functools
 from collections.abc import Sequence
 
 import streamlit as st
@@ -46,6 +45,9 @@ def show(chat: Chat, running: bool) -> Timeline | None:
 
 
 def _welcome(chat: Chat) -> None:
+    def send(text: str, snapshot: submits.PageSnapshot) -> None:
+        composer.send_sample(chat, text, snapshot)
+
     entry = chat.entry
     pattern = PATTERNS.get(entry.pattern or "")
     with st.container(key="welcome", gap="xsmall"):
@@ -59,8 +61,13 @@ def _welcome(chat: Chat) -> None:
             )
         )
         for index, text in enumerate(entry.samples):
-            send = functools.partial(composer.send_sample, chat, text, submits.snapshot())
-            st.button(plain(text), f"sample-{index}", on_click=send, width="stretch")
+            st.button(
+                plain(text),
+                f"sample-{index}",
+                on_click=send,
+                args=(text, submits.snapshot()),
+                width="stretch",
+            )
 
 
 def _turn(chat: Chat, turn: Timeline, running: bool) -> None:

@@ -17,6 +17,11 @@ function openCall() {
   return document.querySelector('.gt-row[aria-expanded="true"] b');
 }
 
+function choices() {
+  const shown = document.querySelectorAll('[class*="st-key-approval-"] :is([role="spinbutton"], [role="combobox"])');
+  return [...shown].map((part) => part.value ?? part.textContent).join();
+}
+
 export default function ({ setTriggerValue }) {
   function onClick(event) {
     if (event.target.closest(".st-key-view button")) document.querySelector(".st-key-panel").scrollTop = 0;
@@ -42,16 +47,13 @@ export default function ({ setTriggerValue }) {
   }
 
   // A half-typed date or choice goes back to its old value when it is left. That must not be approved unseen.
-  function noteHalfTyped() {
-    const field = document.activeElement?.closest('[class*="st-key-approval-"] [class*="st-key-field-"]');
-    const parts = field?.querySelectorAll('[role="spinbutton"][data-placeholder="true"]').length;
-    window.graphtroupeHalfTyped = parts === 1 || parts === 2 || field?.querySelector('[role="combobox"][aria-expanded="true"]');
+  function noteChoices() {
+    window.graphtroupeChoices = choices();
   }
 
-  function dropHalfTypedClick(event) {
-    if (event.detail && window.graphtroupeHalfTyped && event.target.closest('[class*="st-key-Approve-"]')) {
-      event.stopPropagation();
-    }
+  function dropClickIfReverted(event) {
+    const approves = event.detail && event.target.closest('[class*="st-key-Approve-"]');
+    if (approves && window.graphtroupeChoices !== choices()) event.stopPropagation();
   }
 
   // Streamlit would send the text without a file that is too large, or that failed to upload.
@@ -80,8 +82,8 @@ export default function ({ setTriggerValue }) {
   const { signal } = (window.graphtroupeListeners = new AbortController());
   document.addEventListener("click", onClick, { signal });
   document.addEventListener("click", dropSecondClick, { signal, capture: true });
-  window.addEventListener("pointerdown", noteHalfTyped, { signal, capture: true });
-  document.addEventListener("click", dropHalfTypedClick, { signal, capture: true });
+  window.addEventListener("pointerdown", noteChoices, { signal, capture: true });
+  document.addEventListener("click", dropClickIfReverted, { signal, capture: true });
   document.addEventListener("click", keepIncompleteMessage, { signal, capture: true });
   document.addEventListener("keydown", keepIncompleteMessage, { signal, capture: true });
   document.addEventListener("mouseover", offerCopy, { signal });

@@ -142,7 +142,7 @@ class _Field:
             read, key = self.members(), f"{self.key}-remove"
             if not removable or self.is_empty:
                 return read
-            st.checkbox(plain(f"Leave out {name}"), **self._options() | {"key": key})
+            st.checkbox(plain(f"Leave out {name}"), key=key, disabled=self.disabled, persist_state="session")
         return lambda: self._nothing() if st.session_state[key] else read()
 
     def single(self) -> Read:
@@ -185,8 +185,8 @@ class _Field:
         items = self._items()
         if items is not None and all(self._item(0, item).fits_a_line() for item in items or [UNSET]):
             text = "\n".join(map(_text, items))
-            choices = ", ".join(map(_text, self._item(0, UNSET).shape.get("enum", ())))
-            hint = self._hint(f"one on each line{': ' * bool(choices)}{choices}")
+            allowed = ", ".join(map(_text, self._item(0, UNSET).shape.get("enum", ())))
+            hint = self._hint(f"one on each line{': ' * bool(allowed)}{allowed}")
             st.text_area(label, text, height="content", placeholder=hint, **options)
             return text, self._lines
         text = "" if self.is_empty else _text(value) if kind in _HINTS else _json(value)

@@ -7,6 +7,7 @@ import streamlit as st
 from markupsafe import Markup
 
 from graphtroupe.common.secrets import MASK
+from graphtroupe.declare.exact import visible
 from graphtroupe.declare.graphs import Graph, input_names
 from graphtroupe.display.markup import tag
 from graphtroupe.errors import UsageError
@@ -27,12 +28,10 @@ def show(chat: Chat, last: Timeline | None, *, disabled: bool) -> Callable[[], d
     if not schema["properties"]:
         return dict
     thread = chat.row.thread if chat.row else submits.snapshot().new_thread(chat.entry.name)
-    typed = st.session_state.setdefault("inputs", {}).setdefault(
-        thread, {}
-    )  # With secrets, which turns mask.
+    typed = st.session_state.setdefault("inputs", {}).setdefault(thread, {})
     values = {}
     for name, value in (last.inputs if last else {}).items():
-        value = typed.get(name) if any(mask in repr(value) for mask in _MASKS) else value
+        value = value if _can_be_sent_again(graph, name, value) else typed.get(name)
         if name in schema["properties"] and value is not None:
             values[name] = value
     for name in schema["properties"]:
@@ -65,11 +64,24 @@ def of_turn(turn: Timeline) -> Markup:
     return tag("div.gt-inputs", chips, role="group", aria_label="Inputs") if chips else Markup()
 
 
+def _can_be_sent_again(graph: Graph, name: str, shown: Any) -> bool:
+    """A turn shows a value after validation, which may have masked it, or would change it a second time."""
+    if any(mask in repr(shown) for mask in _MASKS):
+        return False
+    wiring = wiring_of(graph)
+    try:
+        return wiring is None or bool(visible(wiring.keys[name].schema.clean(shown)) == shown)
+    except (KeyError, ValueError):
+        return False
+
+
 def _schema(graph: Graph) -> dict[str, Any]:
     if (wiring := wiring_of(graph)) is None:
         types = graph.builder.schemas[graph.builder.input_schema]
         needed = [name for name, required in input_names(graph).items() if required and name != "messages"]
-        shapes = {name: {"type": _TYPES.get(getattr(types[name], "typ", object), "json")} for name in needed}
+        shapes: dict[str, Any] = {
+            name: {"type": _TYPES.get(getattr(types[name], "typ", object), "json")} for name in needed
+        }
         return {"properties": shapes, "required": []}  # A state's keys are often only its nodes' to write.
     shapes = {name: dict(wiring.keys[name].schema.json) for name in wiring.inputs}
     definitions = {name: part for shape in shapes.values() for name, part in shape.get("$defs", {}).items()}
