@@ -31,6 +31,7 @@ Entry = dict[str, Any]
 
 `reply`, `responses`   its model's calls that are being answered (see `Part`)
 `text`, `answer`       what its model has said, and the last of that which was final
+`artifacts`            what its callbacks have saved, which is reported when it finishes
 `final`, `transfer`    its last event was a final response, or asked for a transfer to this agent
 `transferred`          the agent above it on the stack is one that it transferred to
 `ended`                it has no more to do, and its `after_agent` callbacks do not run
@@ -113,6 +114,7 @@ class AgentNode:
             entry["ended"] = True
         activation.frame = replace(activation.frame, span=entry["span"])
         activation.answer, activation.started = entry.get("answer"), bool(entry.get("started"))
+        activation.artifacts += entry.pop("artifacts", ())
         activation.rounds = {
             place.agent.name: each["round"]
             for each in self._enclosing()
@@ -351,7 +353,7 @@ class AgentNode:
     async def _leave(self) -> None:
         step, branch = self._step, self._branch
         if self._stack and self._stack[-1]["span"] == self._activation.frame.span:
-            self._stack[-1]["answer"] = self._activation.answer
+            self._stack[-1] |= {"answer": self._activation.answer, "artifacts": self._activation.artifacts}
         await in_worker(self._activation.report_keys)
         if step.in_branch:  # The join publishes them, in the order that equally fast branches would give.
             held = [[branch["events"], each.content, each.name, each.id] for each in step.said]

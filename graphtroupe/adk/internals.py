@@ -169,19 +169,20 @@ def with_our_summarizer(
     return config.model_copy(update={"summarizer": summarizer})
 
 
-def declaration_of(tool: BaseTool) -> types.FunctionDeclaration | None:
-    return tool._get_declaration()
-
-
 class DeclaredTool(BaseTool):
     """A tool that can be offered, but not run."""
 
-    def __init__(self, declaration: types.FunctionDeclaration) -> None:
+    def __init__(self, declaration: types.FunctionDeclaration, instruction: str | None) -> None:
         super().__init__(name=declaration.name or "", description=declaration.description or "")
-        self._declaration = declaration
+        self._declaration, self._instruction = declaration, instruction
 
     def _get_declaration(self) -> types.FunctionDeclaration:
         return self._declaration
+
+    async def process_llm_request(self, *, tool_context: Any, llm_request: LlmRequest) -> None:
+        llm_request.append_tools([self])
+        if self._instruction and self._instruction not in str(llm_request.config.system_instruction):
+            llm_request.append_instructions([self._instruction])
 
 
 class OpenFlow(BaseLlmFlow):

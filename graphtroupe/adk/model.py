@@ -215,7 +215,10 @@ def _with_settings(model: Model, config: types.GenerateContentConfig) -> Model:
         if isinstance(tool, types.Tool)
         and (own := tool.model_dump(exclude_none=True, exclude={"function_declarations"}))
     ]
-    taken = {name: given.pop(name) for name in given.keys() & _FOR_GEMINI} if _is_gemini(model) else {}
+    known = _FOR_GEMINI - {"top_p", "top_k"} if "temperature" in model.ignored else _FOR_GEMINI
+    taken = {name: given.pop(name) for name in given.keys() & known} if _is_gemini(model) else {}
+    if "safety_settings" in taken:
+        taken["safety_settings"] = {each.category: each.threshold for each in taken["safety_settings"]}
     if own_tools and _is_gemini(model):
         taken["tools"], own_tools = [*model.provider_tools(), *own_tools], []
     if left_out := sorted([*given, *(name for tool in own_tools for name in tool)]):

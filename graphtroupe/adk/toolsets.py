@@ -2,12 +2,16 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from typing import Any
 
+from google.adk.agents import Context
+from google.adk.models.llm_request import LlmRequest
 from google.adk.tools.base_tool import BaseTool
 from google.adk.tools.base_toolset import BaseToolset
 from google.genai import types
 
 from graphtroupe.adk import internals
+from graphtroupe.adk.activation import current
 from graphtroupe.adk.bridge import in_worker
 from graphtroupe.declare.options import Tool
 from graphtroupe.declare.tools import ToolDefinition
@@ -40,10 +44,21 @@ def _recorded(
 ) -> list[BaseTool]:
     real: list[BaseTool] = []
 
-    def fetch() -> list[ToolDefinition]:
-        real.extend(submit_awaitable(own(), loop).result())
-        declared = filter(None, map(internals.declaration_of, real))
-        return [ToolDefinition(each.model_dump(mode="json", exclude_none=True), dict) for each in declared]
+    async def fetch() -> list[ToolDefinition]:
+        real.extend(await own())
+        return [ToolDefinition(await _offered(tool), dict) for tool in real]
 
-    listed = current_effects().toolset(frame, Tool(toolset), fetch)
-    return real or [internals.DeclaredTool(types.FunctionDeclaration(**each.spec)) for each in listed]
+    listed = current_effects().toolset(frame, Tool(toolset), lambda: submit_awaitable(fetch(), loop).result())
+    return real or [
+        internals.DeclaredTool(types.FunctionDeclaration(**each.spec["function"]), each.spec["instruction"])
+        for each in listed
+    ]
+
+
+async def _offered(tool: BaseTool) -> dict[str, Any]:
+    """What the tool adds to a request."""
+    request = LlmRequest()
+    await tool.process_llm_request(tool_context=Context(current.get().step.context()), llm_request=request)
+    added = request.config.model_dump(mode="json", exclude_none=True)
+    function = added["tools"][0]["function_declarations"][0]
+    return {"name": tool.name, "function": function, "instruction": added.get("system_instruction")}

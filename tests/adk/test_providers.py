@@ -36,7 +36,7 @@ def test_tools_and_transfers_keep_their_signatures_over_turns(provider, monkeypa
 
 def test_the_projects_own_model_and_settings_are_used_when_none_is_chosen(monkeypatch):
     safety = [types.SafetySetting(category="HARM_CATEGORY_HARASSMENT", threshold="BLOCK_NONE")]
-    config = types.GenerateContentConfig(temperature=0.25, top_p=0.5, seed=7, safety_settings=safety)
+    config = types.GenerateContentConfig(top_p=0.5, seed=7, safety_settings=safety)
     root = LlmAgent(name="a", model="gemini-2.5-pro", tools=[google_search], generate_content_config=config)
     with FakeProvider({"a": ["Found."]}) as server:
         server.use(monkeypatch)
@@ -45,7 +45,10 @@ def test_the_projects_own_model_and_settings_are_used_when_none_is_chosen(monkey
         assert session.send("Look").reply == "Found."
     body = server.requests[0].body
     assert {getattr(event, "model", None) for event in session.events()} >= {"gemini:gemini-2.5-pro"}
-    assert {"temperature": 0.25, "topP": 0.5, "seed": 7}.items() <= body["generationConfig"].items()
+    assert body["generationConfig"] == {"seed": 7}
+    assert any(
+        "is not given top_p" in getattr(event, "text", "") for event in session.events()
+    )  # It has fixed sampling.
     assert body["tools"] == [{"googleSearch": {}}]
     assert body["safetySettings"][0]["threshold"] == "BLOCK_NONE"
 

@@ -268,7 +268,7 @@ def test_the_budget_holds_under_a_custom_agent_that_catches_errors():
                     continue
 
     model = ScriptedModel({"made_now": lambda _: "Again."})
-    session = Session(from_adk(Stubborn(name="boss")), model=model, max_model_calls=3)
+    session = Session(from_adk(Stubborn(name="boss")), model=model, context={"max_model_calls": 3})
     result = session.send("Go")
     assert (result.status, result.usage["model_calls"]) == ("failed", 3)
     assert "budget of 3" in result.error
@@ -357,6 +357,15 @@ def test_an_attachment_reaches_the_model_in_later_turns_too():
     session.send("Read it", attachments=[File("list.txt", "Buy tea")])
     session.send("Again")
     assert all("Buy tea" in request.text and "list.txt" in request.text for request in model.requests)
+
+
+def test_an_artifact_that_a_callback_saves_is_among_the_files():
+    async def before(callback_context):
+        await callback_context.save_artifact("log", types.Part.from_bytes(data=b"\xff", mime_type="a/b"))
+
+    root = agent("a", tools=[add], before_agent_callback=before)
+    result = Session(from_adk(root), model=ScriptedModel({"a": [call("add", a=1, b=1), "Two."]})).send("Go")
+    assert result.files["log"].data == b"\xff"
 
 
 def test_a_request_is_stored_once_and_can_be_shown_whole():
