@@ -95,11 +95,7 @@ class Llm(BaseLlm):
         return run.options.model is not None or bool(run.settings.model)
 
     def _is_called_itself(self) -> bool:
-        """A model object says more than its name does, unless it is ADK's plain `Gemini`."""
-        llm = self.declared
-        if isinstance(llm, str) or self._is_overridden():
-            return False
-        return type(llm).__name__ != "Gemini" or bool(getattr(llm, "base_url", None))
+        return is_more_than_a_name(self.declared) and not self._is_overridden()
 
     def _resolved(self, request: LlmRequest) -> Model:
         """The run's model if one was chosen, else the project's if there is a key for it."""
@@ -180,6 +176,14 @@ class _ProjectModel(Model):
         read, written = (used.prompt_token_count or 0, used.candidates_token_count or 0) if used else (0, 0)
         usage = {"input_tokens": read, "output_tokens": written, "total_tokens": read + written}
         return AIMessage(text_in(event), tool_calls=calls, usage_metadata=usage)
+
+
+def is_more_than_a_name(llm: str | BaseLlm) -> bool:
+    """Whether a model has code or an address of its own, so that our client cannot stand in for it."""
+    if isinstance(llm, str):
+        return False
+    access = ("base_url", "api_version", "client", "client_kwargs")
+    return type(llm).__name__ != "Gemini" or any(getattr(llm, name, None) for name in access)
 
 
 def compaction_for(activation: Activation) -> EventsCompactionConfig | None:

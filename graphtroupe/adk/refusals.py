@@ -17,6 +17,7 @@ from google.adk.models import BaseLlm
 from google.adk.workflow import BaseNode, Workflow
 from pydantic import BaseModel
 
+from graphtroupe.adk.model import is_more_than_a_name
 from graphtroupe.adk.places import Place, is_adks, tree_of
 from graphtroupe.common.importing import is_a
 from graphtroupe.errors import Problem, WiringError, WiringWarning
@@ -146,11 +147,8 @@ def _of_agent(agent: LlmAgent) -> Iterator[_Gap]:
         yield _Gap(f'Its model "{name}" is a live one. {_LIVE}', "Name a model for text.")
     if isinstance(model, str):
         return
-    yield from _of_fields(model, "Its model")
-    if not is_adks(type(model)) or type(model).__name__ not in ("Gemini", "LiteLlm", "AnthropicLlm"):
-        yield _Gap(f"Only the name of its model is used, and {type(model).__name__} is not. {_OUR_CLIENT}")
-    if options := sorted(getattr(model, "_additional_args", ())):
-        yield _Gap(f"Its model sets {', '.join(options)}, which is left out. {_OUR_CLIENT}")
+    # A model that is called itself keeps its options.
+    yield from (gap for gap in _of_fields(model, "Its model") if gap.fix or not is_more_than_a_name(model))
 
 
 def _of_tool(tool: Any) -> Iterator[_Gap]:

@@ -94,20 +94,20 @@ def test_a_workflows_nodes_are_looked_at():
 def test_a_detail_that_is_left_out_is_a_warning():
     agent = LlmAgent(
         name="desk",
-        model=Gemini(base_url="http://127.0.0.1:1"),
+        model=Gemini(retry_options={"attempts": 2}),
         timeout=5,
         tools=[load_memory],
         generate_content_config=GenerateContentConfig(labels={"team": "a"}),
     )
     given = warned(App(name="shop", root_agent=agent, context_cache_config=ContextCacheConfig()))
-    names = ("context_cache_config", "timeout", "labels", "base_url", "load_memory")
+    names = ("context_cache_config", "timeout", "labels", "retry_options", "load_memory")
     assert all(name in warning for name, warning in zip(names, given, strict=True))
 
 
 def test_what_is_mapped_is_not_warned_about():
     agent = LlmAgent(
         name="desk",
-        model=Gemini(model="gemini-2.5-flash"),
+        model=Gemini(model="gemini-2.5-flash", base_url="http://127.0.0.1:1"),
         tools=[calendar(access_token="token")],
         code_executor=BuiltInCodeExecutor(),
         generate_content_config=GenerateContentConfig(temperature=0, top_p=0.5),

@@ -9,6 +9,7 @@ from markupsafe import Markup
 from graphtroupe.common.secrets import MASK
 from graphtroupe.declare.exact import visible
 from graphtroupe.declare.graphs import Graph, input_names
+from graphtroupe.declare.open_keys import open_channel
 from graphtroupe.display.markup import tag
 from graphtroupe.errors import UsageError
 from graphtroupe.sessions.timeline import Timeline
@@ -32,7 +33,8 @@ def show(chat: Chat, last: Timeline | None, *, disabled: bool) -> Callable[[], d
     values = {}
     for name, value in (last.inputs if last else {}).items():
         value = value if _can_be_sent_again(graph, name, value) else typed.get(name)
-        if name in schema["properties"] and value is not None:
+        # Open keys last the conversation. Sent again, they would undo what the graph has written.
+        if name in schema["properties"] and value is not None and name != open_channel(graph):
             values[name] = value
     for name in schema["properties"]:
         if wiring and last and wiring.outlasts_turn(name):
@@ -82,6 +84,8 @@ def _schema(graph: Graph) -> dict[str, Any]:
         shapes: dict[str, Any] = {
             name: {"type": _TYPES.get(getattr(types[name], "typ", object), "json")} for name in needed
         }
+        if channel := open_channel(graph):  # Its keys have no names until they are written.
+            shapes[channel] = {"type": "json"}
         return {"properties": shapes, "required": []}  # A state's keys are often only its nodes' to write.
     shapes = {name: dict(wiring.keys[name].schema.json) for name in wiring.inputs}
     definitions = {name: part for shape in shapes.values() for name, part in shape.get("$defs", {}).items()}
