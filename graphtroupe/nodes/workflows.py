@@ -215,7 +215,8 @@ def _batch_size(site: Site) -> int:
     if site.block.concurrency == 1:
         return 1
     inside = list(site.walk(tools=True))
-    if any(tool.approval for each in inside for tool in (*each.tools.values(), *each.toolsets)):
+    tools = (tool.approval for each in inside for tool in each.tools.values())
+    if any(tools) or any(toolset.approval for each in inside for toolset in each.toolsets):
         return site.block.max_items  # A pause ends the step, and a person is to see all the calls at once.
     return max(_SMALLEST_BATCH, _BATCH_FACTOR * site.block.concurrency)
 
