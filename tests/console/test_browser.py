@@ -500,8 +500,10 @@ def test_typed_arguments_are_edited_and_approved_by_keyboard(console, page):
     page.locator('[class*="st-key-Approve-"] button').click(force=True)  # nor with such a choice.
     settle(page)
     assert not (console.folder / "paid.txt").exists()
+    page.get_by_role("combobox", name="currency").press_sequentially("U")  # Only a key opens its list.
     page.get_by_role("combobox", name="currency").fill("USD")
     page.keyboard.press("Enter")
+    expect(page.get_by_role("combobox", name="currency")).to_have_value("USD")
     page.get_by_role("checkbox", name="urgent").press("Space")
     page.get_by_role("spinbutton", name="day").press("ArrowDown")
     page.get_by_role("button", name="Approve").press("Enter")
