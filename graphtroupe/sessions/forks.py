@@ -87,7 +87,7 @@ def find_step(source: StoredThread, turns: int, edits: Mapping[str, Any], at: st
     if at is not None and (saved := source.saver.get_tuple(source.config(checkpoint_id=str(at)))):
         turns = dict(saved.metadata).get("turn") or turns  # type: ignore[assignment]
     for turn in range(turns, 0, -1):
-        for step in reversed(steps_of(source, turn)):
+        for step in steps_of(source, turn)[::-1]:
             if at in (step.point.id, step.point.name) or (at is None and edits.keys() & step.point.keys):
                 return step
         if is_compacted(source, turn):  # The step may have been in it, so an earlier turn's will not do.

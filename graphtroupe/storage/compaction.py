@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ormsgpack
-from langgraph.checkpoint.base import writes_sort_key
+from langgraph.checkpoint.base import BaseCheckpointSaver, writes_sort_key
 
 from graphtroupe.format import COMPACTED
 from graphtroupe.storage.adapters import COMPRESSED
@@ -67,8 +67,8 @@ class Compactor:
 
     _writes, _value = "writes", "value"
 
-    def __init__(self, store: "SqlStore", thread: str) -> None:
-        self._store, self._thread, self._key = store, thread, key(thread)
+    def __init__(self, store: "SqlStore", saver: BaseCheckpointSaver[Any], thread: str) -> None:
+        self._store, self._saver, self._thread, self._key = store, saver, thread, key(thread)
 
     def turns(self) -> Iterator[Turn]:
         """The turns that have inner checkpoints, finished or not."""
@@ -180,7 +180,7 @@ class Compactor:
         nodes = [name for name, versions in seen if versions != before["versions_seen"].get(name, {})]
         if not nodes:  # A task that was started by `Send` leaves no mark there.
             place = {"thread_id": self._thread, "checkpoint_ns": "", "checkpoint_id": before["id"]}
-            found = self._store.checkpointer.get_tuple({"configurable": place})
+            found = self._saver.get_tuple({"configurable": place})
             sends = found.checkpoint["channel_values"].get(_SENDS, ()) if found else ()
             nodes = list(dict.fromkeys(send.node for send in sends))
         wrote = {name for each in after for name in each.get("updated_channels") or ()}

@@ -60,7 +60,7 @@ class PostgresStore(SqlStore):
         """Postgres has no way to."""
 
     def compactor(self, thread: str) -> PostgresCompactor:
-        return PostgresCompactor(self, thread)
+        return PostgresCompactor(self, self.checkpointer, thread)
 
     def vacuum(self) -> None:
         self._database.vacuum()

@@ -76,7 +76,7 @@ class SqliteStore(SqlStore):
     def compactor(self, thread: str) -> "Compactor":
         from graphtroupe.storage.compaction import Compactor
 
-        return Compactor(self, thread)
+        return Compactor(self, self.checkpointer, thread)
 
     def vacuum(self) -> None:
         self._file.vacuum()
