@@ -115,7 +115,7 @@ class ScriptedServer(Client):
 
     def __init__(self, odds, call=("weather", {"city": "Oslo"}), template="enable_thinking"):
         self.odds, self.template, self.asked = odds, template, []
-        self.call = {"name": call[0], "arguments": json.dumps(call[1])}
+        self.calls, self.fitting_option = [call], call[0]
 
     def properties(self):
         abilities = {"supports_tools": True, "supports_tool_calls": True}
@@ -126,9 +126,12 @@ class ScriptedServer(Client):
         return Completion(odds=self.odds)
 
     def complete(self, chat, watch, **options):
+        if options.get("logprobs"):
+            return Completion(odds={self.fitting_option: 1})
         self.asked.append({"chat": chat, **options})
         if options.get("tool_choice") == "required":
-            return Completion(calls={0: self.call})
+            calls = [{"name": name, "arguments": json.dumps(args)} for name, args in self.calls]
+            return Completion(calls=dict(enumerate(calls)))
         thoughts = "Hm." if "reasoning_budget_tokens" in options else ""
         return Completion("true" if "grammar" in options else "Yes.", thoughts)
 
@@ -211,3 +214,20 @@ def test_an_agent_is_reminded_of_its_job_after_the_words_of_another(monkeypatch)
         "Hello",
         "Hello\n\n[a said]\nYes.\n\nNow do your own job. Present it.",
     ]
+
+
+@pytest.mark.parametrize(("before", "calls"), [("Here you are.", False), ("Shall I look at Oslo?", True)])
+def test_small_talk_calls_no_tool_unless_it_answers_a_question(before, calls):
+    server = ScriptedServer({"<tool_call>": 1})
+    server.fitting_option = "none"
+    request = ModelRequest([HumanMessage("Hi"), AIMessage(before), HumanMessage("Fine")], [WEATHER])
+    assert bool(LocalModel(server, "local:x").attempt(request, None).tool_calls) == calls
+
+
+def test_further_calls_of_a_tool_are_kept_only_for_what_the_message_names():
+    server = ScriptedServer({"<tool_call>": 1})
+    server.calls = [("weather", {"city": city}) for city in ("Oslo", "OSLO", "O", "Paris", "Lima", "Lima")]
+    reply = LocalModel(server, "local:x").attempt(
+        ModelRequest([HumanMessage("Oslo or Lima?")], [WEATHER]), None
+    )
+    assert [call["args"]["city"] for call in reply.tool_calls] == ["Oslo", "Lima"]

@@ -112,13 +112,21 @@ def _call(exchange: Exchange, now: Situation, tool: dict[str, Any]) -> Completio
     reply = exchange.json(plain_chat(exchange.request.messages, closing), calls, temperature=0)
     if reply.finish != "stop":
         return reply
-    wanted, *others = json.loads(reply.text)
-    kept = [wanted]
-    for other in others:  # The model likes to fill a list, so a further call must be one that was asked for.
-        new = [value for key, value in other.items() if value != wanted.get(key)]
-        if new and other not in kept and all(str(value).lower() in now.message.lower() for value in new):
-            kept.append(other)
+    kept: list[dict[str, Any]] = []
+    for arguments in json.loads(reply.text):
+        if is_asked_for(arguments, kept, now.message):
+            kept.append(arguments)
     return _calling(name, kept)
+
+
+def is_asked_for(arguments: dict[str, Any], earlier: Sequence[dict[str, Any]], message: str) -> bool:
+    """A small model likes to go on calling, so a tool's further call must be for what the message names."""
+    if not earlier:
+        return True
+    new = [str(value).lower() for key, value in arguments.items() if value != earlier[0].get(key)]
+    named = (re.search(rf"(?<![a-z0-9]){re.escape(text)}(?![a-z0-9])", message.lower()) for text in new)
+    repeated = any(str(arguments).lower() == str(each).lower() for each in earlier)
+    return bool(new) and not repeated and all(named)
 
 
 def _calling(name: str, calls: list[dict[str, Any]]) -> Completion:

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from graphtroupe.models.local.generation import Exchange
-from graphtroupe.models.local.guided import guided_transfer, ordered_steps
+from graphtroupe.models.local.guided import guided_transfer, is_asked_for, needs_tool, ordered_steps
 from graphtroupe.models.local.messages import native_chat, situation
 from graphtroupe.models.local.server import Chat, Completion
 from graphtroupe.models.local.turn import EXIT, TRANSFER, Turn
@@ -60,20 +60,37 @@ def assisted_reply(exchange: Exchange) -> Completion:
         # With the name closed, llama.cpp would leave the first brace of the arguments out of its stream.
         reply = _call(exchange, chat, tools, f'{{"name": "{step}')
     elif tools and not turn.answered and _means_to_call(exchange, chat, tools, list(specs)):
-        reply = _call(exchange, chat, tools)
+        reply = exchange.text(chat) if _is_small_talk(exchange, specs) else _call(exchange, chat, tools)
     elif request.schema is None:
         reply = exchange.text(chat, tools=tools)
     else:
         turn.note_answer()
         return exchange.answer(chat, request.schema, tools=tools, tool_choice="none")  # Its prompt is cached.
 
-    for call in reply.calls.values():
+    kept: dict[str, list[dict[str, Any]]] = {}
+    for index, call in list(reply.calls.items()):
         with suppress(ValueError):  # A call that was cut short.
-            arguments = json.loads(call["arguments"])
-            call["arguments"] = json.dumps(
-                {key: _as_attached(value, chat) for key, value in arguments.items()}
-            )
+            arguments = {
+                key: _as_attached(value, chat) for key, value in json.loads(call["arguments"]).items()
+            }
+            earlier = kept.setdefault(call["name"], [])
+            if is_asked_for(arguments, earlier, situation(request.messages).message):
+                earlier.append(arguments)
+                call["arguments"] = json.dumps(arguments)
+            else:
+                del reply.calls[index]
     return reply
+
+
+def _is_small_talk(exchange: Exchange, specs: dict[str, dict[str, Any]]) -> bool:
+    """Given tools, the model reaches for one even to answer a greeting."""
+    request, now = exchange.request, situation(exchange.request.messages)
+    last = next((str(message.text) for message in reversed(request.messages) if message.type == "ai"), "")
+    answers_a_question = "?" in last or "？" in last  # "Yes" may well call for a tool.
+    if now.called or request.schema or EXIT in specs or answers_a_question:
+        return False
+    about = {name: spec.get("description") or name for name, spec in specs.items()}
+    return not needs_tool(exchange, now.job, about, now.message)
 
 
 def _due_step(exchange: Exchange, tools: Sequence[str]) -> str | None:
