@@ -272,7 +272,7 @@ def _json_schema(schema: Any) -> dict[str, Any] | None:
     if isinstance(schema, types.Schema):
         schema = schema.json_schema.model_dump(mode="json", by_alias=True, exclude_none=True)
     elif schema is not None and not isinstance(schema, dict):
-        return schema_of(schema).json
+        return dict(schema_of(schema).json)
     return dict(without_titles(as_json(schema))) if schema else None
 
 

@@ -99,7 +99,7 @@ class Step:
         for data in values.get(EVENTS, ()):
             if data["id"] not in known:
                 known[data["id"]] = event_from(data, frame.run.files)
-        self.session = self.live.context.session.model_copy()
+        self.session: Session = self.live.context.session.model_copy()
         self.session.state = self.live.state
         self.session.events = [known[data["id"]] for data in values.get(EVENTS, ())]
         message = known.get(values.get(TURN, {}).get("message"))

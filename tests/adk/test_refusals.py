@@ -10,7 +10,7 @@ from google.adk.code_executors import BuiltInCodeExecutor, UnsafeLocalCodeExecut
 from google.adk.models import Gemini
 from google.adk.tools import AgentTool, load_memory
 from google.adk.tools.authenticated_function_tool import AuthenticatedFunctionTool
-from google.adk.workflow import BaseNode, Node, Workflow
+from google.adk.workflow import BaseNode, JoinNode, Node, Workflow
 from google.genai.types import GenerateContentConfig
 
 from graphtroupe.adk import from_adk, refusals
@@ -41,7 +41,7 @@ def warned(project):
 
 
 def test_every_field_of_adks_is_mapped_refused_or_warned_about():
-    nodes = [it for it in {Node, *subclasses(BaseNode)} if it.__module__.startswith("google.")]
+    nodes = [it for it in {Node, JoinNode, *subclasses(BaseNode)} if it.__module__.startswith("google.")]
     supported = [it for it in nodes if it.__name__ in refusals.CLASSES]
     assert {it.__name__ for it in supported} == refusals.CLASSES
     fields = {name for kind in (*supported, App, GenerateContentConfig, Gemini) for name in kind.model_fields}
