@@ -14,6 +14,15 @@ class ExpectedCall:
     args: Matcher
 
 
+@dataclass(frozen=True)
+class Answer:
+    """For one approval."""
+
+    call: ExpectedCall
+    decision: Mapping[str, Any]
+    """As `Session.resume` takes it."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Turn:
     message: str
@@ -23,6 +32,8 @@ class Turn:
     inputs: Mapping[str, Any] = field(default_factory=dict)
     approve: bool | None = None
     """The answer to every approval. None leaves the turn paused."""
+    answers: Sequence[Answer] = ()
+    """In place of `approve`, an answer for each approval."""
     new_turn: bool = False
     """Whether the message starts a turn even if a question waits."""
     status: str = "done"

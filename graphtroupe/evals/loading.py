@@ -17,8 +17,11 @@ from graphtroupe.evals.documents import Mistake, parse_yaml, read_text
 from graphtroupe.wiring import Key, wiring_of
 
 
-def load_cases(path: Path, config: Path | None = None) -> list[Case]:
-    """`config` holds an ADK eval set's criteria. Raises `UsageError`, which names the place and the cause."""
+def load_cases(path: Path, config: Path | None = None, *, within: Path | None = None) -> list[Case]:
+    """`config` holds an ADK eval set's criteria, and `within` is the only folder to attach files from.
+
+    Raises `UsageError`, which names the place and the cause.
+    """
     text = read_text(path)
     is_json = path.suffix.lower() == ".json"
     data = _json(text, path) if is_json and text.strip() else None
@@ -31,7 +34,7 @@ def load_cases(path: Path, config: Path | None = None) -> list[Case]:
     else:
         try:
             documents = parse_yaml(text.expandtabs(1) if is_json else text)
-            cases = [case for document in documents for case in own_format.cases_in(document, path)]
+            cases = [case for document in documents for case in own_format.cases_in(document, path, within)]
         except Mistake as mistake:
             raise UsageError(f"{path}, {mistake}") from None
     if not cases:

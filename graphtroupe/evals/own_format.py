@@ -10,7 +10,7 @@ from graphtroupe.attachments import load_file
 from graphtroupe.check.report import suggestion
 from graphtroupe.errors import UsageError
 from graphtroupe.evals import matching
-from graphtroupe.evals.cases import Case, ExpectedCall, Turn
+from graphtroupe.evals.cases import Answer, Case, ExpectedCall, Turn
 from graphtroupe.evals.documents import Fields, Items, Mistake, Node, Text, plain
 from graphtroupe.evals.matching import Matcher
 from graphtroupe.events import Status
@@ -24,11 +24,17 @@ _MORE = ("...", "…")
 Load = Callable[[Path], File]
 
 
-def cases_in(document: Node, path: Path) -> list[Case]:
-    """Raises `Mistake`."""
+def cases_in(document: Node, path: Path, within: Path | None = None) -> list[Case]:
+    """Raises `Mistake`, also for an attachment that is not `within` the folder, if one is given."""
     if isinstance(document, Fields) and any(name.lower() == "cases" for name in document):
         document = _fields(document, ["cases"], "The file")["cases"]
-    load = functools.cache(load_file)  # A file that many cases attach is held once.
+
+    @functools.cache  # A file that many cases attach is held once.
+    def load(file: Path) -> File:
+        if within and not file.resolve().is_relative_to(within):
+            raise UsageError(f"{file.name} is outside the uploaded files. Upload it, and attach it by name.")
+        return load_file(file)
+
     return [_case(node, path, load) for node in _listed(document)]
 
 
@@ -68,6 +74,8 @@ def _turn(fields: dict[str, Node], line: int, path: Path, load: Load) -> Turn:
                 raise Mistake(node.line, '"inputs" takes names and values, as in {topic: tides}.')
             case "approve" | "new_turn" if isinstance(node, Text) and isinstance(node.value, bool):
                 turn[name] = node.value
+            case "approve" if isinstance(node, Items) and node and isinstance(node[0], Fields):
+                turn["answers"] = [_answer(one) for one in node]
             case "approve" | "new_turn":
                 raise Mistake(node.line, f'"{name}" is true or false.')
             case "status" if isinstance(node, Text) and node.lower() in get_args(Status):
@@ -105,6 +113,19 @@ def _call(node: Node) -> ExpectedCall:
             tests = {str(argument): _value(wanted) for argument, wanted in args.items()}
             return ExpectedCall(str(name), matching.with_fields(tests))
     raise Mistake(node.line, 'a call is a name, or a name with arguments: "- get_weather: {city: Oslo}".')
+
+
+def _answer(node: Node) -> Answer:
+    fields = _fields(node, ["tool", "asked", "approve", "args", "reason"], "An answer")
+    approve, asked, args = fields.get("approve"), fields.get("asked", Fields()), fields.get("args", Fields())
+    if "tool" not in fields or not (isinstance(approve, Text) and isinstance(approve.value, bool)):
+        raise Mistake(node.line, 'an answer needs a "tool", and "approve" as true or false.')
+    if not (isinstance(asked, Fields) and isinstance(args, Fields)):
+        raise Mistake(node.line, '"asked" and "args" take names and values, as in {amount: 20}.')
+    reason = _text(fields["reason"], "reason") if "reason" in fields else None
+    tests = matching.with_fields({str(name): _value(wanted) for name, wanted in asked.items()})
+    decision = {"approve": approve.value, "args": plain(args) or None, "reason": reason}
+    return Answer(ExpectedCall(_text(fields["tool"], "tool"), tests), decision)
 
 
 def _keys(node: Node) -> dict[str, Matcher]:

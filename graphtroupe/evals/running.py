@@ -15,7 +15,7 @@ from graphtroupe.declare.blocks import Parallel
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.errors import GraphtroupeError, ModelError
 from graphtroupe.evals import judge
-from graphtroupe.evals.cases import Case, Turn
+from graphtroupe.evals.cases import Answer, Case, Turn
 from graphtroupe.evals.scoring import Check, check_average, check_turn
 from graphtroupe.evals.trajectory import Trajectory, trajectory_of
 from graphtroupe.events import Event
@@ -24,9 +24,11 @@ from graphtroupe.runtime.threads import submit
 from graphtroupe.sessions.result import Result
 from graphtroupe.sessions.session import Session
 from graphtroupe.sessions.timeline import Timeline, Usage, no_usage
-from graphtroupe.storage.opening import scratch_store
+from graphtroupe.storage.opening import scratch_store, using_store
+from graphtroupe.storage.store import Store
 from graphtroupe.wiring import wiring_of
 
+_JOBS = 4
 _MOST_APPROVALS = 100  # A hand-written graph could ask for ever.
 
 
@@ -43,6 +45,8 @@ class Trial:
     cost: float | None = 0.0
     judge_cost: float | None = 0.0
     seconds: float = 0
+    thread: str | None = None
+    """Its conversation, once it has begun."""
     finished: bool = False
     model_failed: bool = False
     """True if a model could not answer, as in an outage, and the case did not expect that."""
@@ -72,25 +76,47 @@ class Trial:
         }
 
 
+def default_jobs(model: str) -> int:
+    """The embedded model answers one request at a time, so waiting would count as its time."""
+    return 1 if model.partition(":")[0] == "local" else _JOBS
+
+
 class _Stopped(Exception):
     pass
 
 
 class Runner:
-    def __init__(self, graph: Graph, judge_model: Any, on_event: Callable[[Event], None]) -> None:
+    def __init__(
+        self, graph: Graph, judge_model: Any, on_event: Callable[[Event], None], api_key: str | None = None
+    ) -> None:
+        """`api_key` goes to the trials' models and to the judge."""
+        self._api_key = api_key
         self._graph, self._judge_model, self._on_event = graph, judge_model, on_event
         self._wiring = wiring_of(graph)
         sites = self._wiring.root.walk(tools=True) if self._wiring else ()
         self._parallels = {site.name for site in sites if isinstance(site.block, Parallel)}
         self._stopping = threading.Event()
 
-    def run(self, trials: Sequence[Trial], jobs: int, on_finished: Callable[[Trial], None]) -> None:
-        """Fill in the trials, `jobs` at a time. After Ctrl-C, those that finished are intact."""
+    def stop(self) -> None:
+        """Makes `run` return soon. It may be called from any thread."""
+        self._stopping.set()
+
+    def run(
+        self,
+        trials: Sequence[Trial],
+        jobs: int,
+        on_finished: Callable[[Trial], None],
+        store: Store | None = None,
+    ) -> None:
+        """Fill in the trials, `jobs` at a time. After Ctrl-C, those that finished are intact.
+
+        The conversations are kept only if a `store` is given.
+        """
         waiting = [trial for trial in reversed(trials) if not trial.saved]
         running: dict[Future[None], tuple[Trial, list[Session]]] = {}
-        with scratch_store():
+        with scratch_store() if store is None else using_store(store):
             try:
-                while waiting or running:
+                while (waiting or running) and not self._stopping.is_set():
                     while waiting and len(running) < jobs:
                         trial, sessions = waiting.pop(), list[Session]()
                         running[submit(self._try, trial, sessions)] = trial, sessions
@@ -119,7 +145,8 @@ class Runner:
         case = trial.case
         # A store of its own, so that no `user:` key passes from one case to the next.
         graph = self._graph.copy({"checkpointer": None, "store": self._graph.store or InMemoryStore()})
-        sessions.append(session := Session(graph, model=trial.model, user=case.user))
+        sessions.append(session := Session(graph, model=trial.model, api_key=self._api_key, user=case.user))
+        trial.thread = session.thread
         for number, turn in enumerate(case.turns, 1):
             began = time.monotonic()
             timeline = Timeline()
@@ -164,9 +191,12 @@ class Runner:
         result = session.send(
             turn.message, attachments=turn.attachments, inputs=inputs, new_turn=turn.new_turn, on_event=listen
         )
+        unused = list(turn.answers)
         for _ in range(_MOST_APPROVALS):
             if result.approvals and turn.approve is not None:
                 result = session.resume(approve=turn.approve, on_event=listen)
+            elif answers := _take_answers(unused, result):
+                result = session.resume(answers=answers, on_event=listen)
         self._check_stop()
         return trajectory_of(
             result, None if result.reply is None else last_said(session.history()).name, timeline
@@ -181,7 +211,9 @@ class Runner:
             if said[-1][1] is None:
                 yield "judge", "there is no reply to judge"
                 continue
-            sessions.append(session := Session(judge.judge_graph(), model=self._judge_model))
+            sessions.append(
+                session := Session(judge.judge_graph(), model=self._judge_model, api_key=self._api_key)
+            )
             timeline = Timeline()
             result = session.send(
                 judge.question(said), inputs={"criterion": criterion}, on_event=self._listener(timeline)
@@ -195,6 +227,17 @@ class Runner:
     def _check_stop(self) -> None:
         if self._stopping.is_set():
             raise _Stopped
+
+
+def _take_answers(unused: list[Answer], result: Result) -> dict[str, Any]:
+    """By call id. Each call that waits takes the first answer that fits it."""
+    taken = {}
+    for waiting in result.approvals:
+        fits = (one for one in unused if one.call.name == waiting.name and not one.call.args(waiting.args))
+        if answer := next(fits, None):
+            unused.remove(answer)
+            taken[waiting.call] = dict(answer.decision)
+    return taken
 
 
 def _unanswered(result: Result, timeline: Timeline) -> bool:

@@ -48,14 +48,27 @@ def open_store(settings: Settings) -> Store:
 @contextmanager
 def scratch_store() -> Iterator[None]:
     """Sessions made inside the block use a store that is deleted when it ends."""
-    with tempfile.TemporaryDirectory(prefix="graphtroupe-", ignore_cleanup_errors=True) as folder:
-        store = _create(Path(folder))
-        store.check()
-        token = _scratch.set(store)
-        try:
-            yield
-        finally:
-            _scratch.reset(token)
+    with (
+        tempfile.TemporaryDirectory(prefix="graphtroupe-", ignore_cleanup_errors=True) as folder,
+        using_store(store_in(Path(folder))),
+    ):
+        yield
+
+
+@contextmanager
+def using_store(store: Store) -> Iterator[None]:
+    """Sessions made inside the block use it, in place of the one that the settings name."""
+    token = _scratch.set(store)
+    try:
+        yield
+    finally:
+        _scratch.reset(token)
+
+
+def store_in(folder: Path) -> Store:
+    store = _create(folder)
+    store.check()
+    return store
 
 
 def _create(location: str | Path) -> Store:

@@ -45,7 +45,7 @@ def recording(path: str | os.PathLike[str]) -> Iterator[None]:
     """
     file = Path(path).expanduser().resolve()
     tape.check_writable(file)
-    recorder, ended = _Recorder(), False
+    recorder, ended = Recorder(), False
     try:
         with using_effects(recorder):
             yield
@@ -80,7 +80,7 @@ class ToolsetUses:
         return name, self._uses[agent, name]
 
 
-class _Recorder(Effects):
+class Recorder(Effects):
     def __init__(self) -> None:
         self.tape = Tape(format=tape.FORMAT, version=tape.VERSION, today=REAL.today())
         self._runs: set[Run] = set()

@@ -66,7 +66,7 @@ def replaying(path: str | os.PathLike[str]) -> Iterator[None]:
     player.assert_done()
 
 
-class _Playback(Model):
+class Playback(Model):
     """Gives the replies of one exchange, so that they are judged and counted as they were before."""
 
     def __init__(self, model: Model, exchange: Exchange) -> None:
@@ -108,7 +108,7 @@ class _Player(Effects):
         # A model that was asked again may have answered otherwise, and later requests rest on that.
         receipt = call.receipt if exchange.from_receipt else None
         try:
-            return ask(replace(call, model=_Playback(call.model, exchange), receipt=receipt))
+            return ask(replace(call, model=Playback(call.model, exchange), receipt=receipt))
         except ModelError as error:
             if isinstance(error, NoVision):
                 call.model.vision = False
@@ -135,7 +135,7 @@ class _Player(Effects):
             wrote = f'"{definition.name}" wrote "{key}" in {self._path}'
             raise self._failed(f"{wrote}, and no longer declares it. {_AGAIN}")
         writes.keys, writes.exits = copy.deepcopy(exchange.keys), exchange.exits
-        result = _with_files(exchange)
+        result = with_files(exchange)
         if typed and exchange.typed:  # Only when needed, since a set made anew has another order.
             with suppress(ValueError, TypeError):
                 return schema_of(definition.returns).restore(result)
@@ -148,7 +148,7 @@ class _Player(Effects):
             name, use = self._uses.next(frame.agent, rules.tool)
         for listing in reversed(self._tape.toolsets):
             if (listing.agent, listing.toolset) == (frame.agent, name) and listing.since <= use:
-                return [_stand_in(tool, rules) for tool in listing.tools]
+                return [stand_in(tool, rules) for tool in listing.tools]
         raise self._failed(
             f'"{frame.agent}" has a {type(rules.tool).__name__} that is not in {self._path}. {_AGAIN}'
         )
@@ -194,7 +194,7 @@ class _Player(Effects):
         return ReplayError(text)
 
 
-def _with_files(exchange: Exchange) -> Any:
+def with_files(exchange: Exchange) -> Any:
     """A copy of the result, with each file where the tool had put it."""
     files: dict[str, list[Any]] = {}
     for file in map(file_from, exchange.files):
@@ -234,7 +234,7 @@ def _error(failure: Failure) -> RunError:
     return next((kind for kind in _FAILURES if kind.__name__ == failure.kind), RunError)(failure.message)
 
 
-def _stand_in(tool: OfferedTool, rules: Tool) -> ToolDefinition:
+def stand_in(tool: OfferedTool, rules: Tool) -> ToolDefinition:
     def validate(args: dict[str, Any]) -> dict[str, Any]:
         for refused, reason in tool.refused:
             if args == refused:

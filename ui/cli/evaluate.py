@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from graphtroupe.evals.resuming import SavedRuns
     from graphtroupe.evals.running import Trial
 
-_JOBS = 4
-
 
 def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
@@ -28,9 +26,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--model", metavar="SPEC", action="append", help="give it twice to compare two models")
     add("--judge", metavar="SPEC", help="the model for `judge` checks; by default the first --model")
     add("--repeat", metavar="N", type=_count, default=1, help="run each case N times")
-    add(
-        "--jobs", metavar="N", type=_count, help=f"cases at once; {_JOBS} by default, 1 on the embedded model"
-    )
+    add("--jobs", metavar="N", type=_count, help="cases at once; 4 by default, 1 on the embedded model")
     add(
         "--min-pass", metavar="RATE", type=_rate, default=1.0, help="exit with 0 from this pass rate, as 85%%"
     )
@@ -108,7 +104,7 @@ def _run_all(
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
     from graphtroupe import events
-    from graphtroupe.evals.running import Runner
+    from graphtroupe.evals.running import Runner, default_jobs
 
     console, total = Console(stderr=True), sum(map(len, trials.values()))
     done = sum(trial.saved is not None for own in trials.values() for trial in own)
@@ -138,8 +134,7 @@ def _run_all(
     try:
         with bar:
             for model, own in trials.items():
-                # The embedded model answers one request at a time, so waiting would count as its time.
-                runner.run(own, jobs or (1 if model.partition(":")[0] == "local" else _JOBS), on_finished)
+                runner.run(own, jobs or default_jobs(model), on_finished)
     except KeyboardInterrupt:
         return True
     return False
