@@ -12,6 +12,15 @@ class Pattern(NamedTuple):
     """When to use it."""
 
 
+class Design(NamedTuple):
+    """One way to wire agents. A `Pattern` groups several."""
+
+    title: str
+    use: str
+    strength: str
+    weakness: str
+
+
 class Scenario(NamedTuple):
     name: str
     """Its module in this package, and its id in langgraph.json."""
@@ -52,6 +61,84 @@ PATTERNS = {
     "reasoning": Pattern("Reasoning", "A hard task gains from acting in steps, planning or self-review."),
     "application": Pattern("Applications", "Several patterns together do a whole job."),
 }
+
+# Each design, with the scenarios that show it.
+_DESIGNS = {
+    Design(
+        "One agent",
+        "Questions that one instruction can answer.",
+        "A turn is one call, with nothing to wire.",
+        "It knows only its training and the conversation.",
+    ): ("science_teacher",),
+    Design(
+        "Agent with tools",
+        "Answers that need live facts, or an action.",
+        "The model chooses the tool and its arguments.",
+        "It may skip a tool, and make the answer up.",
+    ): ("stock_ticker", "latest_news"),
+    Design(
+        "Agent as a tool",
+        "A side task whose result the caller needs.",
+        "The caller keeps control, and sees only the result.",
+        "It adds calls, and the helper lacks the conversation.",
+    ): ("search_agent_as_tool", "content_moderation"),
+    Design(
+        "Transfer",
+        "Requests that belong to different specialists.",
+        "Each has a short instruction, and answers the user itself.",
+        "A model picks the route, so it can pick wrongly.",
+    ): ("support_agent",),
+    Design(
+        "Sequence",
+        "Steps that each need the result of the one before.",
+        "The order is fixed, and each step can be checked.",
+        "Times add up, and an early mistake is passed on.",
+    ): ("poet_and_translator", "invoice_checker"),
+    Design(
+        "Parallel",
+        "Tasks that do not depend on each other.",
+        "It takes only as long as its slowest branch.",
+        "Branches cannot see each other, and reach rate limits sooner.",
+    ): ("company_detective",),
+    Design(
+        "Loop",
+        "A draft that must be revised until it passes a check.",
+        "Each round mends what the last one found.",
+        "Every round costs calls, and the last may still fail.",
+    ): ("code_refiner",),
+    Design(
+        "ReAct",
+        "Tasks whose next step depends on what a tool finds.",
+        "It adapts as it goes, and its reasoning can be read.",
+        "It can wander, or break the text format.",
+    ): ("react",),
+    Design(
+        "Plan and solve",
+        "Long tasks that split into steps in advance.",
+        "Each call has one small step to do.",
+        "A wrong plan is followed to its end.",
+    ): ("plan_and_solve",),
+    Design(
+        "Reflection",
+        "Work whose quality matters more than its speed.",
+        "A critic finds what the first draft missed.",
+        "The critic shares the model's blind spots.",
+    ): ("reflection",),
+    Design(
+        "Desk with approvals",
+        "Conversations that change orders or move money.",
+        "Code keeps the records, and a person allows risky calls.",
+        "There are more parts to test, and a turn may wait.",
+    ): ("shop_desk",),
+    Design(
+        "Loop with tests",
+        "Work that a program can check.",
+        "The verdict comes from running it, not from a model.",
+        "It is only as good as its tests.",
+    ): ("tested_code",),
+}
+DESIGNS = {name: design for design, names in _DESIGNS.items() for name in names}
+"""By scenario."""
 
 SCENARIOS = {
     scenario.name: scenario

@@ -7,7 +7,6 @@ import streamlit as st
 from langchain_core.messages import BaseMessage
 from markupsafe import Markup
 
-from graphs.catalogue import PATTERNS
 from graphtroupe.attachments import attachments_of
 from graphtroupe.display.markup import prose, tag
 from graphtroupe.errors import UsageError
@@ -15,7 +14,7 @@ from graphtroupe.files.blocks import files_of
 from graphtroupe.files.file import File
 from graphtroupe.nodes.questions import is_mid_turn
 from graphtroupe.sessions.timeline import Timeline
-from ui.console import approvals, composer, files, inputs, submits
+from ui.console import approvals, composer, files, gallery, inputs, submits
 from ui.console.advice import for_page, is_lasting
 from ui.console.components import callout
 from ui.console.outline import Outline
@@ -49,15 +48,14 @@ def _welcome(chat: Chat) -> None:
         composer.send_sample(chat, text, snapshot)
 
     entry = chat.entry
-    pattern = PATTERNS.get(entry.pattern or "")
     with st.container(key="welcome", gap="xsmall"):
         html(
             tag(
                 "header.gt-hero",
-                tag("span.gt-chip.route", pattern.title if pattern else "Your graph"),
+                not entry.pattern and tag("span.gt-chip.route", "Your graph"),
                 tag("h2", entry.title),
                 tag("p", entry.summary),
-                pattern and tag("p.gt-muted", tag("b", "When to use it: "), pattern.when),
+                gallery.design(entry),
             )
         )
         for index, text in enumerate(entry.samples):

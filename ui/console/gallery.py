@@ -8,7 +8,7 @@ from typing import Any
 import streamlit as st
 from markupsafe import Markup
 
-from graphs.catalogue import PATTERNS, Pattern
+from graphs.catalogue import DESIGNS, PATTERNS, Pattern
 from graphtroupe.display.diagram import diagram
 from graphtroupe.display.markup import code, tag
 from graphtroupe.errors import GraphtroupeError, Problem, WiringError
@@ -73,6 +73,15 @@ def _problem(problem: Problem) -> Markup:
     )
 
 
+def design(entry: GraphEntry) -> Markup:
+    """What a scenario's design is good for, and where it is weak."""
+    if not (found := entry.pattern and DESIGNS[entry.name]):
+        return Markup()
+    facts = {"Use": found.use, "Strength": found.strength, "Weakness": found.weakness}
+    rows = tag("dl.gt-flow", ((tag("dt", name), tag("dd", text)) for name, text in facts.items()))
+    return tag("div.gt-design", tag("span.gt-chip.route", found.title), rows)
+
+
 def _card(entry: GraphEntry, backend: Backend) -> None:
     def try_sample(text: str, snapshot: submits.PageSnapshot) -> None:
         if not composer.send_sample(Chat(backend, entry, entry.load(), None), text, snapshot):
@@ -91,7 +100,8 @@ def _card(entry: GraphEntry, backend: Backend) -> None:
         except GraphtroupeError:
             picture, samples = empty("error", "It does not load. Open it to see why."), ()
         cover = action("gt-cover", ["go", entry.name], picture, aria_label=f"Open {entry.title}")
-        surface(tag("div.gt-offer", cover, tag("h4", entry.title), tag("p", entry.summary)), f"cover-{name}")
+        about = tag("h4", entry.title), tag("p", entry.summary), design(entry)
+        surface(tag("div.gt-offer", cover, about), f"cover-{name}")
         with st.container(key=f"samples-{name}", gap="xxsmall", height="stretch"):
             for index, text in enumerate(samples):
                 key = f"sample-{entry.name}-{index}"
