@@ -1,5 +1,6 @@
 """Where the front ends get their conversations from."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from graphtroupe.errors import UsageError
@@ -20,6 +21,10 @@ class Backend:
 
     server: str | None = None
     """The address of the server that does the work instead."""
+
+    def storing(self) -> AbstractContextManager[None]:
+        """A session that is made inside the block, as a fork is, uses this backend's store."""
+        return nullcontext()
 
     def load(self, spec: str) -> Target:
         return load_target(spec)

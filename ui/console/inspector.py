@@ -12,7 +12,7 @@ from graphtroupe.display.diagram import diagram
 from graphtroupe.display.markup import code, join, tag
 from graphtroupe.sessions.timeline import Timeline, fold
 from graphtroupe.wiring import wiring_of
-from ui.console import forks, panels, try_again
+from ui.console import forks, panels, save_test, try_again
 from ui.console.components import action, callout, heading, icon
 from ui.console.keys import keys
 from ui.console.outline import Outline
@@ -24,6 +24,7 @@ _DIALOGS: dict[str, Callable[..., None]] = {
     "fork": forks.edit_dialog,
     "compare": forks.compare_dialog,
     "try": try_again.dialog,
+    "test": save_test.dialog,
 }
 _REDRAW_SECONDS = 0.5
 

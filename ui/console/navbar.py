@@ -14,7 +14,7 @@ from graphtroupe.storage.store import Conversation
 from ui.console import model_menu, runs
 from ui.console.catalogue import GraphEntry
 from ui.console.components import action, callout, dot, empty, icon
-from ui.console.state import Chat, navigate, try_action
+from ui.console.state import Chat, navigate, open_evals, try_action
 from ui.console.submits import digest
 from ui.console.widgets import html
 from ui.formatting import ago, counted
@@ -43,6 +43,8 @@ def show(
             st.button(
                 "New chat", icon=":material/add:", type="tertiary", on_click=navigate, args=(entry.name,)
             )
+            sign = ":material/checklist:"
+            st.button("Evals", icon=sign, type="tertiary", on_click=open_evals, args=(entry.name,))
         _history(listed, chat)
         if chat and chat.row:
             _manage(chat)

@@ -11,7 +11,7 @@ import streamlit as st
 from graphtroupe.errors import GraphtroupeError, UsageError
 from graphtroupe.storage.store import DAMAGED, Conversation
 from ui.backend import Backend, open_backend
-from ui.console import chat, composer, forks, gallery, inspector, navbar, submits
+from ui.console import chat, composer, eval_runs, evals, forks, gallery, inspector, navbar, submits
 from ui.console.catalogue import GraphEntry, catalogue_of
 from ui.console.components import callout
 from ui.console.state import Chat, WrongThreadError, find_row, follow_url, navigate, open_started_chat
@@ -39,7 +39,8 @@ def show(specs: Sequence[str]) -> None:
     current, running, problem = None, False, None
     try:
         backend = open_backend()
-        rows = _recent(backend)
+        case = entry and eval_runs.conversation(entry.spec, st.query_params.get("thread"))
+        rows = _recent(backend) + ([case[1]] if case else [])
         turns = {row.thread: row.turns for row in rows}
         entry = open_started_chat(catalogue, turns) or entry
         follow_url()
@@ -48,7 +49,7 @@ def show(specs: Sequence[str]) -> None:
         with top:
             _offer_to_delete(backend, [row.thread for row in rows if row.status == DAMAGED])
             if entry:
-                current = _open(backend, catalogue, entry, rows)
+                current = _open(backend, case[0] if case else backend, catalogue, entry, rows)
             else:
                 navbar.show(catalogue, None, None, partial(gallery.conversations, catalogue, backend))
         if current:
@@ -59,7 +60,9 @@ def show(specs: Sequence[str]) -> None:
         current, problem = None, error
     with hidden:
         _watch(own, stamps, None if running else current)
-    if current or (entry and "message" in st.session_state):
+    if current and not current.row and st.query_params.get("page") == "evals":
+        evals.show(current)
+    elif current or (entry and "message" in st.session_state):
         _workspace(entry, current, running, problem)
     elif problem:
         _refuse(problem, entry)
@@ -94,9 +97,13 @@ def _refuse(error: GraphtroupeError, entry: GraphEntry | None) -> None:
 
 
 def _open(
-    backend: Backend, catalogue: dict[str, GraphEntry], entry: GraphEntry, rows: list[Conversation]
+    backend: Backend,
+    holder: Backend,
+    catalogue: dict[str, GraphEntry],
+    entry: GraphEntry,
+    rows: list[Conversation],
 ) -> Chat:
-    """Draws the bar, even if the chat cannot be opened."""
+    """Draws the bar, even if the chat cannot be opened. `holder` has the chat, and `backend` the history."""
     name: str | None = None
 
     def own(**which: Any) -> list[tuple[GraphEntry, Conversation]]:
@@ -105,7 +112,7 @@ def _open(
     try:
         target = entry.load()
         name = target.graph.name
-        current = Chat(backend, entry, target, find_row(rows, target))
+        current = Chat(holder, entry, target, find_row(rows, target))
     except GraphtroupeError:
         navbar.show(catalogue, entry, None, own)
         raise
@@ -122,7 +129,8 @@ def _workspace(
             banner, last, scrolls = st.empty(), None, bool(current and current.turns)
             with st.container(key="transcript", height=500, border=False, autoscroll=scrolls), reporting():
                 if current:
-                    with banner:
+                    with banner.container(gap=None):
+                        evals.banner(current)
                         forks.banner(current)
                     last = chat.show(current, running)
                 elif problem:

@@ -145,7 +145,8 @@ class Chat:
         """`opening` tells one opening of the dialog from the next, which may ask for the same fork."""
         thread = digest(opening, edits, at)
         source, fork = self.session, self.open(thread)
-        once(("fork", thread), lambda: source.fork(edits, at=at, thread=thread))
+        with self.backend.storing():
+            once(("fork", thread), lambda: source.fork(edits, at=at, thread=thread))
         navigate(self.entry.name, thread)
         try_action(lambda: once(("rerun", thread), lambda: runs.start(fork, fork.resume, fork.events())))
 
@@ -165,6 +166,10 @@ def navigate(graph: str | None = None, thread: str | None = None) -> None:
     st.query_params.from_dict({name: v for name, v in {"graph": graph, "thread": thread}.items() if v})
     st.session_state.pop("url", None)
     follow_url()
+
+
+def open_evals(graph: str) -> None:
+    st.query_params.from_dict({"graph": graph, "page": "evals"})
 
 
 def follow_url() -> None:

@@ -24,8 +24,9 @@ _MOST_CHARS = 20_000  # Of a tool's result. The next model call's request has al
 def trace(outline: Outline, *, unfolded: bool) -> Markup:
     turn = outline.turn
     notices = _notices(turn, turn.notices)
+    save = turn.status != "running" and action("gt-link", ["test", turn.number], "Save as a test")
     if not turn.activations and turn.status != "running":
-        return join(notices)
+        return join([notices, save])
     totals = [counted(turn.usage["model_calls"], "model call"), duration(turn.clock())]
     if tokens := turn.usage["input_tokens"] + turn.usage["output_tokens"]:
         totals.insert(1, counted(tokens, "token"))
@@ -43,6 +44,7 @@ def trace(outline: Outline, *, unfolded: bool) -> Markup:
         "summary",
         tag("span.title", title),
         tag("span.meta", " · ".join(totals)),
+        save,
         action("gt-link", ["turn", turn.number], "Inspect"),
     )
     steps = _parts(outline, outline.top())
