@@ -1,5 +1,6 @@
 """The nodes of `Loop`, `Parallel` and `ForEach`, and what a subgraph hands back to the graph around it."""
 
+import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -32,7 +33,7 @@ from graphtroupe.nodes.node import sparing_siblings
 from graphtroupe.nodes.questions import without_value
 from graphtroupe.nodes.recall import with_rounds
 from graphtroupe.runtime.run import BudgetError
-from graphtroupe.wiring import Site
+from graphtroupe.wiring import Site, wiring_of
 
 # LangGraph gives every task of a step a thread, so a long list goes out in batches. A batch is several
 # times `concurrency`, because its last items hold up the next one.
@@ -135,6 +136,7 @@ def hand_out(node: NodeContext) -> Outcome:
         end = min(len(items), len(done) + _batch_size(node.site))
         return Outcome(entries, send=[(block.body.name, {"index": index}) for index in range(len(done), end)])
 
+    done = sorted(done, key=lambda item: item["index"])  # Some checkpointers give writes back by task id.
     for entry in (entry for item in done for entry in item["entries"]):
         if entry["kind"] in ("answer", "summary"):
             collected = entry.copy()
@@ -146,7 +148,7 @@ def hand_out(node: NodeContext) -> Outcome:
             entries.append(entry)
         elif entry["kind"] == "transfer":
             entries.append({**entry, "tell": False})
-    values = [*so_far.values]
+    values = [item["value"] for item in done]
     keys = {} if block.output_key is None else {block.output_key: values}
     entries += [WroteEntry(kind="wrote", key=key) for key in keys]
     entries.append({"kind": "items", "block": block.name, "span": None})
@@ -163,7 +165,7 @@ def run_item(node: NodeContext) -> Outcome:
     item, so_far = _items(node)[index], _progress(node)
     keys = {**scope.keys, block.item: item}
     if block.output_key is not None and block.concurrency == 1:
-        keys[block.output_key] = [*so_far.values]
+        keys[block.output_key] = [earlier["value"] for earlier in so_far.done]
     # An agent whose instruction does not quote the item is told it, as it would be another's answer.
     told = answer_entry(block.name, "", item, block.item)
     before = scope.log[: len(scope.log) - len(node.own_log) + so_far.start]
@@ -214,11 +216,19 @@ def _batch_size(site: Site) -> int:
     assert isinstance(site.block, ForEach)
     if site.block.concurrency == 1:
         return 1
-    inside = list(site.walk(tools=True))
-    tools = (tool.approval for each in inside for tool in each.tools.values())
-    if any(tools) or any(toolset.approval for each in inside for toolset in each.toolsets):
+    if _may_need_approval(site):
         return site.block.max_items  # A pause ends the step, and a person is to see all the calls at once.
-    return max(_SMALLEST_BATCH, _BATCH_FACTOR * site.block.concurrency)
+    # Whole multiples, or items that wait for one another would be split between two batches.
+    return site.block.concurrency * max(_BATCH_FACTOR, math.ceil(_SMALLEST_BATCH / site.block.concurrency))
+
+
+def _may_need_approval(site: Site) -> bool:
+    return any(
+        any(tool.approval for tool in each.tools.values())
+        or any(toolset.approval for toolset in each.toolsets)
+        or ((built := wiring_of(each.graph)) and _may_need_approval(built.root))
+        for each in site.walk(tools=True)
+    )
 
 
 @dataclass
@@ -231,14 +241,12 @@ class _Pass:
     start: int = 0
     """Where in the log its items begin."""
     done: list[ItemEntry] = field(default_factory=list)
-    values: list[Any] = field(default_factory=list)
     lasting: list[ItemEntry] = field(default_factory=list)
     """The finished items that matter to later ones, for a file or a summary."""
     exits: bool = False
 
     def add(self, item: ItemEntry) -> None:
         self.done.append(item)
-        self.values.append(item["value"])
         self.exits |= log.exit_pending(item["entries"])
         if any(entry["kind"] in ("files", "recap") for entry in item["entries"]):
             self.lasting.append(item)
@@ -265,7 +273,7 @@ class _PassReader:
                 if entry["kind"] == "items" and entry["block"] == self._block.name:
                     self._pass = self._begin(entry["span"], index + 1)
                 elif entry["kind"] == "item" and entry["block"] == self._block.name:
-                    self._pass.add(entry)  # LangGraph applies a step's writes in the order of its tasks.
+                    self._pass.add(entry)
             self._read = entries
             return self._pass
 

@@ -4,14 +4,15 @@ import asyncio
 import threading
 
 import pytest
+from langgraph.checkpoint.memory import InMemorySaver
 
 from graphtroupe import Agent, Ask, Context, File, ForEach, Session, Step, Tool, build
 from graphtroupe.testing import ScriptedModel, call
 
 
-def over(body, concurrency=2):
+def over(body, concurrency=2, **options):
     each = ForEach("each", body, over="todo", output_key="done", max_items=100, concurrency=concurrency)
-    return build(each, inputs={"todo": list[int]})
+    return build(each, inputs={"todo": list[int]}, **options)
 
 
 def run(graph, count, way="Session"):
@@ -51,6 +52,28 @@ def test_a_slow_item_holds_up_no_other_of_its_batch():
     assert run(over(Step("work", work)), 20, "invoke") == [True] * 20
 
 
+def test_items_that_meet_in_groups_are_not_split_between_batches():
+    group = threading.Barrier(3, timeout=30)
+    assert run(over(Step("meet", lambda: group.wait() >= 0), concurrency=3), 24, "invoke") == [True] * 24
+
+
+def test_answers_keep_their_order_whatever_order_a_checkpointer_gives():
+    class ByTaskId(InMemorySaver):
+        def put_writes(self, config, writes, task_id, task_path=""):
+            super().put_writes(config, writes, task_id)
+
+    failures = [OSError("Not now.")]
+
+    def work(item: int) -> int:
+        if item == 21 and failures:
+            raise failures.pop()
+        return item
+
+    session = Session(over(Step("work", work), checkpointer=ByTaskId()))
+    assert session.send("Go", inputs={"todo": list(range(22))}).status == "failed"
+    assert session.resume().state["done"] == list(range(22))
+
+
 def test_a_resume_and_a_fork_repeat_no_item():
     ran = []
 
@@ -67,13 +90,15 @@ def test_a_resume_and_a_fork_repeat_no_item():
     assert sorted(ran) == sorted([*range(42), 21])
 
 
-def test_all_approvals_come_at_once():
+@pytest.mark.parametrize("in_a_graph", [False, True])
+def test_all_approvals_come_at_once(in_a_graph):
     def pay() -> str:
         """Pay."""
         return "Paid."
 
     model = ScriptedModel({"a": lambda asked: "Done." if asked.messages[-1].type == "tool" else call("pay")})
-    session = Session(over(Agent("a", "Pay {item}.", tools=[Tool(pay, approval=True)])), model=model)
+    payer = Agent("a", "Pay.", tools=[Tool(pay, approval=True)])
+    session = Session(over(Step("inner", build(payer)) if in_a_graph else payer), model=model)
     assert len(session.send("Go", inputs={"todo": list(range(22))}).approvals) == 22
     assert session.resume(approve=True).state["done"] == ["Done."] * 22
 
