@@ -3,6 +3,7 @@
 Nothing is sent twice, and nothing of other agents' tools.
 """
 
+import copy
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -240,7 +241,7 @@ def _in_sibling_branches(scope: Scope, agent: str, speaker: str) -> bool:
 
 
 def _own(text: str, extras: Any) -> AIMessage:
-    return AIMessage([{"type": "text", "text": text, "extras": extras}] if extras else text)
+    return AIMessage([{"type": "text", "text": text, "extras": copy.deepcopy(extras)}] if extras else text)
 
 
 def _said(speaker: str, text: str) -> HumanMessage:
@@ -250,8 +251,10 @@ def _said(speaker: str, text: str) -> HumanMessage:
 def _from_user(message: BaseMessage) -> BaseMessage:
     """Only text and files. A provider's client would fetch a URL from our own machine."""
     if isinstance(message.content, str):
-        # A copy, because later turns share the message, and a model's client might change it.
-        return message.model_copy() if message.content.strip() else HumanMessage(GO_ON)
+        # A copy, because later turns share the message, and a model's client or a step might change it.
+        parts = ("additional_kwargs", "response_metadata")
+        own = {name: copy.deepcopy(part) if (part := getattr(message, name)) else {} for name in parts}
+        return message.model_copy(update=own) if message.content.strip() else HumanMessage(GO_ON)
     files = attached(message)
     others = sum(isinstance(block, dict) and block.get("type") != "text" for block in message.content)
     text = str(message.text)

@@ -29,6 +29,11 @@ def guarded(graph: Graph) -> Graph:
     return graph
 
 
+def is_as_built(graph: Graph) -> bool:
+    """False also for a graph that was compiled again from its builder, which may have gained nodes."""
+    return GUARDED.keys() <= vars(graph).keys()
+
+
 def _copy(graph: Graph, update: dict[str, Any] | None = None) -> Graph:
     return guarded(type(graph).copy(graph, update))
 

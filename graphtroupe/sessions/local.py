@@ -21,6 +21,7 @@ from graphtroupe.events import Event, TurnStarted
 from graphtroupe.files.file import File
 from graphtroupe.format import FILES
 from graphtroupe.langgraph_internals import needs_event_loop
+from graphtroupe.resuming.guard import is_as_built
 from graphtroupe.runtime.frame import Frame
 from graphtroupe.runtime.run import Run
 from graphtroupe.sessions import message_ids, pauses
@@ -35,7 +36,6 @@ from graphtroupe.sessions.thread import StoredThread
 from graphtroupe.storage.chunks import LARGE
 from graphtroupe.storage.history_cache import READ_ONLY
 from graphtroupe.storage.packing import packing, unpacking
-from graphtroupe.wiring import wiring_of
 
 logger = logging.getLogger("graphtroupe")
 
@@ -117,7 +117,7 @@ class LocalHost:
     def _invoke(self, engine: Engine) -> Any:
         graph: Any = self._stored.graph
         config = self._config | self._stored.config()
-        if wiring_of(graph):  # Our nodes never change these in place, and a result holds none of them.
+        if is_as_built(graph):  # Our nodes never change these in place, and a result holds none of them.
             config["configurable"][READ_ONLY] = {name: graph.channels[name] for name in ("messages", FILES)}
         with engine.running(config) as arguments:
             arguments |= {"context": self._context, "control": self._control, "version": "v2"}

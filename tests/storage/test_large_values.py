@@ -7,7 +7,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage, BaseMessage
-from langgraph.graph import START, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.graph.message import add_messages
 
 from graphtroupe import Agent, ForEach, Session, Step, build
@@ -164,3 +164,21 @@ def test_a_late_turn_copies_no_more_messages_than_an_early_one(monkeypatch):
     started = next(event for event in session.events() if isinstance(event, ModelStarted))
     texts = [message["text"] for message in session.request(started.call)[1:]]
     assert texts == ["Turn 13", "Read.", "Turn 14", "Read.", "Turn 15"]
+
+
+@pytest.mark.parametrize("where", ["in a step", "added to the builder"])
+def test_a_node_that_edits_a_message_changes_no_later_turn(where):
+    seen = []
+
+    def edit(state):
+        first = state["messages"][0]
+        seen.append((first.text, {**first.additional_kwargs}, {**first.response_metadata}))
+        first.content = first.additional_kwargs["note"] = first.response_metadata["note"] = "Edited."
+
+    if where == "in a step":
+        graph = build(Step("s", StateGraph(MessagesState).add_node(edit).add_edge(START, "edit").compile()))
+    else:
+        graph = build(Step("s", lambda: "Done.")).builder.add_node(edit).add_edge("s", "edit").compile()
+    session = Session(graph)
+    assert [session.send(text).status for text in "ABC"] == ["done"] * 3
+    assert seen == [("A", {}, {})] * 3
