@@ -15,7 +15,7 @@ from graphtroupe.declare.open_keys import by_channel
 from graphtroupe.errors import StorageError, UsageError
 from graphtroupe.events import Event, Notice, TurnEnded
 from graphtroupe.files.stored import hashes_in
-from graphtroupe.sessions import journal, message_ids, state_updates
+from graphtroupe.sessions import journal, message_ids, requests, state_updates
 from graphtroupe.sessions.origin import Origin, fork_title
 from graphtroupe.sessions.steps import Step, is_compacted, steps_back, steps_of
 from graphtroupe.sessions.thread import StoredThread
@@ -74,7 +74,7 @@ def _write(
     copy = replace(row, thread=target.thread, status="stopped", turns=point.turn, updated=time.time())
     copy = replace(copy, title=fork_title(row.title, values))
     message_ids.index(target, point.turn, events)
-    target.store.save(copy, [event.to_json() for event in events])
+    target.store.save(copy, [*(event.to_json() for event in events), *requests.kept(source, point.turn)])
 
 
 def find_step(source: StoredThread, turns: int, edits: Mapping[str, Any], at: str | None) -> Step:

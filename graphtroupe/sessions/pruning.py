@@ -4,7 +4,6 @@ import difflib
 import re
 import time
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Literal
@@ -23,12 +22,8 @@ ON_A_SERVER = (
     "Delete one at a time with `graphtroupe history delete ID --server URL`."
 )
 
-_HOURS = {
-    "h": 1,
-    "d": 24,
-    "w": 7 * 24,
-    "y": 365 * 24,
-}  # No "m", which is minutes to some and months to others.
+# No "m", which is minutes to some and months to others.
+_HOURS = {"h": 1, "d": 24, "w": 7 * 24, "y": 365 * 24}
 
 
 @dataclass
@@ -157,7 +152,5 @@ def _compact(store: Store, row: Conversation, report: Pruned, dry_run: bool) -> 
     finally:
         if report.turns > before:
             report.conversations.append(row)
-    if not dry_run and store.has_values(row.thread):
-        # A run stores a value before the row that names it. What is left now goes the next time.
-        with suppress(BusyError), store.lock(row.thread):
-            store.free_values(row.thread)
+    if not dry_run:  # Even if no turn was compacted, since a run or a kill may have prevented it before.
+        store.free_values(row.thread)

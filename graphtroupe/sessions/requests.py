@@ -95,10 +95,15 @@ def to_keep(
     ]
 
 
+def kept(stored: StoredThread, turn: int) -> list[Record]:
+    """What compacting has kept of a turn's requests."""
+    return [record for record in stored.store.events(stored.thread, turn) if record.get("event") == _SENT]
+
+
 def _run_of(stored: StoredThread, turn: int, moment: float, part: Record) -> list[Record]:
     """The messages that the part stands for, as a hand-written node had them."""
-    for record in stored.store.events(stored.thread, turn):
-        if record.get("event") == _SENT and (record["time"], record["part"]) == (moment, part):
+    for record in kept(stored, turn):
+        if (record["time"], record["part"]) == (moment, part):
             return list(record["messages"])
     saved = list(stored.saver.list(stored.config(), filter={"turn": turn}))
     found = _run_in(chain(_lists_at(saved, moment), _list_at_end(saved)), part)

@@ -23,9 +23,9 @@ from graphtroupe.storage.adapters import Checkpointer, Memory, Serializer
 from graphtroupe.storage.chunks import Execute
 from graphtroupe.storage.compaction import PostgresCompactor
 from graphtroupe.storage.listing import SearchDialect
-from graphtroupe.storage.postgres_connection import TOKENS, PostgresConnection
+from graphtroupe.storage.postgres_connection import IS_LOCKED, TOKENS, PostgresConnection
 from graphtroupe.storage.sql import FORMAT, SqlStore
-from graphtroupe.storage.text import escape, unescape
+from graphtroupe.storage.text import escape, key, lock_number, unescape
 
 
 class PostgresStore(SqlStore):
@@ -55,6 +55,9 @@ class PostgresStore(SqlStore):
 
     def is_locked(self, thread: str) -> bool:
         return self._database.is_locked(thread)
+
+    def _is_running(self, execute: Execute, thread: str) -> bool:
+        return bool(list(execute(IS_LOCKED, (lock_number(key(thread)),))))
 
     def erase(self) -> None:
         """Postgres has no way to."""

@@ -56,7 +56,7 @@ _WORDS = (
     f"CREATE INDEX words_index ON words USING gin ({TOKENS}) WITH (fastupdate = off)",
 )
 
-_IS_LOCKED = """
+IS_LOCKED = """
 SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1 AND granted
 AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
 AND (classid::bigint << 32 | objid::bigint) = %s"""
@@ -119,7 +119,7 @@ class PostgresConnection:
     def is_locked(self, thread: str) -> bool:
         number = lock_number(key(thread))
         with self.transaction() as connection:
-            return number in self._held or bool(_value(connection, _IS_LOCKED, number))
+            return number in self._held or bool(_value(connection, IS_LOCKED, number))
 
     def vacuum(self) -> None:
         with _explaining(self._options), self._connect() as connection:

@@ -132,28 +132,27 @@ class SqlStore(ABC):
 
     def put_value(self, thread: str, data: bytes) -> bytes:
         reference = reference_to(data)
-        if not self.has_value(thread, reference):
-            with self._transaction(key(thread)) as execute:
-                self._prepare_files(execute)
-                Chunks(execute, thread).put(reference, data)
+        with self._transaction(key(thread)) as execute:  # Even if it is held, to wait for `free_values`.
+            self._prepare_files(execute)
+            if not (chunks := Chunks(execute, thread)).holds(reference):
+                chunks.put(reference, data)
         return reference
 
     def has_value(self, thread: str, reference: bytes) -> bool:
         with self._transaction() as execute:
             return self._has_files(execute) and Chunks(execute, thread).holds(reference)
 
-    def has_values(self, thread: str) -> bool:
-        query = "SELECT 1 FROM thread_files WHERE thread_id = ? AND substr(sha256, 1, 2) = 'v:' LIMIT 1"
-        with self._transaction() as execute:
-            return self._has_files(execute) and bool(list(execute(query, (key(thread),))))
-
     def read_value(self, thread: str, reference: bytes) -> bytes:
         with self._transaction() as execute:
             return Chunks(execute, thread).read(reference)
 
     def free_values(self, thread: str) -> None:
+        any_value = "SELECT 1 FROM thread_files WHERE thread_id = ? AND substr(sha256, 1, 2) = 'v:' LIMIT 1"
         with self._transaction(key(thread)) as execute:
-            if not self._has_files(execute, self._for_update):
+            if not (self._has_files(execute, self._for_update) and list(execute(any_value, (key(thread),)))):
+                return
+            # A run stores a value before the row that names it. One that starts later waits for us.
+            if self._is_running(execute, thread):
                 return
             found: set[bytes] = set()
             for table, column in (*self._value_columns, ("journal", "events")):
@@ -165,6 +164,10 @@ class SqlStore(ABC):
                             return  # Nobody can tell what a damaged batch refers to.
                     found.update(REFERENCE.findall(data or b""))
             Chunks(execute, thread).keep_only(found)
+
+    @abstractmethod
+    def _is_running(self, execute: Execute, thread: str) -> bool:
+        """`is_locked`, inside a transaction."""
 
     def _prepare_files(self, execute: Execute) -> None:
         if not self._has_files(execute, self._for_update):

@@ -68,6 +68,9 @@ class SqliteStore(SqlStore):
         with self._file.explaining():
             return self._locks.exists() and file_locks.is_locked(self._locks, thread)
 
+    def _is_running(self, execute: Execute, thread: str) -> bool:
+        return self.is_locked(thread)
+
     def erase(self) -> None:
         with self._file.transaction(write=True) as connection:  # The index only marks words as deleted.
             connection.execute("INSERT INTO words_index (words_index) VALUES ('optimize')")

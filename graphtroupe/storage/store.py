@@ -149,14 +149,11 @@ class Store(Protocol):
     def has_value(self, thread: str, reference: bytes) -> bool:
         """Whether the thread holds that value."""
 
-    def has_values(self, thread: str) -> bool:
-        """Whether it holds any."""
-
     def read_value(self, thread: str, reference: bytes) -> bytes:
         """Raises `DamageError` unless the thread holds it whole."""
 
     def free_values(self, thread: str) -> None:
-        """Drop the large values to which none of the thread's rows refers. Hold the thread's lock."""
+        """Drop the large values to which none of the thread's rows refers, unless a run holds it."""
 
     def delete(self, thread: str, *, erase: bool = True) -> None:
         """Remove the row, the journal, the checkpoints and the files that no other thread holds."""

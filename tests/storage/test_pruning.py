@@ -19,6 +19,7 @@ from graphtroupe.events import ModelStarted
 from graphtroupe.format import COMPACTED
 from graphtroupe.settings import load_settings
 from graphtroupe.storage import opening
+from graphtroupe.storage.chunks import Chunks
 from graphtroupe.storage.sql import SqlStore
 from graphtroupe.testing import ScriptedModel
 from tests.release import teams
@@ -154,6 +155,7 @@ def test_a_hand_written_graph_keeps_its_channels_requests_and_subgraph_memory(st
     assert [number for number in session.send("D").state["tally"] if 0 < number < 9] == [1, 2, 3, 4]
     fork = session.fork({}, at=session.steps(2)[-1].id)
     assert fork.resume().state["tally"] == before[4][1]["tally"]
+    assert everything(fork)[2] == before[2][:2]
 
 
 def test_large_values_go_unless_a_kept_step_has_them(store_backend):
@@ -170,6 +172,18 @@ def test_large_values_go_unless_a_kept_step_has_them(store_backend):
     ((stored,),) = current_store()._rows("SELECT sum(length(data)) FROM files")
     as_a_new_process()
     assert stored < len(noise("final")) and Session(graph, "t").result().state == {"text": noise("final")}
+
+
+def test_compacting_refuses_no_message_and_spares_a_runs_values(store_backend, monkeypatch):
+    session, store = Session(poems, "t"), current_store()
+    session.send("One")
+    with store.lock("t"):
+        unnamed = store.put_value("t", b"No row names it yet.")
+        assert compact().turns == 1 and store.has_value("t", unnamed)
+    busy, keep_only = [], Chunks.keep_only
+    monkeypatch.setattr(Chunks, "keep_only", lambda *given: (keep_only(*given), busy.append(session.busy)))
+    compact()
+    assert busy == [False] and not store.has_value("t", unnamed)
 
 
 def test_pruning_is_safe_beside_another_process(store_backend):
