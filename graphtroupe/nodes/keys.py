@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import quote
 
-from langgraph.store.base import BaseStore, PutOp
+from langgraph.store.base import BaseStore, PutOp, SearchItem
 
 from graphtroupe.declare.exact import has_envelope, visible
 from graphtroupe.format import EXACT
@@ -48,12 +48,17 @@ def recall(store: BaseStore | None, user: str | None, key: str) -> Any:
 
 def remembered(store: BaseStore, user: str) -> list[str]:
     """The names of the user's keys."""
-    namespace = user_namespace(user)  # A search also gives the users whose names begin so.
-    return sorted(item.key for item in store.search(namespace, limit=10**9) if item.namespace == namespace)
+    return sorted({item.key for item in _items_of(store, user)})
 
 
 def forget(store: BaseStore, user: str) -> None:
-    store.batch([PutOp(user_namespace(user), key, None) for key in remembered(store, user)])
+    store.batch([PutOp(item.namespace, item.key, None) for item in _items_of(store, user)])
+
+
+def _items_of(store: BaseStore, user: str) -> list[SearchItem]:
+    """With those of imported ADK projects, which have namespaces below the user's."""
+    own = user_namespace(user)  # A search also gives the users whose names begin so.
+    return [item for item in store.search(own, limit=10**9) if item.namespace[: len(own)] == own]
 
 
 def user_namespace(user: str | None) -> tuple[str, ...]:
