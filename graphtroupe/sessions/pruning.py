@@ -139,8 +139,10 @@ def _delete(store: Store, row: Conversation, report: Pruned, dry_run: bool) -> N
 
 def _compact(store: Store, row: Conversation, report: Pruned, dry_run: bool) -> None:
     compactor, before = store.compactor(row.thread), report.turns
+    # One that ends from now on may be listed without its last checkpoints.
+    last = row.turns if row.status == "done" else row.turns - 1
     try:
-        for turn in compactor.turns():
+        for turn in (turn for turn in compactor.turns() if turn.number <= last):
             records = store.events(row.thread, turn.number)
             if [each.get("status") for each in records if each.get("event") == "TurnEnded"][-1:] != ["done"]:
                 continue

@@ -20,6 +20,7 @@ from graphtroupe.format import COMPACTED
 from graphtroupe.settings import load_settings
 from graphtroupe.storage import opening
 from graphtroupe.storage.chunks import Chunks
+from graphtroupe.storage.compaction import Compactor
 from graphtroupe.storage.sql import SqlStore
 from graphtroupe.testing import ScriptedModel
 from tests.release import teams
@@ -120,6 +121,16 @@ def test_a_failed_turn_is_left_whole_and_resumes():
     steps = session.steps()
     assert compact().turns == 1 and session.steps() == steps
     assert (session.resume().reply, session.result().usage["model_calls"]) == ("1.0", 1)
+
+
+def test_a_turn_that_ends_meanwhile_is_left_for_the_next_time(monkeypatch):
+    broken, turns = [False, True], Compactor.turns
+    session = Session(build(Sequential("s", [poet, Step("try", lambda: str(1 / (not broken.pop())))])))
+    assert session.send("A").status == "failed"
+    with monkeypatch.context() as patch:
+        patch.setattr(Compactor, "turns", lambda compactor: (list(turns(compactor)), session.resume())[0])
+        assert compact().turns == 0
+    assert compact().turns == 1 and [step.name for step in session.steps()] == ["try"]
 
 
 class Own(MessagesState):
