@@ -252,8 +252,8 @@ def _from_user(message: BaseMessage) -> BaseMessage:
     """Only text and files. A provider's client would fetch a URL from our own machine."""
     if isinstance(message.content, str):
         # A copy, because later turns share the message, and a model's client or a step might change it.
-        parts = ("additional_kwargs", "response_metadata")
-        own = {name: copy.deepcopy(part) if (part := getattr(message, name)) else {} for name in parts}
+        parts = {name: getattr(message, name) for name in ("additional_kwargs", "response_metadata")}
+        own: dict[str, Any] = {name: copy.deepcopy(part) if part else {} for name, part in parts.items()}
         return message.model_copy(update=own) if message.content.strip() else HumanMessage(GO_ON)
     files = attached(message)
     others = sum(isinstance(block, dict) and block.get("type") != "text" for block in message.content)

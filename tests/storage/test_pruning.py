@@ -240,11 +240,11 @@ def test_a_compaction_that_is_cut_off_at_any_write_loses_nothing(store_backend, 
     for statements in range(100):
         allowed[:] = [True] * statements
         try:
-            assert compact().turns == 1
+            compact()
             break
         except IndexError:
             assert everything(session) == before
-    assert 10 < statements < 99 and everything(session) == before
+    assert 10 < statements < 99 and everything(session) == before and len(session.steps()) == 1
 
 
 def test_a_turn_waits_for_a_vacuum_that_outlasts_the_time_out(monkeypatch):
