@@ -184,7 +184,7 @@ def test_json_that_does_not_end_is_asked_for_again_in_short(model, monkeypatch):
 
 
 def test_a_tool_is_called_once_and_then_the_answer_fits_its_schema(model, monkeypatch):
-    monkeypatch.setattr(guided, "needs_tool", lambda *arguments: True)
+    monkeypatch.setattr(guided, "tool_odds", lambda *arguments: 1)
     parameters = {"type": "object", "properties": {"place": {"$ref": "#/$defs/Place"}}, "required": ["place"]}
     weather = {**tool("weather"), "parameters": {**parameters, "$defs": {"Place": Place.model_json_schema()}}}
     options = {"tools": [weather], "schema": {"type": "boolean"}}

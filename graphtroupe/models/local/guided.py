@@ -88,7 +88,8 @@ def _next_tool(exchange: Exchange, now: Situation, tools: dict[str, str]) -> str
     if now.called:
         return next((name for name in steps if name not in now.called), None)
     # A typed answer has no room for small talk, and would be made up without the steps.
-    if not (steps and exchange.request.schema) and not needs_tool(exchange, now.job, tools, now.message):
+    is_bound_to_steps = steps and exchange.request.schema
+    if not is_bound_to_steps and tool_odds(exchange, now.job, tools, now.message) <= _TOOL_THRESHOLD:
         return None
     if steps or len(tools) == 1 or not now.message.strip():
         return next(iter(steps or tools))
@@ -180,7 +181,8 @@ _TOOL_EXAMPLES = (
 )
 
 
-def needs_tool(exchange: Exchange, job: str, tools: Mapping[str, str], message: str) -> bool:
+def tool_odds(exchange: Exchange, job: str, tools: Mapping[str, str], message: str) -> float:
+    """The probability that the message calls for one of the tools."""
     examples = [
         *_TOOL_EXAMPLES,
         (f"{_menu(job, tools)}Hey there", "none"),
@@ -188,10 +190,7 @@ def needs_tool(exchange: Exchange, job: str, tools: Mapping[str, str], message: 
         ("Message: Explain what a metaphor is.", "none"),
     ]
     task = "Pick the option that fits each message best. Reply with its name."
-    return (
-        _share(exchange, _quiz(task, examples, f"Message: {_brief(message)}"), [*tools], "none")
-        > _TOOL_THRESHOLD
-    )
+    return _share(exchange, _quiz(task, examples, f"Message: {_brief(message)}"), [*tools], "none")
 
 
 _STEP_EXAMPLES = (

@@ -8,12 +8,13 @@ from typing import Any
 from urllib.parse import unquote
 
 from graphtroupe.models.local.generation import Exchange
-from graphtroupe.models.local.guided import guided_transfer, is_asked_for, needs_tool, ordered_steps
+from graphtroupe.models.local.guided import guided_transfer, is_asked_for, ordered_steps, tool_odds
 from graphtroupe.models.local.messages import native_chat, situation
 from graphtroupe.models.local.server import Chat, Completion
 from graphtroupe.models.local.turn import EXIT, TRANSFER, Turn
 
 _CALL_THRESHOLD = 0.15  # Low, because a model that means to answer gives a call next to nothing.
+_SMALL_TALK_THRESHOLD = 0.006  # Lower still: this overrules a model that has chosen to call.
 _AS_JSON = "Give that answer as JSON, with the schema above."
 _ATTACHED = re.compile(r"^\[Attached: (.*?)\](?=$|\[)", re.MULTILINE)
 # Without this, the model makes up a web address for an attached file.
@@ -90,7 +91,7 @@ def _is_small_talk(exchange: Exchange, specs: dict[str, dict[str, Any]]) -> bool
     if now.called or request.schema or EXIT in specs or answers_a_question:
         return False
     about = {name: spec.get("description") or name for name, spec in specs.items()}
-    return not needs_tool(exchange, now.job, about, now.message)
+    return tool_odds(exchange, now.job, about, now.message) < _SMALL_TALK_THRESHOLD
 
 
 def _due_step(exchange: Exchange, tools: Sequence[str]) -> str | None:
