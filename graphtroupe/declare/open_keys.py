@@ -26,6 +26,7 @@ class OpenKeys(LastValue[dict[str, Any]]):
     __slots__ = ()
 
     def update(self, values: Sequence[dict[str, Any]]) -> bool:
+        """Merge the writes of one step. LangGraph calls this."""
         if not values:
             return False
         merged = dict(self.value) if self.is_available() else {}
@@ -36,6 +37,7 @@ class OpenKeys(LastValue[dict[str, Any]]):
         )
 
     def get(self) -> dict[str, Any]:
+        """All the keys, with their values."""
         return _Keys(super().get())
 
 
