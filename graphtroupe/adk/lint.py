@@ -14,8 +14,10 @@ from typing import Any
 
 from google.adk.agents import LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
 from google.adk.apps import App
-from google.adk.tools import FunctionTool, exit_loop, google_search
 from google.adk.tools.agent_tool import AgentTool
+from google.adk.tools.exit_loop_tool import exit_loop
+from google.adk.tools.function_tool import FunctionTool
+from google.adk.tools.google_search_tool import google_search
 from google.adk.utils.instructions_utils import _TEMPLATE_VAR_PATTERN, _is_valid_state_name
 from google.adk.workflow import DEFAULT_ROUTE, START, BaseNode, Edge, FunctionNode, JoinNode, Workflow
 

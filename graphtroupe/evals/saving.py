@@ -61,8 +61,8 @@ def case_of(session: SessionProtocol, graph: Graph, turn: int) -> SavedCase:
 def _given(sent: Sent, files: dict[str, bytes]) -> dict[str, Any]:
     paths = [f"files/{file.sha256[:8]}/{PureWindowsPath(file.name).name}" for file in sent.files]
     files.update(zip(paths, (file.data for file in sent.files), strict=True))
-    fields = {"message": sent.message.strip(), "attach": paths, "inputs": sent.inputs}
-    fields = {name: value for name, value in fields.items() if value} or {"inputs": {}}
+    given = {"message": sent.message.strip(), "attach": paths, "inputs": sent.inputs}
+    fields: dict[str, Any] = {name: value for name, value in given.items() if value} or {"inputs": {}}
     if sent.new_turn:
         fields["new_turn"] = True
     answers = [answer for _, answer in sent.decisions]
