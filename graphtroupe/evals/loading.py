@@ -14,6 +14,7 @@ from graphtroupe.errors import UsageError
 from graphtroupe.evals import adk_format, own_format
 from graphtroupe.evals.cases import Case
 from graphtroupe.evals.documents import Mistake, parse_yaml, read_text
+from graphtroupe.nodes.file_view import READ
 from graphtroupe.wiring import Key, wiring_of
 
 
@@ -52,7 +53,7 @@ def check_names(cases: Sequence[Case], graph: Any) -> None:
     has_toolsets = any(site.toolsets for site in sites)
     for turn in (turn for case in cases for turn in case.turns):
         route = [turn.route] if isinstance(turn.route, str) else turn.route or ()
-        calls = [call.name for call in turn.tools or ()]
+        calls = [call.name for call in turn.tools or () if call.name != READ]  # Any agent may be offered it.
         for kind, used, known in (
             ("key", [name.partition(".")[0] for name in turn.keys], list(wiring.keys)),
             ("input", turn.inputs, list(wiring.inputs)),

@@ -3,7 +3,7 @@ import threading
 import pytest
 from pydantic import BaseModel
 
-from graphtroupe import Agent, Parallel, Sequential, Session, Step, Tool, build
+from graphtroupe import Agent, File, Parallel, Sequential, Session, Step, Tool, build
 from graphtroupe.errors import UsageError
 from graphtroupe.testing import call
 
@@ -226,3 +226,14 @@ def test_a_misspelt_field_is_refused_and_does_not_pass_as_unset(evaluate, keys, 
 def test_fields_that_a_type_leaves_open_may_be_checked(evaluate):
     text = "- {inputs: {given: {tags: [a: 1]}}, keys: {out: {tags.0.a: 1, extra.any.deep: null}}}"
     assert problems(evaluate(echoing(Finding), {}, text)) == [""]
+
+
+def test_a_case_can_expect_the_reading_of_a_file(evaluate):
+    def report() -> File:
+        """Make the report."""
+        return File("report.txt", "All is well.")
+
+    script = {"maker": [call("report"), call("read_attachment", name="report.txt"), "Fine."]}
+    cases = "- {message: Go, tools: [report, {read_attachment: {name: report.txt}}]}"
+    [trial] = evaluate(build(Agent("maker", "Report.", tools=[report])), script, cases)
+    assert trial.outcome == "passed"
