@@ -76,7 +76,7 @@ def evaluate(
             try:
                 return reader.render(keys)
             except LookupError as error:
-                raise StepError(f"{what} failed: {error}. If it may be unset, end it with a ?.") from error
+                raise StepError(f"{what} failed: {error}") from error
         return node.frame.call(reader.function, **reader.arguments(keys, context or node.context))
 
 

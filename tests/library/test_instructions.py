@@ -101,3 +101,11 @@ def test_the_global_instruction_reaches_every_agent():
     script = {"a": [call("helper", request="x"), "Done."], "helper": ["Voilà."]}
     _, model = run(root, script, instruction=lambda language: f"Speak {language}.")
     assert [request.system.splitlines()[1] for request in model.requests] == ["Speak French."] * 3
+
+
+def test_a_field_that_is_missing_at_run_time_is_named_with_one_fix():
+    with pytest.raises(StepError) as caught:
+        rendered("{order.size}", order={"colour": "red"})
+    assert str(caught.value) == (
+        'The instruction of "a" failed: {order.size} has no value. If it may be missing, write {order.size?}.'
+    )
