@@ -24,6 +24,13 @@ def test_history_is_paged_and_searched(cli):
         assert cli("history", *words).code == 2
 
 
+def test_history_gives_the_name_of_a_graph_that_was_asked_for_as_the_table_shows_it(cli, write):
+    cli("run", str(write("shop.py", TEAM)), "Go")
+    assert "shop.py" in cli("history", "--graph", "team").out
+    assert "For shop.py, give: team." in cli("history", "--graph", "shop.py").err
+    assert cli("history", "--graph", "other").err == "No conversation matches.\n"
+
+
 def test_compacting_says_what_is_given_up_and_fork_offers_only_what_is_left(cli, write):
     cli("run", str(write("team.py", TEAM)), "Go", "--thread", "t")
     planned = cli("prune", "compact", "--all", "--dry-run").out

@@ -91,21 +91,30 @@ def _list(backend: "Backend", args: Namespace) -> None:
     limit = args.limit or _PAGE
     if rows := backend.conversations(**which, limit=limit + 1):
         print_table(rows[:limit])
+    elif any(which.values()):
+        tell(f"No conversation matches.{_graph_hint(backend, args.graph)}")
     else:
-        tell(
-            "No conversation matches."
-            if any(which.values())
-            else "No conversations yet. `graphtroupe run` starts one."
-        )
+        tell("No conversations yet. `graphtroupe run` starts one.")
     if rows[limit:]:
         tell(f"There are older ones. Add --offset {which['offset'] + limit} for the next page.")
+
+
+def _graph_hint(backend: "Backend", given: str | None) -> str:
+    """The table shows a graph by its target, which a reader will take for its name."""
+    rows = backend.conversations() if given else []
+    names = sorted({row.graph for row in rows if _shown_graph(row) == given != row.graph})
+    return f" --graph takes the graph's own name. For {given}, give: {', '.join(names)}." if names else ""
+
+
+def _shown_graph(row: "Conversation") -> str:
+    return one_line(Path(row.target or row.graph).name)
 
 
 def print_table(rows: "list[Conversation]") -> None:
     table = [("THREAD", "UPDATED", "STATUS", "TURNS", "GRAPH", "FIRST MESSAGE")]
     for row in rows:
         updated = f"{datetime.fromtimestamp(row.updated):%Y-%m-%d %H:%M}"
-        graph = one_line(Path(row.target or row.graph).name)
+        graph = _shown_graph(row)
         table.append((one_line(row.thread), updated, row.status, str(row.turns), graph, row.title))
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for number, (*cells, title) in enumerate(table):
