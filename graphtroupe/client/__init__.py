@@ -1,1 +1,1 @@
-"""The front ends' side of a server: a backend and a session that run nothing themselves."""
+"""The front ends' side of a server: a connection, and a session that runs nothing itself."""

@@ -9,18 +9,20 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from graphtroupe.declare.template import as_text
+from graphtroupe.wiring import same_value
 
 Matcher = Callable[[Any], str | None]
 """Says what is wrong with a value, in words that follow its name; None if it fits."""
 
+_SHOWN_CHARS = 160
 _SEARCH_SECONDS = 5
 _SEARCH = "import json, re, sys; print(bool(re.search(*json.load(sys.stdin))))"
 _PLAIN = str.maketrans("‘’“”\u00a0", "''\"\" ")
 
 
-def shown(value: Any, length: int = 160) -> str:
+def shown(value: Any) -> str:
     text = json.dumps(value, ensure_ascii=False, default=str)
-    return text if len(text) <= length else f"{text[:length]}…"
+    return text if len(text) <= _SHOWN_CHARS else f"{text[:_SHOWN_CHARS]}…"
 
 
 def is_set(value: Any) -> str | None:
@@ -34,7 +36,7 @@ def equal(wanted: Any, spelling: str | None = None) -> Matcher:
         if isinstance(value, str) and spelling is not None:
             fits = _canonical(value).strip() == _canonical(spelling).strip()
         else:
-            fits = value == wanted and isinstance(value, bool) == isinstance(wanted, bool)
+            fits = same_value(value, wanted)
         return None if fits else is_set(value) or f"is {shown(value)}, not {shown(wanted)}"
 
     return check

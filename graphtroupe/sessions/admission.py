@@ -4,7 +4,6 @@ import shlex
 from dataclasses import replace
 from typing import Any
 
-from graphtroupe.declare.blocks import Agent
 from graphtroupe.errors import UsageError
 from graphtroupe.events import Notice
 from graphtroupe.models.choice import choose
@@ -71,7 +70,6 @@ def check_turn(stored: StoredThread, checkpoint_id: str | None = None) -> list[N
 
 def _check_models(stored: StoredThread, run: Run, model: Any) -> None:
     wiring = wiring_of(stored.graph)
-    blocks = [site.block for site in wiring.root.walk(tools=True)] if wiring else []
-    wanted = [block.model or model for block in blocks if isinstance(block, Agent)]
+    wanted = [own or model for own in wiring.models] if wiring else []
     for spec in {spec for spec in wanted if isinstance(spec, str | None)}:
         choose(spec, run.settings, run.api_key)

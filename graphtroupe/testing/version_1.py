@@ -1,4 +1,4 @@
-"""Requests as release 000ec59 built them, which is what a recording of version 1 holds.
+"""Requests as release 0.1.0 built them, which is what a recording of version 1 holds.
 
 To change what a model is sent, mark the function that builds that part `@versioned`, and put its old
 form here, with the same parameters, in `FORMS`. Then add a case to `tests/testing/version_1`.

@@ -16,14 +16,14 @@ def can_ask() -> bool:
     return sys.stdin.isatty() and sys.stdout.isatty()
 
 
-def is_question(waiting: ApprovalNeeded) -> bool:
+def is_interrupt(waiting: ApprovalNeeded) -> bool:
     """Whether it is a hand-written `interrupt`, which takes any value for an answer."""
     return waiting.name == "interrupt" and not waiting.path
 
 
 def describe(waiting: ApprovalNeeded) -> str:
     """Never shortened: the person must see all that they approve."""
-    if is_question(waiting):
+    if is_interrupt(waiting):
         return f"The graph asks: {json.dumps(waiting.args['value'], ensure_ascii=False, default=str)}"
     problem = f"\n{waiting.problem}" if waiting.problem else ""
     return f"{waiting.agent} wants to call {as_call(waiting.name, waiting.args)}{problem}"
@@ -35,7 +35,7 @@ def ask(approvals: Sequence[ApprovalNeeded]) -> dict[str, Any]:
     try:
         for waiting in approvals:
             tell(f"\n{describe(waiting)}", YELLOW)
-            if is_question(waiting):
+            if is_interrupt(waiting):
                 if text := input("Your answer (nothing for later): ").strip():
                     answers[waiting.call] = json_or_text(text)
             elif decision := _decide():

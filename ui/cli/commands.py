@@ -20,7 +20,7 @@ COMMANDS = {
     "ui": Command("open the console in a browser (the default)", "ui.cli.console"),
     "list": Command("list the scenarios", "ui.cli.scenarios"),
     "run": Command("send a message to a graph, or chat with it", "ui.cli.run"),
-    "resume": Command("finish a stopped or failed turn, or answer an approval", "ui.cli.resume"),
+    "resume": Command("finish a turn that stopped, failed or waits for an answer", "ui.cli.resume"),
     "history": Command("list, search, show, export or delete conversations", "ui.cli.history"),
     "prune": Command("delete or compact many conversations, and give the space back", "ui.cli.prune"),
     "fork": Command("copy a conversation with an edited key, and rerun what follows", "ui.cli.fork"),

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def add_turn_options(parser: ArgumentParser) -> None:
-    parser.add_argument("--model", metavar="SPEC", help="gemini:NAME, openai:NAME or local")
+    parser.add_argument("--model", metavar="SPEC", help="gemini:NAME, openai:NAME, anthropic:NAME or local")
     parser.add_argument("--json", action="store_true", help="print one JSON object, also on failure")
     add_save_option(parser)
     add_verbose_option(parser)

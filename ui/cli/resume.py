@@ -72,16 +72,16 @@ def _repeated(args: Namespace) -> dict[str, Any]:
 
 def _answers(args: Namespace, approvals: "list[ApprovalNeeded]") -> dict[str, Any]:
     """By call id. A flag without an id stands for every call that no other flag names."""
-    from ui.cli.approvals import is_question
+    from ui.cli.approvals import is_interrupt
 
-    questions = [waiting.call for waiting in approvals if is_question(waiting)]
+    interrupts = [waiting.call for waiting in approvals if is_interrupt(waiting)]
     answers: dict[str, Any] = {}
     if args.answer is not None:
-        if not questions:
+        if not interrupts:
             raise UsageError(
                 "No question and no hand-written interrupt is waiting. Tool calls take --approve or --reject."
             )
-        answers[questions[0]] = json_or_text(args.answer)
+        answers[interrupts[0]] = json_or_text(args.answer)
     if (args.approve or args.reject) and not approvals:
         raise UsageError("Nothing is waiting for approval. Resume without --approve or --reject.")
     named = {*args.approve, *args.reject, *answers}
@@ -93,6 +93,6 @@ def _answers(args: Namespace, approvals: "list[ApprovalNeeded]") -> dict[str, An
     if args.args is not None and len(set(approved)) != 1:
         raise UsageError(f"--args changes one call. Name it: --approve {' or '.join(approved) or 'ID'}.")
     edits = None if args.args is None else json_object(args.args)
-    answers |= {call: True if call in questions else {"approve": True, "args": edits} for call in approved}
+    answers |= {call: True if call in interrupts else {"approve": True, "args": edits} for call in approved}
     refusal = {"approve": False, "reason": args.reason}
-    return answers | {call: False if call in questions else refusal for call in rejected}
+    return answers | {call: False if call in interrupts else refusal for call in rejected}

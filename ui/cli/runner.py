@@ -111,7 +111,7 @@ class TurnRunner:
             f"  {f'{waiting.call}: ' if several else ''}{approvals.describe(waiting)}"
             for waiting in result.approvals
         ]
-        if all(map(approvals.is_question, result.approvals)):
+        if all(map(approvals.is_interrupt, result.approvals)):
             how = "--answer VALUE"
         else:
             how = "--approve [ID] (or --reject [ID])" if several else "--approve (or --reject)"

@@ -1,4 +1,4 @@
-"""`graphtroupe serve`"""
+"""`graphtroupe serve`."""
 
 import argparse
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Conversations that release 000ec59 recorded. Their recordings are never written anew.
+"""Conversations that release 0.1.0 (commit 000ec59) recorded. Their recordings are never written anew.
 
 For a new case, run this file with that release's Python. It writes the recordings that are missing.
 """
