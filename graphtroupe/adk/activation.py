@@ -31,6 +31,8 @@ class Activation:
     """The same for artifacts."""
     part: Any = None
     """Set when the node runs only a part of the agent's loop."""
+    replies: tuple[list[str], ...] = field(default_factory=lambda: ([],))
+    """The model calls that no tool call has followed yet: the node's, then those of each call around it."""
     _counts: Counter[str] = field(default_factory=Counter)
 
     def next_id(self, kind: str) -> str:
@@ -49,12 +51,18 @@ class Activation:
             return self
         frame = self.frame_for(self.next_id(agent))
         frame = replace(frame, path=(*frame.path, agent), span=frame.task)
-        return Activation(self.step, frame, self.parent_call, self.rounds)
+        return Activation(self.step, frame, self.parent_call, self.rounds, replies=self.replies)
 
     def inside(self, call: str, index: int) -> "Activation":
         """What the agents that a tool call runs are children of."""
         frame = replace(self.frame_for(call), place=(*self.frame.place, index))
-        return Activation(self.step, frame, call, self.rounds, started=True)
+        return Activation(self.step, frame, call, self.rounds, started=True, replies=(*self.replies, []))
+
+    def commit_to(self, call: str) -> None:
+        """Before a tool starts. If the node runs again, it is given the replies that led here."""
+        if receipts := self.frame.run.receipts:
+            tasks = [each.pop() for each in self.replies for _ in range(len(each))]
+            receipts.make_final(call, tasks)
 
     def start(self) -> None:
         self.started = True

@@ -26,11 +26,13 @@ from graphtroupe.adk.contents import messages_of, model_content
 from graphtroupe.adk.step import as_json, text_in
 from graphtroupe.declare.schemas import schema_of, without_titles
 from graphtroupe.errors import ModelError, UsageError
+from graphtroupe.events import Notice
 from graphtroupe.files.stored import file_from
 from graphtroupe.format import FILES, message_data
 from graphtroupe.models.base import Model, OnText
 from graphtroupe.models.call import call_model
 from graphtroupe.models.choice import choose
+from graphtroupe.models.faults import is_cut_off
 from graphtroupe.models.json_text import json_candidates
 from graphtroupe.models.request import ModelRequest
 from graphtroupe.models.resolve import resolve
@@ -72,7 +74,9 @@ class Llm(BaseLlm):
     ) -> AsyncGenerator[LlmResponse, None]:
         internals.end_with_user(self, llm_request)
         frame = self._activation.frame_for(self._activation.next_id("m"))
-        yield await in_worker(self._ask, frame, llm_request)
+        response = await in_worker(self._ask, frame, llm_request)
+        self._activation.replies[-1].append(frame.task)
+        yield response
 
     async def offer_search(self, request: LlmRequest) -> None:
         """Only Gemini searches by itself. Another model gets a function of that name, if there is one."""
@@ -120,7 +124,11 @@ class Llm(BaseLlm):
             reply = call_model(frame, model, request, self._shown(frame, request))
         if own and own.response:
             return own.response  # With all that our form of it leaves out.
-        if request.schema and not reply.tool_calls:
+        finish = types.FinishReason.STOP
+        if is_cut_off(reply):
+            finish = types.FinishReason.MAX_TOKENS
+            frame.emit(Notice, text=f'The reply of "{frame.agent}" was cut off at its output limit.')
+        elif request.schema and not reply.tool_calls:
             reply = _as_bare_json(reply)
         read = frame.run.files.read if frame.run.files else None
         usage: Any = reply.usage_metadata or {}
@@ -130,7 +138,7 @@ class Llm(BaseLlm):
             content=model_content(
                 reply, (file_from(f, read) for f in reply.additional_kwargs.get(FILES, ()))
             ),
-            finish_reason=types.FinishReason.STOP,
+            finish_reason=finish,
             grounding_metadata={name: value for name, value in grounding.items() if name in known} or None,  # type: ignore[arg-type]
             usage_metadata=types.GenerateContentResponseUsageMetadata(
                 prompt_token_count=usage.get("input_tokens"),
@@ -143,6 +151,8 @@ class Llm(BaseLlm):
         """The request as its event carries it. What the agent's last request held is not stored again."""
         step, key = self._activation.step, " > ".join(frame.path)
         system, *messages = map(message_data, request.messages)
+        if frame.run.receipts and frame.task in frame.run.receipts.final:
+            return [system, *messages]  # It is not sent, and may differ from the one that was.
         last = step.requests.get(key) or step.values.get(REQUESTS, {}).get(key)
         step.requests[key] = {"call": f"{frame.task}-m0", "count": len(messages), "digest": _digest(messages)}
         if last and last["digest"] == _digest(messages[: last["count"]]):
@@ -258,6 +268,7 @@ def _request(agent: str, asked: LlmRequest) -> ModelRequest:
         config.stop_sequences or (),
         _thinking(config.thinking_config),
         may_be_empty=True,
+        may_be_cut_off=True,
     )
 
 

@@ -82,6 +82,7 @@ class _NodeCall:
         receipt = run.receipts.tools.get(self._id) if run.receipts else None
         if receipt and receipt.args == self._args and receipt.result.writes.keys:
             return await self._repeat(receipt.result.writes.keys, run.files)
+        self._activation.commit_to(self._id)
         await in_worker(lambda: self._emit(ToolStarted, args=self._args))
         effects = current_effects()
         # A function runs in a replay, as a `Step` does, and an agent's own calls are recorded one by one.

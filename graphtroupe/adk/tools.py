@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import inspect
 import json
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -78,6 +79,8 @@ class ToolCall:
     async def start(self, after: "ToolCall | None") -> Event | None:
         if after:
             await after.under_way.wait()
+        if self._name != TRANSFER:
+            self._activation.commit_to(self.id)
         try:
             return await self._in_worker(self._start)
         finally:
@@ -85,6 +88,7 @@ class ToolCall:
 
     async def settle(self, first: Event | None) -> Event | None:
         """Asks the person about a call that `is_waiting`. None if a node that it runs has asked again."""
+        self._activation.commit_to(self.id)
         return await self._in_worker(lambda: self._ask() if first is None else self._confirm(first))
 
     async def _in_worker(self, work: Callable[[], T]) -> T:
@@ -127,7 +131,7 @@ class ToolCall:
         answer = ToolConfirmation(
             confirmed=not rejection, hint=args.pop(HINT, ""), payload=args.pop(PAYLOAD, None)
         )
-        if rejection and not (answer.hint or answer.payload is not None):
+        if rejection and not _heeds_rejection(self._tool):
             self._insist_on_confirmation()
         if not rejection:
             self._step.grace = self._frame.run.settings.tool_timeout
@@ -152,7 +156,7 @@ class ToolCall:
         return self._restore(json.loads(self._approval.result), run.files) if self._approval.result else None
 
     def _insist_on_confirmation(self) -> None:
-        """ADK asks the tool's rule again, and would run a rejected call if that has changed its mind."""
+        """ADK would run a rejected call, unless the tool's rule asks for confirmation now too."""
 
         async def always(*_: Any) -> bool:
             return True
@@ -297,6 +301,13 @@ class ToolCall:
             asked[self.id] = asked.popitem()[1]
         self._context.session.state.update(response.actions.state_delta)
         return response
+
+
+def _heeds_rejection(tool: BaseTool | None) -> bool:
+    """Whether the tool's own code reads `tool_confirmation.confirmed`. It may have been edited not to."""
+    function = tool.func if isinstance(tool, FunctionTool) else tool and tool.run_async
+    code = getattr(function and inspect.unwrap(function), "__code__", None)
+    return code is not None and {"tool_confirmation", "confirmed"} <= set(code.co_names)
 
 
 async def start_all(calls: Sequence[ToolCall]) -> list[Event | None]:

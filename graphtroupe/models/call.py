@@ -49,7 +49,7 @@ def call_model(frame: Frame, model: Model, request: ModelRequest, shown: list[di
     call = ModelCall(model, request, shown)
     if receipts := frame.run.receipts:
         digest = request_digest(frame.task, frame.path, request.messages, [t["name"] for t in request.tools])
-        call = dataclasses.replace(call, digest=digest, receipt=receipts.take_reply(digest))
+        call = dataclasses.replace(call, digest=digest, receipt=receipts.take_reply(frame.task, digest))
     return current_effects().reply(frame, call, partial(_ask, frame))
 
 

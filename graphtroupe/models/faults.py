@@ -80,11 +80,21 @@ TIMED_OUT = Fault(
 )
 
 
-def check_reply(reply: AIMessage, request: ModelRequest, model: "Model") -> Fault | None:
-    """Why a reply cannot be used, or None if it can."""
+def is_cut_off(reply: AIMessage) -> bool:
+    return bool(_finish_reasons(reply)[1] & {"length", "max_tokens"})
+
+
+def _finish_reasons(reply: AIMessage) -> tuple[str, set[str]]:
+    """As the provider states it, and in each form that we compare."""
     facts = reply.response_metadata
     stated = str(facts.get("finish_reason") or facts.get("stop_reason") or facts.get("done_reason") or "")
-    reasons = {stated.lower(), facts.get("normalized_finish_reason") or ""}
+    return stated, {stated.lower(), facts.get("normalized_finish_reason") or ""}
+
+
+def check_reply(reply: AIMessage, request: ModelRequest, model: "Model") -> Fault | None:
+    """Why a reply cannot be used, or None if it can."""
+    facts, (stated, reasons) = reply.response_metadata, _finish_reasons(reply)
+    has_calls = reply.tool_calls or reply.invalid_tool_calls
     rephrase = "Rephrase the message or the instruction."
     if blocked := (facts.get("prompt_feedback") or {}).get("block_reason"):
         return Fault(f"blocked the request ({getattr(blocked, 'value', blocked)})", rephrase)
@@ -94,7 +104,7 @@ def check_reply(reply: AIMessage, request: ModelRequest, model: "Model") -> Faul
         blocks = (block for block in reply.content if isinstance(block, dict))
         refusal = reply.additional_kwargs.get("refusal") or "".join(b.get("refusal", "") for b in blocks)
         return Fault(f"blocked its reply ({'refusal' if refusal else stated})", rephrase, detail=refusal)
-    if reasons & {"length", "max_tokens"}:
+    if is_cut_off(reply) and (has_calls or not request.may_be_cut_off):
         # A cap that the user chose would be hit again, and a slow model would take minutes to find out.
         tries = 1 if request.max_output_tokens or model.patient else 2
         advice = "Ask for less, or raise max_output_tokens, which also counts the model's thinking."
@@ -103,7 +113,6 @@ def check_reply(reply: AIMessage, request: ModelRequest, model: "Model") -> Faul
         return Fault(f"kept pausing in its own tools ({stated})", "Ask for less at once.")
     if "error" in reasons or re.search("malformed|unexpected|insufficient|^other$", stated.lower()):
         return Fault(f"gave a malformed or unfinished reply ({stated})", _STRONGER, REPLY_TRIES, 0)
-    has_calls = reply.tool_calls or reply.invalid_tool_calls
     if not (has_calls or request.may_be_empty or strip_thoughts(str(reply.text)).strip()):
         reason = "gave an empty reply" + ("" if reasons <= _ENDED else f" ({stated})")
         return Fault(reason, _STRONGER, REPLY_TRIES, 0, empty=True)

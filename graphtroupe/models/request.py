@@ -26,3 +26,5 @@ class ModelRequest:
     """None leaves it to `GRAPHTROUPE_THINKING`, and then to the default for the model."""
     may_be_empty: bool = False
     """True if a reply with no text and no call is an answer, and is not to be asked for again."""
+    may_be_cut_off: bool = False
+    """True if text that stops at the output limit is an answer. A call that does so never is."""

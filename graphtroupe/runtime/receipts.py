@@ -13,10 +13,12 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage
 from pydantic_core import to_jsonable_python
 
-from graphtroupe.events import Event, ModelFinished, ToolFinished
+from graphtroupe.events import Event, ModelFinished, ToolFinished, ToolStarted
 from graphtroupe.format import APPROVED, message_data, stored_reply
 
 _Journal = Sequence[Mapping[str, Any]]
+
+_LED_BY = "led_by"
 
 
 @dataclass
@@ -81,13 +83,24 @@ class Receipts:
         for record in reusable[_since_failure(reusable) :]:  # The replies may be what failed the turn.
             if record["event"] == "ModelFinished" and "receipt" in record:
                 self._replies[record["receipt"]["request"]].append(record)
+        self.final = _final_replies(reusable)
+        """By task, the record of each reply that `make_final` was told of."""
         self._unstored: dict[str, dict[str, Any]] = {}
+        self._led_by: dict[str, list[str]] = {}
 
-    def take_reply(self, digest: str) -> ReplyReceipt | None:
-        if not (kept := self._replies.get(digest)):
+    def take_reply(self, task: str, digest: str) -> ReplyReceipt | None:
+        kept = self._replies.get(digest)
+        if (record := self.final.get(task) or (kept.popleft() if kept else None)) is None:
             return None
-        record = kept.popleft()
         return ReplyReceipt(record["call"], AIMessage(**record["receipt"]["reply"]))
+
+    def make_final(self, call: str, tasks: list[str]) -> None:
+        """For a node that both asks a model and runs its tools. Call it before `ToolStarted` is emitted.
+
+        Other replies would lead to other calls, and so run a tool twice. So the one reply of each of
+        `tasks` stands, even if the turn fails or the request changes. So does any result of `call`.
+        """
+        self._led_by[call] = tasks
 
     def keep_reply(self, call: str, digest: str, reply: AIMessage) -> None:
         """Call it before the `ModelFinished` of `call` is emitted."""
@@ -101,6 +114,8 @@ class Receipts:
 
     def beside(self, event: Event) -> dict[str, Any]:
         """What the journal stores in the same record as the event."""
+        if isinstance(event, ToolStarted) and event.call in self._led_by:
+            return {_LED_BY: self._led_by.pop(event.call)}
         ends_call = isinstance(event, ModelFinished | ToolFinished)
         receipt = self._unstored.pop(getattr(event, "call", ""), None) if ends_call else None
         return {"receipt": receipt} if receipt else {}
@@ -128,10 +143,19 @@ def finished_tools(journal: _Journal) -> dict[str, ToolReceipt]:
             interrupted.update(started)  # It may have come from any call that was under way.
         elif record["event"] == "ToolFinished" and call in started:
             writes = Writes(**record.get("receipt", {}))
-            args, result = started.pop(call)["args"], ToolResult(record["result"], record["error"], writes)
-            if index >= fresh or not result.error:
-                finished[call] = ToolReceipt(record["name"], args, result, call in interrupted)
+            start, result = started.pop(call), ToolResult(record["result"], record["error"], writes)
+            if index >= fresh or not result.error or (_LED_BY in start and "receipt" in record):
+                finished[call] = ToolReceipt(record["name"], start["args"], result, call in interrupted)
     return finished
+
+
+def _final_replies(journal: _Journal) -> dict[str, Mapping[str, Any]]:
+    latest, final = {}, {}
+    for record in journal:
+        if record["event"] == "ModelFinished" and "receipt" in record:
+            latest[record["call"].rpartition("-m")[0]] = record
+        final |= {task: latest[task] for task in record.get(_LED_BY, ()) if task in latest}
+    return final
 
 
 def _since_failure(journal: _Journal) -> int:

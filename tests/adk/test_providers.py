@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from graphtroupe import Session
 from graphtroupe.adk import from_adk
 from tests.adk.agent_cases import add, agent
-from tests.support.providers import ALL_PROVIDERS, FakeProvider, Reply, call, transfer
+from tests.support.providers import ALL_PROVIDERS, MAX_TOKENS, FakeProvider, Reply, call, transfer
 
 
 @pytest.fixture(autouse=True)
@@ -51,6 +51,23 @@ def test_the_projects_own_model_and_settings_are_used_when_none_is_chosen(monkey
     )  # It has fixed sampling.
     assert body["tools"] == [{"googleSearch": {}}]
     assert body["safetySettings"][0]["threshold"] == "BLOCK_NONE"
+
+
+@pytest.mark.parametrize("provider", ["gemini", "openai"])
+def test_cut_off_text_is_an_answer_and_a_cut_off_call_is_not_run(provider, monkeypatch):
+    reasons = []
+    root = agent("a", tools=[add], output_key="said")
+    root.generate_content_config = types.GenerateContentConfig(max_output_tokens=5)
+    root.after_model_callback = lambda callback_context, llm_response: reasons.append(
+        llm_response.finish_reason
+    )
+    half = Reply(calls=call("add", a=1, b=2).calls, finish="MAX_TOKENS")
+    with FakeProvider({"a": [MAX_TOKENS, half]}) as server:
+        server.use(monkeypatch, provider)
+        session = Session(from_adk(root))
+        assert (session.send("Talk").state, reasons) == ({"said": MAX_TOKENS.text}, ["MAX_TOKENS"])
+        assert any("cut off at its output limit" in getattr(it, "text", "") for it in session.events())
+        assert "cut off at its output limit" in session.send("Add").error
 
 
 @pytest.mark.parametrize("provider", ["gemini", "openai"])
