@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
 
-from google.adk.agents import InvocationContext, RunConfig
+from google.adk.agents import InvocationContext, LlmAgent, RunConfig
 from google.adk.apps import App
 from google.adk.auth.credential_service.in_memory_credential_service import InMemoryCredentialService
 from google.adk.events import Event
@@ -18,17 +18,19 @@ from google.adk.memory import InMemoryMemoryService
 from google.adk.plugins import PluginManager
 from google.adk.sessions import Session, State
 from google.adk.sessions.in_memory_session_service import InMemorySessionService
+from google.genai import types
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphDrained
-from langgraph.store.base import BaseStore
 from pydantic_core import to_jsonable_python
 
 from graphtroupe.adk import internals
 from graphtroupe.adk.artifacts import Artifacts, pack, unpack
 from graphtroupe.adk.channels import ARTIFACTS, EVENTS, REQUESTS, STATE, TURN, UNSAVED
+from graphtroupe.adk.places import tree_of
 from graphtroupe.common.secrets import redacted
 from graphtroupe.declare.open_keys import ORDER, REPLACE
+from graphtroupe.declare.template import as_text
 from graphtroupe.errors import StepError
 from graphtroupe.files.stored import FileStore
 from graphtroupe.langgraph_internals import runtime_of
@@ -47,6 +49,8 @@ class Project:
         self.app, self.search = app, search
         self.plugins = PluginManager(plugins=app.plugins)
         self.memory, self.credentials = InMemoryMemoryService(), InMemoryCredentialService()
+        agents = (place.node for place in tree_of(app).walk())
+        self.output_keys = {(it.name, it.output_key) for it in agents if isinstance(it, LlmAgent)}
 
 
 @dataclass
@@ -93,15 +97,16 @@ class Step:
         self._added: list[Event] = []
         self._written: dict[str, None] = {}
         self._shared: dict[str, Any] | None = None
-        self.live: _Live = frame.run.shared(("adk", turn), lambda: self._begin(turn))
+        stored = {data["id"]: data for data in values.get(EVENTS, ())}  # An edited answer is stored again.
+        self.live: _Live = frame.run.shared(("adk", turn), lambda: self._begin(turn, stored))
 
         known = self.live.events
-        for data in values.get(EVENTS, ()):
-            if data["id"] not in known:
-                known[data["id"]] = event_from(data, frame.run.files)
+        for id, data in stored.items():
+            if id not in known:
+                known[id] = event_from(data, frame.run.files)
         self.session: Session = self.live.context.session.model_copy()
         self.session.state = self.live.state
-        self.session.events = [known[data["id"]] for data in values.get(EVENTS, ())]
+        self.session.events = [known[id] for id in stored]
         message = known.get(values.get(TURN, {}).get("message"))
         self._context = self.live.context.model_copy(
             update={
@@ -113,7 +118,7 @@ class Step:
         )
         internals.set_event_queue(self._context, self)
 
-    def _begin(self, turn: str) -> _Live:
+    def _begin(self, turn: str, stored: Mapping[str, Any]) -> _Live:
         app, frame = self.project.app, self.frame
         context = InvocationContext(
             invocation_id=f"e-{turn}",
@@ -127,7 +132,34 @@ class Step:
             plugin_manager=self.project.plugins,
             run_config=RunConfig(),
         )
-        return _Live(context, copy.deepcopy({**self.values.get(STATE, {}), **self.values.get(UNSAVED, {})}))
+        state = {**self.values.get(STATE, {}), **self.values.get(UNSAVED, {})}
+        if self.is_served:  # A client can edit its thread's copy, which code would then pass on to everyone.
+            state = {key: value for key, value in state.items() if not key.startswith(State.APP_PREFIX)}
+            state |= self._stored_keys(State.APP_PREFIX)
+        events = {id: event_from(data, frame.run.files) for id, data in stored.items()}
+        self._edit_answers(list(events.values()))
+        return _Live(context, copy.deepcopy(state), events=events)
+
+    def _edit_answers(self, events: list[Event]) -> None:
+        """If a key was edited, as in a fork, so is the answer that it came from."""
+        held, given = self.values.get(STATE, {}), self.values.get(TURN, {}).get("given", ())
+        writers: dict[str, Event] = {}
+        for event in events:
+            writers |= dict.fromkeys(event.actions.state_delta, event)
+        for key, event in writers.items():
+            is_answer = (event.author, key) in self.project.output_keys and answer_in(event)
+            if not is_answer or key not in held or key in given or self._namespace(key):
+                continue
+            value = redacted(held[key])
+            # Of parallel branches, the one that wrote a key last need not have the last event.
+            rivals = (
+                it for it in events if it.invocation_id == event.invocation_id and it.branch != event.branch
+            )
+            if all(it.actions.state_delta.get(key) != value for it in (event, *rivals)):
+                event.content = types.Content(role="model", parts=[types.Part(text=as_text(value))])
+                event.actions.state_delta[key] = value
+                self._added.append(event)
+                self.say(as_text(value), event.author, event.id)
 
     def context(self, **fields: Any) -> InvocationContext:
         context: InvocationContext = self._context.model_copy(update=fields)
@@ -205,7 +237,8 @@ class Step:
         for key, value in lasting.items():
             if self._store is not None and (namespace := self._namespace(key)):
                 self._store.put(namespace, key, {"value": value}, index=False)
-        held = {key: value for key, value in self.values.get(STATE, {}).items() if not is_temporary(key)}
+        held = self.values.get(STATE, {})
+        held = {key: value for key, value in held.items() if key in self.live.state and not is_temporary(key)}
         lasting = {**(self._shared or {}), **lasting}
         unsaved = self._unsaved(written, held | lasting)
         if self._shared is not None:  # A new turn. A `temp:` key that came with it is not to last.
@@ -233,11 +266,12 @@ class Step:
 
     def load_shared_keys(self) -> None:
         """As a turn starts: the `user:` and `app:` keys, which other conversations may have written."""
-        store: BaseStore | None = self._store
-        spaces = (self._namespace(prefix) for prefix in (State.APP_PREFIX, State.USER_PREFIX))
-        items = (item for space in spaces if store for item in store.search(space, limit=_MOST_SHARED_KEYS))
-        self._shared = {item.key: item.value["value"] for item in items}
+        self._shared = self._stored_keys(State.APP_PREFIX) | self._stored_keys(State.USER_PREFIX)
         self.live.state.update(copy.deepcopy(self._shared))
+
+    def _stored_keys(self, prefix: str) -> dict[str, Any]:
+        items = self._store.search(self._namespace(prefix), limit=_MOST_SHARED_KEYS) if self._store else ()
+        return {item.key: item.value["value"] for item in items}
 
     def _namespace(self, key: str) -> tuple[str, ...]:
         # The last part keeps a search for one app from finding another whose name begins alike.

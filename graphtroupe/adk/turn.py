@@ -52,7 +52,7 @@ def add_turn_start(
 async def _start_turn(choose: Callable[[Step], list[str]], end: str, activation: Activation) -> None:
     step, plugins = activation.step, activation.step.project.plugins
     held = step.values.get(STATE, {})
-    given = {key: held[key] for key in step.values[TURN]["given"]}
+    given = {key: held[key] for key in step.values[TURN]["given"] if key in held}
     if step.is_served and (shared := [key for key in given if key.startswith(State.APP_PREFIX)]):
         raise UsageError(f'"{shared[0]}" is shared by all users, so on a server it cannot be an input.')
     await in_worker(step.load_shared_keys)

@@ -30,7 +30,7 @@ class OpenKeys(LastValue[dict[str, Any]]):
         if not values:
             return False
         merged = dict(self.value) if self.is_available() else {}
-        for written in sorted(values, key=lambda written: written.get(ORDER, 0)):
+        for written in sorted(filter(None, values), key=lambda written: written.get(ORDER, 0)):
             merged = dict(written) if written.get(REPLACE) else merged | written
         return super().update(
             [{name: value for name, value in merged.items() if name not in (ORDER, REPLACE)}]

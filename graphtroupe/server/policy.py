@@ -13,7 +13,7 @@ from graphtroupe.common.money import dollars
 from graphtroupe.common.strings import map_strings
 from graphtroupe.declare.blocks import Step
 from graphtroupe.declare.graphs import Graph, input_names
-from graphtroupe.declare.open_keys import by_channel
+from graphtroupe.declare.open_keys import by_channel, open_channel
 from graphtroupe.declare.schemas import explain
 from graphtroupe.errors import UsageError
 from graphtroupe.files.blocks import STORED, file_in, files_of
@@ -100,7 +100,7 @@ def check_edits(graph: Graph, names: Iterable[str], finished: Collection[str]) -
     wiring = wiring_of(graph)
     for name in names:
         if wiring is None:
-            if name not in input_names(graph):
+            if (name if name in graph.channels else open_channel(graph)) not in input_names(graph):
                 raise UsageError(
                     f'On a server only the graph\'s input can be edited, and "{name}" is not in it.'
                 )
@@ -132,7 +132,7 @@ def clean_update(
         raise UsageError("On this server `as_node` can only name the node that had just finished.")
     keys = {name: value for name, value in (values or {}).items() if name != "messages"}
     check_edits(graph, keys, finished)
-    update = state_updates.cleaned(graph, keys, now.values)
+    update = by_channel(graph, state_updates.cleaned(graph, keys, now.values))
     if keys and wiring_of(graph):
         if LOG not in now.values:
             raise UsageError("No turn has begun at that checkpoint, so there is no key to edit yet.")

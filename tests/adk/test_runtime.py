@@ -13,15 +13,19 @@ from google.adk.agents import BaseAgent, LoopAgent, ParallelAgent, SequentialAge
 from google.adk.apps import App
 from google.adk.apps.app import EventsCompactionConfig
 from google.adk.models import BaseLlm, LlmResponse
+from google.adk.runners import InMemoryRunner
 from google.adk.tools import AgentTool, FunctionTool, ToolContext, get_user_choice, google_search
 from google.adk.tools.base_toolset import BaseToolset
 from google.genai import types
+from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 import graphtroupe
 from graphtroupe import Agent, File, Sequential, Session, Step, build, events
 from graphtroupe.adk import from_adk
+from graphtroupe.errors import UsageError
+from graphtroupe.server.policy import check_edits
 from graphtroupe.testing import ScriptedModel, call, recording, replaying
 from tests.adk.agent_cases import CASES, add, agent, note, remember, text, transfer
 
@@ -161,6 +165,78 @@ def test_a_rejection_holds_when_the_rule_has_changed(team):
     assert (result.status, done) == ("done", ["look"])
 
 
+@both_ways
+@pytest.mark.parametrize("edit", [False, True])
+def test_a_rejected_call_is_not_run_by_a_tool_that_would_miss_the_rejection(team, edit):
+    done = []
+
+    def careless(amount: int, tool_context: ToolContext):
+        if not tool_context.tool_confirmation:
+            return tool_context.request_confirmation(hint="That is a lot.") or "waiting"
+        return done.append(amount) or "paid"
+
+    def edited(amount: int):
+        return done.append(amount) or "paid"
+
+    def session(pay):
+        pay.__name__ = "pay"
+        return Session(from_adk(team(name="till", sub_agents=[agent("a", tools=[pay])])), "t", model=model)
+
+    model = ScriptedModel({"a": [call("pay", amount=500), "Sorry."]})
+    assert session(careless).send("Pay").approvals
+    assert (session(edited if edit else careless).resume(approve=False).reply, done) == ("Sorry.", [])
+    assert "rejected" in model.requests[1].messages[-1].text
+
+
+def test_a_tool_that_reads_the_decision_is_told_of_a_rejection():
+    def pay(tool_context: ToolContext):
+        if not tool_context.tool_confirmation:
+            return tool_context.request_confirmation() or "waiting"
+        tool_context.state["paid"] = tool_context.tool_confirmation.confirmed
+        return "noted"
+
+    session = Session(from_adk(agent("a", tools=[pay])), model=ScriptedModel({"a": [call("pay"), "Sorry."]}))
+    session.send("Pay")
+    assert session.resume(approve=False).state == {"paid": False}
+
+
+@both_ways
+@pytest.mark.parametrize("approve", [True, False])
+def test_a_decision_holds_when_the_instruction_has_changed(team, approve):
+    done, model = [], refunds(10)
+    Session(from_adk(till(team, done)), "t", model=model).send("Refund")
+    edited = till(team, done)
+    edited.sub_agents[0].instruction = "Be brief."
+    session = Session(from_adk(edited), "t", model=model)
+    assert (session.resume(approve=approve).reply, done) == ("Bye.", ["look", *[10] * approve])
+    last = [each for each in of_kind(session, events.ModelStarted) if each.path[-1] == "clerk"][-1]
+    assert "Be brief." in session.request(last.call)[0]["text"]
+
+
+@pytest.mark.parametrize("as_tool", [False, True])
+def test_a_resume_after_a_failure_repeats_no_finished_tool(as_tool):
+    done, down = [], [ConnectionError("down")]
+
+    def pay(amount: int) -> dict:
+        done.append(amount)
+        return {"error": "Paid, but no receipt was sent."}
+
+    def fail_once(callback_context):
+        if down:
+            raise down.pop()
+
+    clerk = agent("clerk", tools=[pay], after_agent_callback=fail_once)
+    root = InTurn(name="shop", sub_agents=[agent("greeter"), clerk])
+    script = {"greeter": ["Hi."], "clerk": [call("pay", amount=5), "Paid.", "Paid in full."]}
+    if as_tool:
+        root = agent("boss", tools=[AgentTool(root)])
+        script["boss"] = [call("shop", request="Go"), "Over."]
+    with ScriptedModel(script) as model:  # Only the reply after the last tool may be what failed.
+        session = Session(from_adk(root), model=model)
+        assert "down" in session.send("Buy").error
+        assert (session.resume().reply, done) == ("Over." if as_tool else "Paid in full.", [5])
+
+
 def test_approvals_under_plain_invoke_repeat_nothing():
     done, config, context = [], {"configurable": {"thread_id": "t"}}, {"model": refunds(10, 20)}
     graph = from_adk(till(SequentialAgent, done), checkpointer=InMemorySaver())
@@ -257,6 +333,38 @@ def test_a_fork_reruns_what_follows_an_edited_key():
     assert session.result().state["final"] == "Dull."
 
 
+def test_later_agents_and_turns_are_shown_the_edited_answer():
+    members = [agent("writer", output_key="draft"), agent("editor")]
+    model = ScriptedModel({"writer": ["Dull.", "Second.", "Third."], "editor": lambda _: "Fine."})
+    session = Session(from_adk(SequentialAgent(name="line", sub_agents=members)), model=model)
+    session.send("Write")
+    fork = session.fork({"draft": "Bright."})
+    fork.resume()
+    fork.send("Again", inputs={"draft": "Given."})
+    fork.send("Once more")
+    shown = [request.text for request in model.requests_of("editor")[1:]]
+    assert [(text.count("Bright."), "Dull." in text, "Given." in text) for text in shown] == [
+        (1, False, False)
+    ] * 3
+    assert [message.text for message in fork.history()[:3]] == ["Write", "Bright.", "Fine."]
+
+
+def test_an_edit_leaves_the_calls_that_came_with_the_text():
+    reply = AIMessage("Let me add.", tool_calls=[{"name": "add", "args": {"a": 1, "b": 2}, "id": "1"}])
+    model = ScriptedModel({"a": [reply, "Three.", "Still three."]})
+    session = Session(from_adk(agent("a", tools=[add], output_key="said")), model=model)
+    session.send("Add")
+    assert session.fork({"said": "Edited."}, at="a.tools").resume().reply == "Still three."
+    assert model.requests[-1].messages[-1].text == '{"result": 3}'
+
+
+def test_a_servers_client_can_edit_any_key_but_no_channel_of_ours():
+    graph = from_adk(agent("a"))
+    check_edits(graph, ["state", "anything"], [])
+    with pytest.raises(UsageError, match="only the graph's input"):
+        check_edits(graph, ["_adk_events"], [])
+
+
 def test_the_budget_holds_under_a_custom_agent_that_catches_errors():
     class Stubborn(BaseAgent):
         async def _run_async_impl(self, ctx):
@@ -334,6 +442,31 @@ def test_user_and_app_keys_reach_other_conversations():
     assert Session(graph, model=model, user="ada").send("One", inputs=given).state == given
     assert Session(graph, model=model, user="ada").send("Two").reply == "Ada|Hi|"
     assert Session(graph, model=model, user="bob").send("Three").reply == "|Hi|"
+
+
+def test_conversations_and_adk_itself_run_at_once_and_apart():
+    barrier = threading.Barrier(3, timeout=60)
+
+    class Own(BaseLlm):
+        async def generate_content_async(self, llm_request, stream=False):
+            await asyncio.to_thread(barrier.wait)
+            yield LlmResponse(content=text("From ADK."))
+
+    def meet(request):
+        barrier.wait()
+        return call("remember", item=request.messages[-1].text)
+
+    root = agent("a", tools=[remember])
+    root.model = Own(model="own")
+    graph = from_adk(root)
+
+    async def run():
+        ours = (Session(graph, model=ScriptedModel({"a": [meet, it]})).asend(it) for it in ("tea", "jam"))
+        return await asyncio.gather(*ours, InMemoryRunner(root).run_debug("Hi", quiet=True))
+
+    *results, [event] = asyncio.run(run())
+    assert [(it.reply, it.state) for it in results] == [(it, {"cart": [it]}) for it in ("tea", "jam")]
+    assert event.content == text("From ADK.")
 
 
 def test_an_object_in_the_state_lasts_the_turn_and_then_is_json():
