@@ -17,7 +17,7 @@ import pytest
 from graphs.catalogue import SCENARIOS
 from graphtroupe.attachments import load_file
 from tests.conftest import SETTING_PREFIXES
-from tests.support.providers import FakeProvider, call
+from tests.support.providers import FakeProvider, call, transfer
 from tests.support.scenarios import CALLS, EXPECTED, MESSAGES, attachments, script
 from tests.support.services import Services
 
@@ -57,14 +57,17 @@ def studio(tmp_path_factory):
     config["graphs"]["refunds"] = "refunds:graph"
     config["graphs"]["form"] = "refunds:form"
     config["graphs"]["desk"] = "refunds:desk"
+    config["graphs"]["shop"] = "refunds:shop"
     (folder / "langgraph.json").write_text(json.dumps(config))
-    (folder / "refunds.py").write_text(REFUNDS)
+    shop = f"shop = load_target({str(ROOT / 'tests/support/adk_shop')!a}).graph"
+    (folder / "refunds.py").write_text(f"{REFUNDS}from ui.targets import load_target\n{shop}")
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
     command = [sys.executable, "-m", "langgraph_cli", "dev", "--no-browser", "--no-reload"]
     command += ["--port", str(port), "--n-jobs-per-worker", "4"]
     log = folder / "server.log"
-    with FakeProvider({"clerk": clerk, "*": script}) as provider, Services(), log.open("w") as output:
+    replies = {"clerk": clerk, "front": transfer("clerk"), "*": script}
+    with FakeProvider(replies) as provider, Services(), log.open("w") as output:
         env = {name: value for name, value in os.environ.items() if not name.startswith(SETTING_PREFIXES)}
         env |= {**provider.env("openai"), **provider.env("gemini"), **QUIET, "GRAPHTROUPE_HOME": str(folder)}
         env["GRAPHTROUPE_WEATHER_URL"] = os.environ["GRAPHTROUPE_WEATHER_URL"]
@@ -192,6 +195,19 @@ def test_an_approval_is_answered_through_the_sdk(studio, answer, outcome):
     output = studio.client.runs.wait(thread, "refunds", command={"resume": {waiting["id"]: answer}})
     assert outcome in text_of(output["messages"][-1])
     assert studio.provider.agents == ["clerk", "clerk"]
+
+
+def test_an_adk_project_is_described_and_runs(studio):
+    client = studio.client
+    schemas = client.assistants.get_schemas(assistant_id(studio, "shop"))
+    assert list(schemas["input_schema"]["properties"]) == ["messages", "state"]
+    assert {"front", "clerk.tools"} <= {node["id"] for node in client.assistants.get_graph("shop")["nodes"]}
+    thread = client.threads.create()["thread_id"]
+    given = {"messages": "Refund me.", "state": None}  # The form's field was left empty.
+    (waiting,) = client.runs.wait(thread, "shop", input=given)["__interrupt__"]
+    output = client.runs.wait(thread, "shop", command={"resume": {waiting["id"]: True}})
+    assert "paid" in text_of(output["messages"][-1])
+    assert output["state"]["user:refunded"] == 30
 
 
 def test_a_question_is_answered_through_the_sdk(studio):

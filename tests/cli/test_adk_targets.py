@@ -1,11 +1,15 @@
 import importlib.metadata
+import json
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from graphtroupe import settings
+from tests.support.providers import call, transfer
 from ui.console.catalogue import catalogue_of
 from ui.targets import load_target
 
@@ -95,6 +99,51 @@ def test_a_conversation_goes_on_from_another_folder(cli, server, project, monkey
     assert cli("resume", "--thread", "t", "--json").json["reply"] == "Hello."
     assert cli("run", ".", "More", "--thread", "t", "--json").json["reply"] == "Again."
     assert '["desk"]' in cli("draw", ".").out
+
+
+def test_approval_replay_and_eval(cli, server, write, store_backend):
+    shutil.copytree(Path(__file__).parents[1] / "support" / "adk_shop", "shop")
+    refund = {"front": [transfer("clerk")], "clerk": [call("refund", amount=5), "Paid."]}
+    server.script(refund)
+    assert cli("run", "shop/", "Refund", "--thread", "t", "--input", "tone=warm").code == 3
+    write("shop/agent.py", Path("shop/agent.py").read_text().replace("what is asked", "at once"))
+    for _ in range(2):
+        cli("resume", "--thread", "t", "--approve", "--args", '{"amount": 4}')
+    state = cli("resume", "--thread", "t", "--json").json["state"]
+    assert state == {"tone": "warm", "visits": 1, "user:refunded": 4, "app:refunded": 4, "outcome": "Paid."}
+
+    server.script({"front": ["Hello."]})
+    assert "Hello." in cli("run", "shop/", "Hi", "--record", "tape.json").out
+    assert "Hello." in cli("run", "shop/", "Hi", "--replay", "tape.json").out
+
+    uses = [{"name": "transfer_to_agent", "args": {"agent_name": "clerk"}}]
+    turn = {
+        "user_content": {"parts": [{"text": "Refund"}]},
+        "final_response": {"parts": [{"text": "How much?"}]},
+        "intermediate_data": {"tool_uses": uses},
+    }
+    given = {"app_name": "shop", "user_id": "ada", "state": {"tone": "curt"}}
+    cases = [{"eval_id": "asks", "conversation": [turn], "session_input": given}]
+    write("shop/orders.evalset.json", json.dumps({"eval_set_id": "orders", "eval_cases": cases}))
+    server.script({"front": [transfer("clerk")], "clerk": ["How much?"]})
+    outcome = cli("eval", "shop/", "shop/orders.evalset.json")
+    assert outcome.code == 0, outcome.out + outcome.err
+    assert "The tone is curt." in server.requests[-1].system
+    server.assert_done()
+
+
+def test_a_fork_of_a_yaml_pipeline(cli, server, write):
+    write("line/writer.yaml", "name: writer\ninstruction: Write.\noutput_key: draft")
+    write("line/editor.yaml", "name: editor\ninstruction: Edit {draft}")
+    members = "[{config_path: writer.yaml}, {config_path: editor.yaml}]"
+    write("line/root_agent.yaml", f"agent_class: SequentialAgent\nname: line\nsub_agents: {members}")
+    server.script({"writer": ["Dull."], "editor": ["Fine.", "Better."]})
+    assert cli("run", "line/", "Go", "--thread", "t").code == 0
+    assert "writer" in cli("fork", "--thread", "t", "--steps").out
+    cli("fork", "--thread", "t", "--set", "draft=Bright.", "--to", "u")
+    assert cli("resume", "--thread", "u", "--json").json["reply"] == "Better."
+    assert "Edit Bright." in server.requests[-1].system
+    assert "Dull." not in server.requests[-1].text
 
 
 def test_the_env_file_is_read_before_the_import_and_the_settings(cli, server, project, write, monkeypatch):
