@@ -11,10 +11,12 @@ from google.adk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, Seq
 from google.adk.apps import App
 from google.adk.events import Event, EventActions
 from google.adk.models import LlmResponse
+from google.adk.planners import BuiltInPlanner, PlanReActPlanner
 from google.adk.plugins import BasePlugin
 from google.adk.tools import AgentTool, FunctionTool, ToolContext, exit_loop, google_search
 from google.adk.tools.base_toolset import BaseToolset
 from google.genai import types
+from langchain_core.messages import AIMessage
 from pydantic import BaseModel
 
 from graphtroupe.testing import call
@@ -121,6 +123,19 @@ def generation_settings():
     return agent(
         "a", generate_content_config=types.GenerateContentConfig(temperature=0.2, max_output_tokens=99)
     )
+
+
+_PLANNED = AIMessage("/*PLANNING*/ Add.", tool_calls=[{"name": "add", "args": {"a": 1, "b": 2}, "id": "1"}])
+
+
+@case(
+    {"a": [_PLANNED, "/*REASONING*/ Done./*FINAL_ANSWER*/three", "/*FINAL_ANSWER*/bye"], "b": ["one", "two"]},
+    state={"sum": "bye"},
+)
+def planners():
+    first = agent("a", planner=PlanReActPlanner(), tools=[add], output_key="sum")
+    thinking = BuiltInPlanner(thinking_config=types.ThinkingConfig(thinking_budget=1024))
+    return SequentialAgent(name="root", sub_agents=[first, agent("b", "Check {sum}.", planner=thinking)])
 
 
 # Transfers
@@ -391,6 +406,22 @@ def agent_tool():
 @case({"a": [call("b", kind="bug"), "one", "two"], "b": [{"kind": "fixed"}]}, reply="two")
 def agent_tool_with_schemas():
     return agent("a", tools=[AgentTool(agent("b", input_schema=Ticket, output_schema=Ticket))])
+
+
+@case(
+    {
+        "a": [call("b", kind="bug"), "one", call("b", urgent=True), "two"],
+        "b": [call("remember", item="tea"), "b1"],
+    },
+    "first",
+    True,
+    "second",
+    state={"cart": ["tea"], "b": "b1"},
+)
+def single_turn_sub_agent():
+    tools = [FunctionTool(remember, require_confirmation=True)]
+    b = agent("b", mode="single_turn", input_schema=Ticket, tools=tools, output_key="b")
+    return agent("a", sub_agents=[b])
 
 
 @case({"a": [call("line", request="go"), "one", "two"], "b": ["b1"], "c": ["c1"]}, state={"b": "b1"})
