@@ -6,6 +6,7 @@ agent with more to do. The `after_agent` callbacks of those in between run on th
 """
 
 import copy
+from collections.abc import Iterator
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
@@ -36,6 +37,7 @@ Entry = dict[str, Any]
 `transferred`          the agent above it on the stack is one that it transferred to
 `ended`                it has no more to do, and its `after_agent` callbacks do not run
 `skipped`              it did not run at all, and neither do its sub-agents
+`members`              a workflow agent's class and sub-agents, by which an edit to them is noticed
 `round`, `escalated`   a loop's position, and whether an agent inside has escalated
 `paused`               a long-running tool was called inside, after which ADK starts no further agent
 """
@@ -54,11 +56,24 @@ class AgentNode:
         self._step.in_branch = place.head is not None
         self._step.on_event = self._note
         self._last: Event | None = None
-        for node in (entry["node"] for entry in self._stack if entry["node"] not in places):
+        for change in self._changes():
             raise UsageError(
-                f'The graph has changed since this turn began: it no longer has "{node}". '
+                f"The graph has changed since this turn began: {change}. "
                 "Undo that edit to resume, or send a new message to give the turn up."
             )
+
+    def _changes(self) -> Iterator[str]:
+        """The edits to the project after which an agent would be skipped, or run twice."""
+        entries = {entry["node"]: entry for branch in self._branches.values() for entry in branch["stack"]}
+        yield from (f'it no longer has "{node}"' for node in entries if node not in self._places)
+        place = self._place
+        while parent := place.parent:
+            if parent.is_workflow:
+                now = _members(parent)
+                count = None if parent.kind is ParallelAgent else now.index(place.node, 1) + 1
+                if entries.get(parent.node, {}).get("members", [])[:count] != now[:count]:
+                    yield f'"{place.node}" has another place, in "{parent.node}"'
+            place = parent
 
     async def run(self) -> None:
         """The node that is named after the agent."""
@@ -354,10 +369,17 @@ class AgentNode:
         step, branch = self._step, self._branch
         if self._stack and self._stack[-1]["span"] == self._activation.frame.span:
             self._stack[-1] |= {"answer": self._activation.answer, "artifacts": self._activation.artifacts}
+        for entry in self._stack:
+            if (place := self._places[entry["node"]]).is_workflow:
+                entry["members"] = _members(place)
         await in_worker(self._activation.report_keys)
         if step.in_branch:  # The join publishes them, in the order that equally fast branches would give.
             held = [[branch["events"], each.content, each.name, each.id] for each in step.said]
             branch["said"], step.said = [*branch.get("said", ()), *held], []
+
+
+def _members(place: Place) -> list[str]:
+    return [getattr(place.kind, "__name__", ""), *(child.node for child in place.children)]
 
 
 def _branch_key(place: Place) -> str:

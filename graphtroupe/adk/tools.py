@@ -4,6 +4,7 @@ import asyncio
 import copy
 import inspect
 import json
+import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import cached_property, partial
@@ -44,6 +45,9 @@ T = TypeVar("T")
 
 HINT, PAYLOAD = "confirmation_hint", "confirmation_payload"
 """Shown among a call's arguments, when the tool itself asked for confirmation."""
+
+ORIGIN = "_adk_origin"
+"""In a receipt: the fields that place the call's events in the session."""
 
 _STOCK_HINT = "Please approve or reject the tool call"
 
@@ -250,7 +254,13 @@ class ToolCall:
     def _finish(self, response: Event) -> None:
         run, told = self._frame.run, response.get_function_responses()[0]
         if run.receipts and self._name != TRANSFER:
-            run.receipts.keep_writes(self.id, Writes(keys=self._outcome(response, run.files)))
+            origin = self._origin() | {
+                "timestamp": time.time(),
+                "isolation_scope": self._context.isolation_scope,
+            }
+            run.receipts.keep_writes(
+                self.id, Writes(keys={ORIGIN: origin, **self._outcome(response, run.files)})
+            )
         failure = (told.response or {}).get("error")
         self._emit(
             ToolFinished,

@@ -18,9 +18,11 @@ from graphtroupe.adk.activation import Activation
 from graphtroupe.adk.bridge import in_worker
 from graphtroupe.adk.channels import BRANCHES, STATE, TURN
 from graphtroupe.adk.contents import user_content
+from graphtroupe.adk.given_up import add_given_up_calls
 from graphtroupe.adk.model import compaction_for
 from graphtroupe.adk.node import Builder, add_node, connect
 from graphtroupe.adk.step import Project, Step
+from graphtroupe.declare.open_keys import REPLACE
 from graphtroupe.errors import UsageError
 from graphtroupe.format import TURN_START
 from graphtroupe.langgraph_internals import read_channels, untraced
@@ -56,6 +58,7 @@ async def _start_turn(choose: Callable[[Step], list[str]], end: str, activation:
     if step.is_served and (shared := [key for key in given if key.startswith(State.APP_PREFIX)]):
         raise UsageError(f'"{shared[0]}" is shared by all users, so on a server it cannot be an input.')
     await in_worker(step.load_shared_keys)
+    await in_worker(add_given_up_calls, step)
 
     *earlier, message = _unseen(step)
     for each in earlier:
@@ -72,7 +75,7 @@ async def _start_turn(choose: Callable[[Step], list[str]], end: str, activation:
     event.actions.state_delta = given
     step.append(event)
     step.writes |= {TURN: {"id": step.values[TURN]["id"], "message": step.session.events[-1].id}}
-    step.writes[BRANCHES] = {"": {"stack": []}}
+    step.writes[BRANCHES] = {REPLACE: True, "": {"stack": []}}
 
     answer = await plugins.run_before_run_callback(invocation_context=step.context(user_content=content))
     if isinstance(answer, types.Content):

@@ -27,7 +27,7 @@ from graphtroupe.adk import from_adk
 from graphtroupe.errors import UsageError
 from graphtroupe.server.policy import check_edits
 from graphtroupe.testing import ScriptedModel, call, recording, replaying
-from tests.adk.agent_cases import CASES, add, agent, note, remember, text, transfer
+from tests.adk.agent_cases import CASES, add, agent, broken, note, remember, text, transfer
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", r"ignore:.*\[EXPERIMENTAL\]")
 
@@ -235,6 +235,57 @@ def test_a_resume_after_a_failure_repeats_no_finished_tool(as_tool):
         session = Session(from_adk(root), model=model)
         assert "down" in session.send("Buy").error
         assert (session.resume().reply, done) == ("Over." if as_tool else "Paid in full.", [5])
+
+
+@pytest.mark.parametrize("edit", ["parallel", "wrapped", "swapped", "preceded", "followed"])
+def test_a_turn_is_not_resumed_if_its_agents_have_moved(edit):
+    done, model = [], refunds(10)
+
+    def session(edit=None):
+        clerk, closer = (each.clone() for each in till(SequentialAgent, done).sub_agents)
+        members = {
+            "wrapped": lambda: [ParallelAgent(name="both", sub_agents=[clerk, closer])],
+            "swapped": lambda: [closer, clerk],
+            "preceded": lambda: [agent("guard"), clerk, closer],
+            "followed": lambda: [clerk, LoopAgent(name="again", max_iterations=1, sub_agents=[closer])],
+        }.get(edit, lambda: [clerk, closer])()
+        team = ParallelAgent if edit == "parallel" else SequentialAgent
+        return Session(from_adk(team(name="till", sub_agents=members)), "t", model=model)
+
+    session().send("Refund")
+    result = session(edit).resume(approve=True)
+    if edit != "followed":
+        assert '"clerk" has another place' in result.error
+        assert (session().resume().status, done) == ("paused", ["look"])
+        result = session().resume(approve=True)
+    assert (result.reply, done) == ("Bye.", ["look", 10])
+
+
+@both_ways
+@pytest.mark.parametrize("ending", ["approval", "failure"])
+def test_a_turn_that_is_given_up_keeps_its_finished_calls(team, ending):
+    async def pay(amount: int, tool_context: ToolContext) -> str:
+        for key in ("paid", "user:paid", "app:paid"):
+            tool_context.state[key] = amount
+        await tool_context.save_artifact("bill.txt", types.Part(text=f"Bill of {amount}"))
+        return f"Paid {amount}"
+
+    last = FunctionTool(broken, require_confirmation=ending == "approval")
+    helper = AgentTool(agent("helper", tools=[remember]))
+    clerk = agent("clerk", "{artifact.bill.txt?}", tools=[helper, remember, pay, last])
+    graph = from_adk(team(name="shop", sub_agents=[clerk]))
+    calls = [call("helper", request="Go"), call("remember", item="jam"), call("pay", amount=1)]
+    script = {"clerk": [*calls, [call("pay", amount=5), call("broken")], "Fine."]}
+    model = ScriptedModel(script | {"helper": [call("remember", item="tea"), "Noted."]})
+    session = Session(graph, model=model, user="ann")
+    assert session.send("Buy").status != "done"
+    other = Session(graph, model=ScriptedModel({"clerk": [call("pay", amount=9), "Fine."]}), user="bob")
+    other.send("Buy")
+
+    state = session.send("Never mind", new_turn=True).state
+    assert state == {"cart": ["tea", "jam"], "paid": 5, "user:paid": 5, "app:paid": 9}
+    shown = model.requests[-1].text
+    assert [shown.count(it) for it in ("Paid 1", "Paid 5", "Bill of 5", "Noted.")] == [1] * 4
 
 
 def test_approvals_under_plain_invoke_repeat_nothing():
