@@ -22,7 +22,7 @@ from tests.cli.test_asking import FORM
 from tests.conftest import SETTING_PREFIXES
 from tests.console.typed import BILL, ECHO, PAID, PAYROLL
 from tests.support.network import free_port
-from tests.support.providers import FakeProvider, HttpError, Reply, bad_request, call, rate_limit
+from tests.support.providers import FakeProvider, HttpError, Reply, call, rate_limit
 from tests.support.redraws import wait_out_redraws  # noqa: F401
 from tests.support.scenarios import FRENCH_POEM, POEM, script
 
@@ -283,7 +283,7 @@ def test_an_answer_that_is_submitted_twice_answers_one_question(console, page):
 
 
 def test_retry_fork_and_delete_count_once(console, page):
-    failures = [bad_request("No ink"), bad_request("No pen")]
+    failures = [HttpError(402, "No ink"), HttpError(402, "No pen")]
     console.provider.script({"translator-agent": [*failures, FRENCH_POEM, "Les roses."], "*": script})
     page.add_init_script(KEEP_SUBMITS)
     page.goto("/?graph=poet_and_translator")
@@ -517,6 +517,9 @@ def test_inputs_belong_to_their_conversation_and_turn(page):
     page.goto("/?graph=echo")
     word.fill("ab")
     times.fill("2")
+    settle(page)
+    page.reload()
+    expect(times).to_have_value("2")
     say(page, "First inputs")
     expect(page.locator(".gt-reply")).to_have_text("abab")
     page.get_by_role("button", name="New chat").click()

@@ -125,6 +125,8 @@ def test_a_secret_input_is_sent_again_but_its_mask_never_is():
     graph = 'graph = build(Step("size", size), inputs={"pin": SecretStr})'
     page = page_of(f"{IMPORTS}from pydantic import SecretStr\n{size}{graph}")
     field(page, "pin").set_value("4711")
+    drawn(page)
+    assert field(visit(str(Path("own.py").resolve())), "pin").value == ""
     text = text_of(say(say(page, "One"), "Two"))
     assert text.count("4 digits") == 2 and "4711" not in text
     reloaded = visit(str(Path("own.py").resolve()), thread=thread_of(page))
@@ -138,6 +140,22 @@ def test_an_input_is_never_converted_twice():
     field(page, "sum").set_value("2")
     assert text_of(say(say(page, "One"), "Two")).count("200 cents") == 2
     assert field(visit(str(Path("own.py").resolve()), thread=thread_of(page)), "sum").value == ""
+
+
+def test_inputs_that_were_not_sent_outlast_a_reload_in_their_own_conversation():
+    def reloaded(**query):
+        return visit(str(Path("own.py").resolve()), **query)
+
+    page = page_of(ECHO)
+    field(page, "word").set_value("ab")
+    field(page, "times").set_value("2")
+    drawn(page)
+    page = say(reloaded(), "Go")
+    assert "abab" in text_of(page)
+    field(page, "times").set_value("3")
+    thread = thread_of(drawn(page))
+    assert [field(reloaded(), name).value for name in ("word", "times")] == ["", ""]
+    assert "ababab" in text_of(say(reloaded(thread=thread), "Again"))
 
 
 def test_a_wrong_input_keeps_the_message_and_its_file():

@@ -16,7 +16,7 @@ import ui
 from graphs.catalogue import PATTERNS, SCENARIOS
 from graphtroupe import Session, Step, build
 from tests.support.network import free_port
-from tests.support.providers import KEY, Reply, bad_request, call
+from tests.support.providers import KEY, HttpError, Reply, call
 from tests.support.scenarios import FRENCH_POEM, POEM, SIGN_TEXT, script, sign
 from ui.cli import main
 from ui.console import runs
@@ -137,7 +137,7 @@ def test_a_reopened_conversation_can_be_inspected(provider):
 
 
 def test_a_failure_offers_a_retry_that_repeats_nothing(provider):
-    provider.script({"translator-agent": [bad_request("Out of ink"), "Voilà."], "*": script})
+    provider.script({"translator-agent": [HttpError(402, "Out of ink"), "Voilà."], "*": script})
     page = say(visit("poet_and_translator"), "The sea")
     assert text_of(page).count("Out of ink") == 1
     assert "Voilà." in text_of(press(page, "Retry"))

@@ -37,11 +37,12 @@ _WITHOUT_A_SERVER = {
 }
 _PASSING = re.compile(r"(?s).*\. Trying again( in \d+ s)?\.|Waiting \d+ s to stay .*|.*\. Waiting for it\.")
 _LASTING = re.compile(
-    r"(refused (the API key|access|your Google credentials)|was not found|found the request too long"
-    r"|cannot read images|blocked the request \(\w+\))(: \"|\. [A-Z])"
+    r"(refused (the API key|the request|access|your Google credentials)|was not found"
+    r"|found the request too long|cannot read images|blocked the request \(\w+\))(: \"|\. [A-Z])"
     r"|The turn (used its budget|reached its (cap|limit)) of|The cap of \S+ cannot be kept"
     r"|reached its limit of \d+ rounds|Raise its max_items|which it does not declare|which is read-only"
     r"|has no loop to end|context\.deps is None|needs \w+_API_KEY"
+    r"|The graph has changed since this turn began|the price of \S+ is unknown"
 )
 
 

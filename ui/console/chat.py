@@ -113,21 +113,24 @@ def _follow(chat: Chat) -> None:
 
 def _unfinished(chat: Chat, turn: Timeline) -> None:
     def resume() -> None:
-        try_action(lambda: chat.resume(turn))
+        if not try_action(lambda: chat.resume(turn)) and is_lasting(str(st.session_state["refusal"])):
+            futile.append(chat.setup)
 
     key, note = chat.button_key("resume", turn), "Finished work is kept, and is not paid for again."
-    if turn.status != "failed":
+    error, failed = turn.error or "", turn.status == "failed"
+    repeats = failed and is_lasting(error)
+    futile = st.session_state.setdefault(f"futile-{key}-{repeats}", [chat.setup] if repeats else [])
+    if repeats and chat.setup == futile[0]:
+        note = f"It would fail in the same way until that is changed. {note}"
+    if failed:
+        html(callout("failed", "The turn failed", for_page(error), tag("p.gt-muted", note)))
+    else:
         html(callout("stopped", "Stopped", turn.error, tag("p.gt-muted", note)))
-        st.button("Resume", key, icon=":material/play_arrow:", type="primary", on_click=resume)
-        return
-    error = turn.error or ""
-    unchanged = is_lasting(error) and st.session_state.setdefault(f"setup-{key}", chat.setup) == chat.setup
-    note = f"It would fail in the same way until that is changed. {note}" if unchanged else note
-    html(callout("failed", "The turn failed", for_page(error), tag("p.gt-muted", note)))
-    if unchanged:  # The page cannot see a change at the provider, or on a server.
+    if chat.setup in futile:  # The page cannot see a change at the provider, or on a server.
         st.button("I have changed it, so go on", key, on_click=resume)
     else:
-        st.button("Retry", key, icon=":material/refresh:", type="primary", on_click=resume)
+        label, sign = ("Retry", "refresh") if failed else ("Resume", "play_arrow")
+        st.button(label, key, icon=f":material/{sign}:", type="primary", on_click=resume)
 
 
 def _produced(chat: Chat, turn: Timeline) -> None:

@@ -67,7 +67,10 @@ def _send(chat: Chat, text: str, files: Sequence[tuple[str, bytes]], snapshot: s
     new_turn = bool(st.session_state.get(_new_turn_key(snapshot)))
     answering = snapshot.question and not new_turn
     read: Callable[[], dict[str, Any]] = dict if answering else st.session_state.get("read_inputs", dict)
-    return try_action(lambda: chat.send(text, files, read(), snapshot, new_turn=new_turn))
+    sent = try_action(lambda: chat.send(text, files, read(), snapshot, new_turn=new_turn))
+    if sent and not answering:
+        inputs.forget_draft(chat)
+    return sent
 
 
 def _new_turn_key(snapshot: submits.PageSnapshot) -> str:

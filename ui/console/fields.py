@@ -24,6 +24,8 @@ from ui.formatting import brief
 JsonSchema = Mapping[str, Any]
 Read = Callable[[], Any]
 """Raises `UsageError`, with the name of the field to correct."""
+Draft = dict[tuple[str, ...], Any]
+"""What the edited fields hold, by their paths. Secrets are left out."""
 
 UNSET: Any = object()
 
@@ -47,11 +49,19 @@ _HINTS = {"integer": "a whole number", "number": "a number", "decimal": "a numbe
 
 
 def show(
-    schema: JsonSchema, values: Mapping[str, Any], key: str, *, disabled: bool = False
+    schema: JsonSchema,
+    values: Mapping[str, Any],
+    key: str,
+    *,
+    disabled: bool = False,
+    draft: Draft | None = None,
 ) -> Callable[[], dict[str, Any]]:
-    """Draws an object's fields. Edits last while they are not drawn, for as long as `key` is the same."""
-    top = _Field(key, schema.get("$defs", {}), disabled, (), {**schema, "type": "object"}, dict(values))
-    return top.members()
+    """Draws an object's fields. Edits last while they are not drawn, for as long as `key` is the same.
+
+    Edits are also copied to `draft`, and a tab that draws the fields for the first time begins with it.
+    """
+    whole = {**schema, "type": "object"}
+    return _Field(key, schema.get("$defs", {}), disabled, draft, (), whole, dict(values)).members()
 
 
 @dataclass
@@ -59,6 +69,7 @@ class _Field:
     form: str
     definitions: JsonSchema
     disabled: bool
+    draft: Draft | None
     path: tuple[str, ...]
     schema: JsonSchema
     value: Any = UNSET
@@ -142,7 +153,7 @@ class _Field:
             read, key = self.members(), f"{self.key}-remove"
             if not removable or self.is_empty:
                 return read
-            st.checkbox(plain(f"Leave out {name}"), key=key, disabled=self.disabled, persist_state="session")
+            st.checkbox(plain(f"Leave out {name}"), **self._options(key))
         return lambda: self._nothing() if st.session_state[key] else read()
 
     def single(self) -> Read:
@@ -163,7 +174,7 @@ class _Field:
 
     def _widget(self, label: str) -> tuple[Any, Callable[[Any], Any]]:
         """What the widget holds at first, and how to make a value of what it holds later."""
-        kind, value, options = self.shape["type"], self.value, self._options()
+        kind, value, options = self.shape["type"], self.value, self._options(self.key)
         may_lack = self.nullable or not self.required
         if isinstance(value, bool) and kind == "boolean" and not may_lack:
             st.checkbox(label, value, **options)
@@ -196,7 +207,8 @@ class _Field:
         elif len(text) > _LONGEST_LINE or "\n" in text or "\r" in text:
             st.text_area(label, text, height="content", placeholder=hint, **options)
         else:  # Also for numbers: a browser would round a long one.
-            st.text_input(label, text, placeholder=hint, autocomplete="off", **options)
+            live = self.draft is not None  # Or a reload would lose the field that has the cursor.
+            st.text_input(label, text, placeholder=hint, autocomplete="off", live=live, **options)
         return text, self.parse
 
     def parse(self, text: str) -> Any:
@@ -283,8 +295,14 @@ class _Field:
         )
         return self.shape.get("placeholder") or ", ".join(filter(None, [kind, usual]))
 
-    def _options(self) -> dict[str, Any]:
-        return {"key": self.key, "disabled": self.disabled, "persist_state": "session"}
+    def _options(self, key: str) -> dict[str, Any]:
+        options = {"key": key, "disabled": self.disabled, "persist_state": "session"}
+        if (draft := self.draft) is None or self.shape.get("format") == "password":
+            return options
+        place = (*self.path, repr(self.shape))  # After an edit of the code, it may be another kind of field.
+        if place in draft and key not in st.session_state:
+            st.session_state[key] = draft[place]
+        return {**options, "on_change": lambda: draft.update({place: st.session_state[key]})}
 
     def _resolved(self, schema: Any) -> dict[str, Any]:
         if not isinstance(schema, Mapping):

@@ -21,6 +21,9 @@ from ui.formatting import brief
 _MASKS = (MASK, "*" * 10)  # Ours, and Pydantic's.
 _TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
+_drafts: dict[tuple[str, str | None, int], fields.Draft] = {}
+"""By graph, thread and turn. They belong to the process, because a reload begins a new Streamlit session."""
+
 
 def show(chat: Chat, last: Timeline | None, *, disabled: bool) -> Callable[[], dict[str, Any]]:
     """Gives a function that reads the inputs to send. It raises `UsageError`."""
@@ -44,8 +47,9 @@ def show(chat: Chat, last: Timeline | None, *, disabled: bool) -> Callable[[], d
                 values.pop(name, None)
     lacking = not last or any(name not in values for name in schema["required"])
     refused = str(st.session_state.get("refusal")).startswith(("Under Inputs", "The input"))
-    with st.expander("Inputs", expanded=lacking or refused):
-        read = fields.show(schema, values, submits.digest("inputs", thread, chat.turns), disabled=disabled)
+    draft, key = _drafts.setdefault(_place(chat), {}), submits.digest("inputs", thread, chat.turns)
+    with st.expander("Inputs", expanded=lacking or refused or bool(draft)):
+        read = fields.show(schema, values, key, disabled=disabled, draft=draft)
 
     def given() -> dict[str, Any]:
         try:
@@ -58,12 +62,21 @@ def show(chat: Chat, last: Timeline | None, *, disabled: bool) -> Callable[[], d
     return given
 
 
+def forget_draft(chat: Chat) -> None:
+    """Once it is sent. The graph's next new chat must not begin with it."""
+    _drafts.pop(_place(chat), None)
+
+
 def of_turn(turn: Timeline) -> Markup:
     chips = [
         tag("span.gt-chip.key", tag("b", name), brief(value, 80), title=brief(value, 2000))
         for name, value in turn.inputs.items()
     ]
     return tag("div.gt-inputs", chips, role="group", aria_label="Inputs") if chips else Markup()
+
+
+def _place(chat: Chat) -> tuple[str, str | None, int]:
+    return chat.entry.spec, chat.row.thread if chat.row else None, chat.turns
 
 
 def _can_be_sent_again(graph: Graph, name: str, shown: Any) -> bool:
