@@ -179,6 +179,25 @@ def test_a_fork_says_so_and_is_compared_with_its_original(console):
     expect(page).not_to_have_title(re.compile("^Fork"))
 
 
+def test_a_narrow_page_is_used_by_keyboard(console):
+    page = console.visit("poet_and_translator", {"*": "A line.\n\n" * 60})
+    wide, panel = page.viewport_size, page.locator(".st-key-panel")
+    page.set_viewport_size({"width": 400, "height": 500})
+    try:
+        say(page, "The sea")
+        expect(page.locator(".gt-reply")).to_be_visible()
+        press(page, "Inspect")
+        expect(panel).to_be_in_viewport(ratio=0.9)
+        assert panel.evaluate("panel => (panel.scrollTop = 99, panel.scrollTop)")
+        tab(page, "Source")
+        expect(page.locator(".gt-source")).to_be_visible()
+        expect(panel).to_have_js_property("scrollTop", 0)
+        page.keyboard.press("Tab")
+        expect(panel.get_by_role("button", name="Copy")).to_be_focused()
+    finally:
+        page.set_viewport_size(wide)
+
+
 def test_a_call_that_hung_is_there_after_a_restart(console):
     page = console.visit("judge", {"critic": HANG})
     say(page, "Never answered")

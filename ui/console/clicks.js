@@ -23,8 +23,13 @@ function choices() {
 }
 
 export default function ({ setTriggerValue }) {
+  // A tab that is chosen by keyboard gets no click.
+  function rewindPanel(event) {
+    const chooses = event.type === "click" || [" ", "Enter"].includes(event.key);
+    if (chooses && event.target.closest(".st-key-view button")) document.querySelector(".st-key-panel").scrollTop = 0;
+  }
+
   function onClick(event) {
-    if (event.target.closest(".st-key-view button")) document.querySelector(".st-key-panel").scrollTop = 0;
     const target = event.target.closest("[data-act], [data-copy], .gt-live-diagram [data-agent]");
     if (!target) return;
     event.preventDefault();
@@ -32,6 +37,8 @@ export default function ({ setTriggerValue }) {
     if (act || agent) {
       const click = act ? JSON.parse(act) : ["agent", agent];
       if (["call", "agent"].includes(click[0])) revealCall(openCall()?.textContent);
+      // On a narrow page, the inspector lies below the chat.
+      if (click[0] === "turn") document.querySelector(".st-key-inspector").scrollIntoView({ block: "nearest" });
       setTriggerValue("click", click);
       return;
     }
@@ -69,8 +76,9 @@ export default function ({ setTriggerValue }) {
   }
 
   function offerCopy(event) {
-    const block = event.target.closest?.(".stHtml .gt-code");
-    if (block && !block.querySelector("[data-copy]")) {
+    const blocks = event.key === "Tab" ? document.querySelectorAll(".stHtml .gt-code") : [event.target.closest?.(".stHtml .gt-code")];
+    for (const block of blocks) {
+      if (!block || block.querySelector("[data-copy]")) continue;
       const button = block.appendChild(document.createElement("button"));
       button.dataset.copy = "";
       button.textContent = "Copy";
@@ -87,4 +95,7 @@ export default function ({ setTriggerValue }) {
   document.addEventListener("click", keepIncompleteMessage, { signal, capture: true });
   document.addEventListener("keydown", keepIncompleteMessage, { signal, capture: true });
   document.addEventListener("mouseover", offerCopy, { signal });
+  document.addEventListener("keydown", offerCopy, { signal, capture: true });
+  document.addEventListener("click", rewindPanel, { signal, capture: true });
+  document.addEventListener("keydown", rewindPanel, { signal, capture: true });
 }

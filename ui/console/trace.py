@@ -44,8 +44,7 @@ def trace(outline: Outline, *, unfolded: bool) -> Markup:
         "summary",
         tag("span.title", title),
         tag("span.meta", " · ".join(totals)),
-        save,
-        action("gt-link", ["turn", turn.number], "Inspect"),
+        tag("span.links", save, action("gt-link", ["turn", turn.number], "Inspect")),
     )
     steps = _parts(outline, outline.top())
     progress = [_progress(step) for step in (turn.progress, *turn.progress_lines.values()) if step]
