@@ -75,6 +75,15 @@ export default function ({ setTriggerValue }) {
     }
   }
 
+  // Streamlit draws an open menu at the end of the page, so Tab would pass through everything else first.
+  function enterMenu(event) {
+    const isOpen = event.target.matches('[data-testid="stPopoverButton"][aria-expanded="true"]');
+    const first = isOpen && document.querySelector('[data-testid="stPopoverBody"] :is(input, button)');
+    if (!first || event.key !== "Tab" || event.shiftKey) return;
+    event.preventDefault();
+    first.focus();
+  }
+
   function offerCopy(event) {
     const blocks = event.key === "Tab" ? document.querySelectorAll(".stHtml .gt-code") : [event.target.closest?.(".stHtml .gt-code")];
     for (const block of blocks) {
@@ -94,6 +103,7 @@ export default function ({ setTriggerValue }) {
   document.addEventListener("click", dropClickIfReverted, { signal, capture: true });
   document.addEventListener("click", keepIncompleteMessage, { signal, capture: true });
   document.addEventListener("keydown", keepIncompleteMessage, { signal, capture: true });
+  document.addEventListener("keydown", enterMenu, { signal, capture: true });
   document.addEventListener("mouseover", offerCopy, { signal });
   document.addEventListener("keydown", offerCopy, { signal, capture: true });
   document.addEventListener("click", rewindPanel, { signal, capture: true });

@@ -41,11 +41,14 @@ def show(chat: Chat) -> None:
 
 
 def banner(chat: Chat) -> None:
-    """Says that the conversation is a case's, if it is."""
+    """Says that the conversation is a case's, if it is, and why the case failed."""
     if not isinstance(chat.backend, eval_runs.ScratchBackend):
         return
+    run = eval_runs.last(chat.entry.spec)
+    own = [trial for trial in run.trials if trial.thread == chat.session.thread] if run else []
+    note = tag("p.gt-muted", "An eval case. It is not in History, and the next run replaces it.")
     with st.container(key="eval-banner", horizontal=True, vertical_alignment="center"):
-        html(tag("p.gt-muted", "An eval case. It is not in History, and the next run replaces it."))
+        html(tag("div.gt-verdict", note, map(_reasons, own)))
         sign, name = ":material/arrow_back:", chat.entry.name
         st.button("Back to the results", icon=sign, type="tertiary", on_click=open_evals, args=(name,))
 
@@ -79,11 +82,8 @@ def _form(chat: Chat, run: EvalRun | None, running: bool) -> None:
     label = "Or upload one" if names else "Upload a case file"
     st.file_uploader(f"{label}, with any files that it attaches", key=uploaded, accept_multiple_files=True)
     with st.container(horizontal=True):  # Side by side, or the second half of a double click would stop it.
-        key, sign = (
-            f"eval-run-{after}",
-            ":material/play_arrow:",
-        )  # New after each run, so a late click misses.
-        st.button("Run", key, icon=sign, type="primary", on_click=start, disabled=running)
+        key = f"eval-run-{after}"  # New after each run, so that a late click misses.
+        st.button("Run", key, icon=":material/play_arrow:", type="primary", on_click=start, disabled=running)
         if run and running:
             st.button("Stop", f"eval-stop-{after}", icon=":material/stop:", on_click=run.stop)
     if refusal := state.get("refusal"):
@@ -149,6 +149,10 @@ def _row(chat: Chat, trial: Trial, running: bool) -> Markup:
         "gt-link", ["go", chat.entry.name, trial.thread], "Open", aria_label=f"Open {name}"
     )
     head = tag("div.head", dot(state), tag("b", name, dir="auto"), tag("span.meta", " · ".join(facts), link))
+    return tag("div.gt-card.gt-case", head, _reasons(trial))
+
+
+def _reasons(trial: Trial) -> Markup:
     reasons = [
         join(
             [
@@ -161,4 +165,4 @@ def _row(chat: Chat, trial: Trial, running: bool) -> Markup:
     ]
     if trial.case.unscored:
         reasons.append(join(["Not scored here: ", ", ".join(trial.case.unscored)]))
-    return tag("div.gt-card.gt-case", head, (tag("p", reason) for reason in reasons))
+    return join(tag("p", reason) for reason in reasons)

@@ -15,7 +15,7 @@ from ui.console import chat, composer, eval_runs, evals, forks, gallery, inspect
 from ui.console.catalogue import GraphEntry, catalogue_of
 from ui.console.components import callout
 from ui.console.state import Chat, WrongThreadError, find_row, follow_url, navigate, open_started_chat
-from ui.console.widgets import add_styles, html, on_click, reporting
+from ui.console.widgets import add_styles, html, on_click, reporting, show_end
 
 _MOST_DAMAGED = 3
 _RECENT = 50
@@ -126,8 +126,9 @@ def _workspace(
     """The message box has the same place under a problem. Anywhere else, the browser would empty it."""
     with st.container(key="workspace", horizontal=True, wrap=False, gap=None):
         with st.container(key="chat", gap=None):
-            banner, last, scrolls = st.empty(), None, bool(current and current.turns)
-            with st.container(key="transcript", height=500, border=False, autoscroll=scrolls), reporting():
+            banner, last = st.empty(), None
+            transcript = st.container(key="transcript", height=500, border=False)
+            with transcript, st.container(key="turns"), reporting():
                 if current:
                     with banner.container(gap=None):
                         evals.banner(current)
@@ -137,6 +138,7 @@ def _workspace(
                     _refuse(problem, entry)
             with reporting():
                 composer.show(current, running, last)
+            show_end(submits.digest(st.query_params.get("thread"), last and (last.number, len(last.runs))))
         if current:
             with st.container(key="inspector", gap=None):
                 inspector.show(current, running)

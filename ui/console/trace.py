@@ -164,8 +164,11 @@ def _activation(outline: Outline, activation: Activation) -> Markup:
         dot(activation.state),
         tag("b", activation.name),
         tag("span.labels", _labels(activation, tools, is_reply), size),
-        tag("span.meta", activation.end != activation.start and duration(turn.seconds(activation))),
-        asked and action("gt-link", ["call", turn.number, asked[-1].index], "Request"),
+        tag(
+            "span.links",
+            tag("span.meta", activation.end != activation.start and duration(turn.seconds(activation))),
+            asked and action("gt-link", ["call", turn.number, asked[-1].index], "Request"),
+        ),
         preview and tag("span.preview", preview),
     )
     inside = any(body) and tag("div.body", body)

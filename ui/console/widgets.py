@@ -48,6 +48,11 @@ def on_click(handle: Callable[..., None]) -> None:
     component("gt_clicks", js=_asset("clicks.js"))(key="clicks", on_click_change=clicked)
 
 
+def show_end(mark: str) -> None:
+    """Scrolls the transcript to its end whenever `mark` changes."""
+    component("gt_end", js=_asset("end.js"))(data=mark, key="end")
+
+
 def close_dialog() -> None:
     st.session_state.pop("dialog", None)
 
