@@ -1,25 +1,20 @@
 """The page in real Chromium, on one server that was started as a user starts it."""
 
 import ast
-import http.client
-import os
 import shutil
 import sqlite3
-import subprocess
-import sys
 import threading
-import time
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import ui
 from tests.cli.test_asking import FORM
-from tests.conftest import SETTING_PREFIXES
+from tests.console.browser import CLICK_TWICE, PATIENCE, browser, handshake, say, started
 from tests.console.typed import BILL, ECHO, PAID, PAYROLL
 from tests.support.network import free_port
 from tests.support.providers import FakeProvider, HttpError, Reply, call, rate_limit
@@ -29,7 +24,6 @@ from tests.support.scenarios import FRENCH_POEM, POEM, script
 pytestmark = pytest.mark.slow
 
 REFUND = Path(ui.__file__).parent.parent / "examples" / "refund.py"
-PATIENCE = 90  # Seconds. Only a failing test waits this long.
 TEAM = """from graphtroupe import Agent, Parallel, build
 graph = build(Parallel("both", [Agent("left", "Go."), Agent("<b>right", "Go.")]))
 """
@@ -43,8 +37,6 @@ window.addEventListener("keydown", event => event.key === "Enter" && timers.forE
 NO_WATCH = (
     "const every = window.setInterval; window.setInterval = (tick, ms) => ms !== 1500 && every(tick, ms);"
 )
-# Two single clicks, which the page cannot tell from two that were meant.
-CLICK_TWICE = "button => { button.click(); setTimeout(() => button.click(), 20); }"
 # Keeps the first request that follows each click or key.
 KEEP_SUBMITS = """
 let acted = false;
@@ -59,51 +51,22 @@ WebSocket.prototype.send = function (data) {
 """
 
 
-def handshake(port, host):
-    """The status with which the server answers a browser's request for the page's socket."""
-    headers = {"Host": host, "Origin": f"http://{host}", "Connection": "Upgrade", "Upgrade": "websocket"}
-    headers |= {"Sec-WebSocket-Version": "13", "Sec-WebSocket-Key": "AAAAAAAAAAAAAAAAAAAAAA=="}
-    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE)) as connection:
-        connection.request("GET", "/_stcore/stream", headers=headers)
-        return connection.getresponse().status
-
-
 @pytest.fixture(scope="module")
 def console(tmp_path_factory):
-    chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if chromium is None:
-        pytest.skip("Chromium is not on PATH.")
     folder, port = tmp_path_factory.mktemp("console"), free_port()
     (folder / "team.py").write_text(TEAM)
     (folder / "form.py").write_text(FORM)
     (folder / "payroll.py").write_text(PAYROLL)
     (folder / "echo.py").write_text(ECHO)
     shutil.copy(REFUND, folder)
-    command = [sys.executable, "-m", "ui.cli", "ui", "poet_and_translator", "team.py", "refund.py", "form.py"]
-    command += ["invoice_checker", "tested_code", "payroll.py", "echo.py", "support_agent"]
-    with FakeProvider(script) as provider, sync_playwright() as playwright:
-        env = {name: value for name, value in os.environ.items() if not name.startswith(SETTING_PREFIXES)}
-        env |= {**provider.env("openai"), "GRAPHTROUPE_HOME": str(folder / "home")}
-        env["GOOGLE_GEMINI_BASE_URL"] = provider.url
-        server = subprocess.Popen([*command, "--no-browser", "--port", str(port)], cwd=folder, env=env)
-        try:
-            browser = playwright.chromium.launch(executable_path=chromium)
-            deadline = time.monotonic() + PATIENCE
-            while True:
-                with suppress(ConnectionError):
-                    handshake(port, "localhost")
-                    break
-                assert server.poll() is None and time.monotonic() < deadline
-                time.sleep(0.1)
-            expect.set_options(timeout=PATIENCE * 1000)
-            context = browser.new_context(base_url=f"http://127.0.0.1:{port}")
-            context.set_default_timeout(PATIENCE * 1000)
-            yield SimpleNamespace(
-                port=port, folder=folder, provider=provider, context=context, pid=server.pid
-            )
-        finally:
-            server.kill()
-            server.wait()
+    specs = ["poet_and_translator", "team.py", "refund.py", "form.py", "invoice_checker", "tested_code"]
+    specs += ["payroll.py", "echo.py", "support_agent"]
+    with (
+        FakeProvider(script) as provider,
+        browser(port) as context,
+        started(port, folder, provider, specs) as server,
+    ):
+        yield SimpleNamespace(port=port, folder=folder, provider=provider, context=context, pid=server.pid)
 
 
 @pytest.fixture
@@ -113,12 +76,6 @@ def page(console):
     yield console.context.new_page()
     for opened in console.context.pages:
         opened.close()
-
-
-def say(page, message):
-    box = page.get_by_test_id("stChatInputTextArea")
-    box.fill(message)
-    box.press("Enter")
 
 
 def paid(console, order):
@@ -145,10 +102,11 @@ def refunds(console, order, *amounts):
 
 def settle(page):
     """Returns when the console has dealt with all that the page has sent."""
+    history = page.locator(".st-key-history-list")
     page.get_by_role("button", name="History").click()
-    expect(page.locator(".gt-list")).to_be_visible()
+    expect(history).to_be_visible()
     page.keyboard.press("Escape")
-    expect(page.locator(".gt-list")).to_be_hidden()
+    expect(history).to_be_hidden()
 
 
 def again(page):
@@ -602,7 +560,7 @@ def test_nothing_stale_or_doubled_is_left_when_a_turn_ends(console, page):
     )
     page.goto("/?graph=support_agent")
     say(page, "Where is my order?")
-    console.provider.wait_for("order-agent", 2)
+    console.provider.wait_for("order-agent", 2, timeout=PATIENCE)
     expect(page.get_by_role("button", name="Stop")).to_be_visible()
     say(page, "Hurry")
     expect(page.get_by_role("alert")).to_contain_text("still working")

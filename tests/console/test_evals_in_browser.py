@@ -1,6 +1,5 @@
 """Save as a test, Evals and the gallery's designs, in real Chromium. The tests share one console."""
 
-import os
 import re
 from pathlib import Path
 from types import SimpleNamespace
@@ -9,11 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from graphs.catalogue import DESIGNS
-from tests.conftest import SETTING_PREFIXES
-from tests.console.test_browser import CLICK_TWICE, say
-from tests.console.test_inspector_in_browser import press, tab
-from tests.console.test_shop_in_browser import console as started
-from tests.console.test_shop_in_browser import open_page
+from tests.console.browser import CLICK_TWICE, PATIENCE, browser, press, say, started, tab
 from tests.support.network import free_port
 from tests.support.providers import HANG, FakeProvider
 from tests.support.redraws import wait_out_redraws  # noqa: F401
@@ -32,26 +27,21 @@ CASES = """
 @pytest.fixture(scope="module")
 def console(tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("evals"), free_port()
-    env = {name: value for name, value in os.environ.items() if not name.startswith(SETTING_PREFIXES)}
-    with FakeProvider(script) as provider, open_page() as page:
-        env |= {**provider.env("openai"), "GRAPHTROUPE_HOME": str(folder)}
+    specs = [POET, "company_detective", "code_refiner"]
+    with FakeProvider(script) as provider, browser(port) as context, started(port, folder, provider, specs):
+        page = context.new_page()
 
         def visit(query):
-            page.goto(f"http://127.0.0.1:{port}/?{query}")
+            page.goto(f"/?{query}")
             return page
 
-        with started(port, env, [POET, "company_detective", "code_refiner"]):
-            yield SimpleNamespace(visit=visit, provider=provider)
-
-
-def look(page, name):
-    """A place to take screenshots."""
+        yield SimpleNamespace(visit=visit, provider=provider)
 
 
 def download(page):
-    with page.expect_download() as started:
+    with page.expect_download() as begun:
         press(page, "Download")
-    started.value.save_as(name := started.value.suggested_filename)
+    begun.value.save_as(name := begun.value.suggested_filename)
     return name
 
 
@@ -60,7 +50,6 @@ def test_the_gallery_weighs_each_design(console):
     designs = [DESIGNS[name] for name in (POET, "company_detective", "code_refiner")]
     expect(page.locator(".gt-design")).to_have_text([re.compile(".*".join(each)) for each in designs])
     assert len({text for each in designs for text in each}) == 12
-    look(page, "gallery")
 
 
 def test_a_turn_is_saved_edited_and_passes(console, provider):
@@ -69,7 +58,6 @@ def test_a_turn_is_saved_edited_and_passes(console, provider):
     press(page, "Save as a test")
     dialog = page.get_by_role("dialog")
     expect(dialog).to_contain_text('message: "no: 海"')
-    look(page, "case")
     console.provider.requests.clear()
     press(dialog, "Edit")
     expect(editor := dialog.get_by_role("textbox")).to_have_value(re.compile("海"))
@@ -77,7 +65,6 @@ def test_a_turn_is_saved_edited_and_passes(console, provider):
     editor.fill(text + "  rout: x\n")
     press(dialog, "Check and keep")
     expect(dialog.get_by_role("alert")).to_contain_text(re.compile(r'turn_1\.yaml, line \d+: .*"rout"'))
-    look(page, "edit")
     editor.fill(text + "  status: done\n")
     press(dialog, "Check and keep")
     case = download(page)
@@ -95,12 +82,14 @@ def test_a_run_outlasts_a_reload_stops_and_opens_a_failing_case(console):
     page = console.visit(f"graph={POET}")
     press(page, "Evals")
     console.provider.script({"*": HANG})
+    console.provider.requests.clear()
     expect(page.get_by_role("combobox", name="Case file")).to_have_value(f"{POET}.yaml")
     press(page, "Run")
     expect(page.locator(".gt-progress")).to_contain_text("0 of 2")
     page.reload()
     expect(page.locator(".gt-progress")).to_contain_text("0 of 2")
-    look(page, "running")
+    # Or a late request would count towards the next run.
+    console.provider.wait_for("poet-agent", 2, timeout=PATIENCE)
     press(page, "Stop")
     expect(page.locator(".gt-callout.stopped")).to_contain_text("2 cases did not finish")
 
@@ -112,17 +101,14 @@ def test_a_run_outlasts_a_reload_stops_and_opens_a_failing_case(console):
     page.get_by_role("button", name="Run").evaluate(CLICK_TWICE)
     expect(page.locator(".gt-totals dd")).to_contain_text(["50%", "1 of 2", "unknown"])
     expect(page.locator(".gt-case").first).to_contain_text(re.compile('<b>wrong.*reply: it lacks "zebra"'))
-    look(page, "results")
     press(page, "Open <b>wrong")
     expect(page.locator(".gt-asked")).to_have_text("The sky")
-    look(page, "opened")
+    expect(page.locator(".gt-verdict")).to_contain_text('reply: it lacks "zebra"')
     tab(page, "Calls")
     press(page, "1. ")
     expect(page.locator(".gt-exchange")).to_contain_text("The sky")
     press(page, "History")
-    expect(page.locator(".st-key-history-list .gt-list, .st-key-history-list .gt-empty")).not_to_contain_text(
-        "The s"
-    )
+    expect(page.locator(".st-key-history-list :is(.gt-list, .gt-empty)")).not_to_contain_text("The s")
     page.keyboard.press("Escape")
     press(page, "Back to the results")
     expect(page.locator(".gt-case")).to_have_count(2)

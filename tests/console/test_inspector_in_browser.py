@@ -1,6 +1,5 @@
 """The inspector in real Chromium. The tests share one console, which the last one kills and starts again."""
 
-import os
 import re
 import runpy
 import threading
@@ -11,11 +10,9 @@ import pytest
 from playwright.sync_api import expect
 
 from graphtroupe import Session
-from tests.conftest import SETTING_PREFIXES
 from tests.console import inspected
-from tests.console.test_browser import CLICK_TWICE, say
-from tests.console.test_shop_in_browser import console as started
-from tests.console.test_shop_in_browser import open_page
+from tests.console.browser import CLICK_TWICE, PATIENCE, browser, press, say, started, tab
+from tests.storage.pipeline import conversation, current_store
 from tests.support.network import free_port
 from tests.support.providers import HANG, FakeProvider, Reply, call
 from tests.support.redraws import wait_out_redraws  # noqa: F401
@@ -42,32 +39,22 @@ def console(tmp_path_factory):
     specs = ["poet_and_translator"]
     for name, source in {"judge": inspected.JUDGE, "shop": inspected.SHOP, "slow": REACT}.items():
         (folder / f"{name}.py").write_text(source)
-        specs.append(str(folder / f"{name}.py"))
-    with FakeProvider() as provider, open_page() as page, ExitStack() as running:
-        env = {name: value for name, value in os.environ.items() if not name.startswith(SETTING_PREFIXES)}
-        env |= {**provider.env("openai"), "GRAPHTROUPE_HOME": str(folder / "home")}
+        specs.append(f"{name}.py")
+    with FakeProvider() as provider, browser(port) as context, ExitStack() as running:
+        page = context.new_page()
 
         def restart():
             running.close()
-            running.enter_context(started(port, env, specs))
+            running.enter_context(started(port, folder, provider, specs))
 
         def visit(graph, replies, thread=""):
             provider.script(replies)
             provider.requests.clear()
-            page.goto(f"http://127.0.0.1:{port}/?graph={graph}" + (thread and f"&thread={thread}"))
+            page.goto(f"/?graph={graph}" + (thread and f"&thread={thread}"))
             return page
 
         restart()
         yield SimpleNamespace(visit=visit, restart=restart, provider=provider, folder=folder)
-
-
-def press(page, name):
-    """By keyboard."""
-    page.get_by_role("button", name=name).first.press("Enter")
-
-
-def tab(page, name):
-    page.locator(".st-key-tabs button", has_text=name).press("Space")
 
 
 def test_every_attempt_is_listed_with_its_own_request_and_the_totals_add_up(console):
@@ -96,11 +83,10 @@ def test_an_earlier_turn_shows_its_keys_questions_choices_and_files(console, mon
     page = console.visit("shop", {}, session.thread)
     chips = page.locator(".gt-timeline .gt-chips")
     expect(chips).to_contain_text(["Which <b>order</b>? → 8", "runs seller", "summarises earlier turns"])
-    expect(page.locator(".st-key-tabs [aria-checked=true], .st-key-tabs [aria-pressed=true]")).to_have_text(
-        "Graph"
-    )
+    tab(page, "Graph")  # Choosing the chosen tab must not leave none.
     press(page, "Turn before")
     expect(chips.filter(has_text="cart")).to_contain_text("milk.txt")
+    expect(page.locator(".st-key-tabs :is([aria-checked=true], [aria-pressed=true])")).to_have_text("Graph")
     tab(page, "Keys")
     expect(page.locator(".gt-card", has_text="exhausted")).to_contain_text("Written bypolish")
     expect(page.locator(".gt-card", has_text="Read byshout")).to_contain_text("Written byeach")
@@ -198,10 +184,40 @@ def test_a_narrow_page_is_used_by_keyboard(console):
         page.set_viewport_size(wide)
 
 
+def test_the_chat_follows_new_work_but_not_while_you_read(console):
+    page = console.visit("poet_and_translator", {"*": "A line.\n\n" * 60 + "The end."})
+    transcript, asked = page.locator(".st-key-transcript"), page.locator(".gt-asked")
+    for count in (1, 2):
+        say(page, "The sea")
+        expect(page.locator(".gt-reply")).to_have_count(count)
+        expect(page.locator(".gt-reply p").last).to_be_in_viewport()
+        transcript.evaluate("chat => chat.scrollBy(0, -1e6)")
+        tab(page, ("Keys", "Source")[count - 1])
+        expect(page.locator((".gt-flow", ".gt-source")[count - 1]).first).to_be_visible()
+        expect(asked.first).to_be_in_viewport()
+
+
+def test_history_is_paged_and_searched_by_keyboard(console, monkeypatch):
+    monkeypatch.setenv("GRAPHTROUPE_HOME", str(console.folder / "home"))
+    for number in range(25):
+        current_store().save(conversation(f"old{number}", graph="slow", title=f"<{number}>", updated=number))
+    page = console.visit("slow", {})
+    rows = page.locator(".gt-list .gt-row b")
+    press(page, "History")
+    expect(rows).to_have_count(20)
+    page.keyboard.press("Tab")
+    expect(page.get_by_label("Search", exact=True)).to_be_focused()
+    press(page, "Older")
+    expect(rows.last).to_have_text("<0>")
+    page.get_by_label("Search", exact=True).fill("<17>")
+    page.keyboard.press("Enter")
+    expect(rows).to_have_text(["<17>"])
+
+
 def test_a_call_that_hung_is_there_after_a_restart(console):
     page = console.visit("judge", {"critic": HANG})
     say(page, "Never answered")
-    console.provider.wait_for("critic")
+    console.provider.wait_for("critic", timeout=PATIENCE)
     expect(page).to_have_url(re.compile("thread="))
     console.restart()
     page.reload()
