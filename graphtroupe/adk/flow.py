@@ -96,8 +96,13 @@ class Flow(internals.OpenFlow):
         assert part.reply is not None
         step = self._activation.step
         if (tools := step.live.tools.get(part.reply.id)) is None:  # The turn has been resumed.
+            # Without the reply, or ADK would log that it drops calls which have no response.
+            earlier = [event for event in context.session.events if event.id != part.reply.id]
+            before = context.model_copy(
+                update={"session": context.session.model_copy(update={"events": earlier})}
+            )
             request = LlmRequest()
-            async with aclosing(self.prepare(context, request)) as events:
+            async with aclosing(self.prepare(before, request)) as events:
                 async for event in events:
                     yield event
             tools = step.live.tools[part.reply.id] = request.tools_dict

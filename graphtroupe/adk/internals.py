@@ -158,6 +158,11 @@ def end_with_user(llm: BaseLlm, request: LlmRequest) -> None:
     llm._maybe_append_user_content(request)
 
 
+def options_of(llm: BaseLlm) -> dict[str, Any]:
+    """Its fields, and what a `LiteLlm` passes on to its provider."""
+    return {**vars(llm), **(getattr(llm, "_additional_args", None) or {})}
+
+
 def with_our_summarizer(
     config: EventsCompactionConfig, ours: Callable[[BaseLlm], BaseLlm]
 ) -> EventsCompactionConfig:

@@ -169,6 +169,10 @@ class _ProjectModel(Model):
         self._llm, self._asked, self._frame = llm, asked, frame
         self.response: LlmResponse | None = None
 
+    def secrets(self) -> list[str]:
+        key = internals.options_of(self._llm).get("api_key")
+        return [key] if isinstance(key, str) else []
+
     def attempt(self, request: ModelRequest, on_text: OnText | None) -> AIMessage:
         async def generate() -> LlmResponse:
             responses = self._llm.generate_content_async(self._asked)
@@ -185,7 +189,9 @@ class _ProjectModel(Model):
         ]
         read, written = (used.prompt_token_count or 0, used.candidates_token_count or 0) if used else (0, 0)
         usage = {"input_tokens": read, "output_tokens": written, "total_tokens": read + written}
-        return AIMessage(text_in(event), tool_calls=calls, usage_metadata=usage)
+        is_cut = response.finish_reason is types.FinishReason.MAX_TOKENS
+        facts = {"finish_reason": "max_tokens"} if is_cut else {}
+        return AIMessage(text_in(event), tool_calls=calls, usage_metadata=usage, response_metadata=facts)
 
 
 def is_more_than_a_name(llm: str | BaseLlm) -> bool:

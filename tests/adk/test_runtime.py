@@ -20,6 +20,7 @@ from google.genai import types
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
+from pydantic import PrivateAttr
 
 import graphtroupe
 from graphtroupe import Agent, File, Sequential, Session, Step, build, events
@@ -158,11 +159,12 @@ def test_each_approval_is_obeyed_and_nothing_runs_twice(team):
 
 
 @both_ways
-def test_a_rejection_holds_when_the_rule_has_changed(team):
+def test_a_rejection_holds_when_the_rule_has_changed(team, caplog):
     done, model = [], refunds(10)
     Session(from_adk(till(team, done)), "t", model=model).send("Refund")
     result = Session(from_adk(till(team, done, rule=False)), "t", model=model).resume(approve=False)
     assert (result.status, done) == ("done", ["look"])
+    assert "Dropping function calls" not in caplog.text
 
 
 @both_ways
@@ -649,3 +651,21 @@ def test_a_model_object_of_the_projects_is_called_and_counted():
     result = Session(from_adk(root)).send("Hello")
     assert (result.reply, result.usage["model_calls"]) == ("Hello", 1)
     assert Session(from_adk(root), model=ScriptedModel({"a": ["Ours."]})).send("Hello").reply == "Ours."
+
+
+def test_a_model_object_has_its_key_masked_and_its_cut_off_call_refused():
+    class Own(BaseLlm):
+        _additional_args: dict = PrivateAttr({"api_key": "sk-0123456789"})  # As a `LiteLlm` keeps it.
+
+        async def generate_content_async(self, llm_request, stream=False):
+            if len(llm_request.contents) == 1:
+                raise ValueError("Incorrect API key: sk-0123456789")
+            made = types.Part.from_function_call(name="add", args={"a": 1, "b": 2})
+            yield LlmResponse(content=types.ModelContent([made]), finish_reason="MAX_TOKENS")
+
+    root = agent("a", tools=[add])
+    root.model = Own(model="own")
+    session = Session(from_adk(root))
+    assert "Incorrect API key: [secret]" in session.send("One").error
+    assert "cut off at its output limit" in session.send("Two").error
+    assert not of_kind(session, events.ToolStarted)
