@@ -16,6 +16,7 @@ from graphtroupe.models.history import is_signed
 from graphtroupe.models.json_text import strip_thoughts
 from graphtroupe.nodes.calls import error_text
 from graphtroupe.nodes.history import GO_ON, joined
+from graphtroupe.runtime.frame import notify
 
 UNREADABLE = "__unreadable__"
 """The one argument of a call whose own were not a JSON object."""
@@ -117,6 +118,7 @@ def _blocks(parts: Iterable[Any]) -> Iterator[dict[str, Any]]:
             data, name = blob.data or b"", getattr(blob, "display_name", None)
             yield (File(name, data, blob.mime_type) if name else unnamed(data, blob.mime_type)).block()
         elif part.file_data is not None:
+            notify(f"The model is not shown {part.file_data.file_uri}. Give a file's bytes, not its address.")
             yield {"type": "text", "text": f"[The file at {part.file_data.file_uri} cannot be shown to you.]"}
         elif isinstance(part, types.Part):
             code, result = part.executable_code, part.code_execution_result

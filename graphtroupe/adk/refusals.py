@@ -14,6 +14,7 @@ from google.adk.agents import LlmAgent
 from google.adk.apps import App
 from google.adk.code_executors import BuiltInCodeExecutor
 from google.adk.models import BaseLlm
+from google.adk.plugins import BasePlugin
 from google.adk.workflow import BaseNode, Workflow
 from pydantic import BaseModel
 
@@ -89,7 +90,7 @@ class _Gap(NamedTuple):
 def check_supported(project: BaseNode | App) -> None:
     """Raises a `WiringError` with all that is refused. What is only left out gives a `WiringWarning`."""
     root = tree_of(project)
-    gaps = [(root.path, gap) for gap in _of_fields(project, "Its app")] if isinstance(project, App) else []
+    gaps = [(root.path, gap) for gap in _of_app(project)] if isinstance(project, App) else []
     gaps += [(place.path, gap) for place in root.walk() for gap in _of_node(place)]
     if refused := [Problem(path, *gap) for path, gap in dict.fromkeys(gaps) if gap.fix]:
         raise WiringError(refused)
@@ -98,6 +99,13 @@ def check_supported(project: BaseNode | App) -> None:
         left_out.setdefault(gap.message, []).append(path[-1])
     for message, names in left_out.items():
         warnings.warn_explicit(f"{', '.join(names)}: {message}", WiringWarning, "from_adk", 0)
+
+
+def _of_app(app: App) -> Iterator[_Gap]:
+    yield from _of_fields(app, "Its app")
+    for plugin in app.plugins:
+        if type(plugin).close is not BasePlugin.close:
+            yield _Gap(f"Its plugin {plugin.name} is never closed, so what it holds back may be lost.")
 
 
 def _of_node(place: Place) -> Iterator[_Gap]:

@@ -8,6 +8,7 @@ from google.adk.apps import App
 from google.adk.auth import AuthConfig, AuthCredential, OAuth2Auth
 from google.adk.code_executors import BuiltInCodeExecutor, UnsafeLocalCodeExecutor
 from google.adk.models import Gemini
+from google.adk.plugins import BasePlugin
 from google.adk.tools import AgentTool, load_memory
 from google.adk.tools.authenticated_function_tool import AuthenticatedFunctionTool
 from google.adk.workflow import BaseNode, JoinNode, Node, Workflow
@@ -102,6 +103,17 @@ def test_a_detail_that_is_left_out_is_a_warning():
     given = warned(App(name="shop", root_agent=agent, context_cache_config=ContextCacheConfig()))
     names = ("context_cache_config", "timeout", "labels", "retry_options", "load_memory")
     assert all(name in warning for name, warning in zip(names, given, strict=True))
+
+
+def test_a_plugin_that_expects_to_be_closed_is_a_warning():
+    class Buffer(BasePlugin):
+        async def close(self):
+            pass
+
+    app = App(name="shop", root_agent=LlmAgent(name="a"), plugins=[BasePlugin("plain"), Buffer("log")])
+    with pytest.warns(WiringWarning, match="plugin log is never closed") as caught:
+        from_adk(app)
+    assert not any("plain" in str(each.message) for each in caught)
 
 
 def test_what_is_mapped_is_not_warned_about():

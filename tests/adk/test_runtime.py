@@ -545,6 +545,15 @@ def test_an_attachment_reaches_the_model_in_later_turns_too():
     assert all("Buy tea" in request.text and "list.txt" in request.text for request in model.requests)
 
 
+def test_a_file_that_is_named_by_its_address_is_reported():
+    def show(callback_context, llm_request):
+        llm_request.contents[-1].parts.append(types.Part.from_uri(file_uri="gs://shop/a.pdf"))
+
+    session = Session(from_adk(agent("a", before_model_callback=show)), model=ScriptedModel({"a": ["No."]}))
+    session.send("Read it")
+    assert "not shown gs://shop/a.pdf" in notices(session)
+
+
 def test_an_artifact_that_a_callback_saves_is_among_the_files():
     async def before(callback_context):
         await callback_context.save_artifact("log", types.Part.from_bytes(data=b"\xff", mime_type="a/b"))
