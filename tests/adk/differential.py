@@ -107,6 +107,9 @@ class Script(ScriptedModel):
         )
         return super()._answer(messages, options)
 
+    def add(self, agent, reply):
+        self._script.setdefault(agent, []).append(reply)
+
     def take(self):
         shown, self._shown = self._shown, []
         return shown
@@ -200,7 +203,7 @@ def _our_turn(case, script, session, said):
 # ADK's side
 
 
-class _ScriptedLlm(BaseLlm):
+class ScriptedLlm(BaseLlm):
     script: Script
 
     async def generate_content_async(self, llm_request, stream=False):
@@ -254,9 +257,9 @@ class _Calls(BasePlugin):
         ]
 
 
-def on_adk(case):
+def on_adk(case, llm=ScriptedLlm):
     with no_google(), Script(case.script) as script:
-        scripted = staticmethod(lambda model: _ScriptedLlm(model=model, script=script))
+        scripted = staticmethod(lambda model: llm(model=model, script=script))
         with mock.patch.object(LLMRegistry, "new_llm", scripted):
             return asyncio.run(_adk_turns(case, script))
 
