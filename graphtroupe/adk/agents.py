@@ -20,6 +20,7 @@ from graphtroupe.adk.bridge import in_worker
 from graphtroupe.adk.channels import BRANCHES
 from graphtroupe.adk.flow import Part
 from graphtroupe.adk.step import text_in
+from graphtroupe.adk.tasks import open_task
 from graphtroupe.adk.tree import Place
 from graphtroupe.declare.tools import TRANSFER
 from graphtroupe.errors import UsageError
@@ -34,6 +35,7 @@ Entry = dict[str, Any]
 `text`, `answer`       what its model has said, and the last of that which was final
 `artifacts`            what its callbacks have saved, which is reported when it finishes
 `final`, `transfer`    its last event was a final response, or asked for a transfer to this agent
+`output`               what it has finished its task with
 `transferred`          the agent above it on the stack is one that it transferred to
 `ended`                it has no more to do, and its `after_agent` callbacks do not run
 `skipped`              it did not run at all, and neither do its sub-agents
@@ -56,6 +58,7 @@ class AgentNode:
         self._step.in_branch = place.head is not None
         self._step.on_event = self._note
         self._last: Event | None = None
+        self._task = open_task(place.parent, self._step.session) if place.parent and place.is_task else None
         for change in self._changes():
             raise UsageError(
                 f"The graph has changed since this turn began: {change}. "
@@ -78,6 +81,9 @@ class AgentNode:
     async def run(self) -> None:
         """The node that is named after the agent."""
         place, stack = self._place, self._stack
+        if not stack and (task := open_task(place, self._step.session)):  # One reply gave several.
+            self._step.routes = [task.place.node]
+            return
         is_new = not (stack and stack[-1]["node"] == place.node and not stack[-1].get("transferred"))
         if is_new:
             is_paused = bool(
@@ -139,8 +145,9 @@ class AgentNode:
 
     def _context(self, place: Place, activation: Activation, entry: Entry) -> InvocationContext:
         path = None if place.in_workflow else "/".join(f"{name}@1" for name in place.path)
+        scope = self._task.context_fields() if self._task else {"branch": place.branch}
         context = self._step.context(
-            agent=place.agent, branch=place.branch, node_path=path, end_invocation=bool(entry.get("ending"))
+            agent=place.agent, node_path=path, end_invocation=bool(entry.get("ending")), **scope
         )
         internals.attach(context, activation)
         return context
@@ -174,14 +181,21 @@ class AgentNode:
         def has_more() -> bool:
             return not any(entry.get(mark) for mark in ("ended", "final", "transfer"))
 
-        if has_more():
+        if has_more() and not open_task(self._place, self._step.session):
             await self._run_part(entry, context)
         if has_more() and entry["reply"] and not entry["responses"]:
             reply = self._step.live.events[entry["reply"]]
             names = {call.name for call in reply.get_function_calls()}
-            if self._place.has_tools and names != {TRANSFER}:
+            names -= {child.agent.name for child in self._place.children if child.is_task}
+            if self._place.has_tools and names - {TRANSFER}:
                 return [self._place.tools_node]
-            await self._run_part(entry, context)  # A transfer, or a tool that the agent does not have.
+            if names:
+                await self._run_part(entry, context)  # A transfer, or a tool that the agent does not have.
+        if task := open_task(self._place, self._step.session):
+            await in_worker(self._activation.finish, task.place.agent.name)
+            return self._jump(task.place)
+        if "output" in entry:
+            return await self._return_task(entry)
         if has_more():
             return [self._place.node]
         if self._is_cut_off() or not entry.get("transfer"):
@@ -190,6 +204,15 @@ class AgentNode:
         entry |= {"started": False, "final": False, "transferred": True}
         await in_worker(self._activation.finish, target.agent.name)
         return [target.node] if self._place.in_workflow else self._jump(target)
+
+    async def _return_task(self, entry: Entry) -> list[str]:
+        """As in ADK, the agent that gave the task then starts anew, and finds the result in the session."""
+        task, parent = self._task, self._place.parent
+        assert task and parent
+        await self._finish(self._place, entry, parent.agent.name)
+        self._task = None
+        await self._step.add(task.response(entry["output"], self._step.live.context.invocation_id))
+        return self._jump(parent)
 
     async def _run_part(self, entry: Entry, context: InvocationContext) -> None:
         """One model call of an `LlmAgent`, or the calls in its reply."""
@@ -206,6 +229,11 @@ class AgentNode:
                     if key in delta and key and not agent.output_schema and text_in(event):
                         # ADK's key holds all that the agent has said, also before its tool calls.
                         delta[key] = entry["text"] = said + delta[key]
+                    output = internals.task_output(agent, reply, event) if self._task and reply else None
+                    if output is not None:
+                        entry["output"] = output
+                        if key:
+                            delta[key] = self._activation.keys[key] = output
                     await self._take(event, place, self._activation)
                     if self._branch.get("exited") or (entry.get("transfer") and not place.in_workflow):
                         return  # ADK drops the agent at such an event.
@@ -280,7 +308,7 @@ class AgentNode:
         entry["round"] += 1
         return None if outcome else loop.children[0].node
 
-    async def _finish(self, place: Place, entry: Entry) -> None:
+    async def _finish(self, place: Place, entry: Entry, next_agent: str | None = None) -> None:
         is_own = place is self._place and entry["span"] == self._activation.frame.span
         activation = self._activation if is_own else self._activation_for(place, entry)
         event = None
@@ -290,7 +318,7 @@ class AgentNode:
                 await self._take(event, place, activation)
         if entry.get("started"):
             activation.artifacts = self._activation.artifacts
-            await in_worker(activation.finish)
+            await in_worker(activation.finish, next_agent)
         elif event:
             await self._report_callback(activation, after_name(place.agent.name))
 
@@ -334,6 +362,8 @@ class AgentNode:
 
     def _note(self, event: Event) -> None:
         self._last = event
+        if self._task and event.isolation_scope is None:
+            event.isolation_scope = self._task.call.id
         self._branch["events"] = self._branch.get("events", 0) + 1
         if event.actions.escalate:
             self._mark("escalated")

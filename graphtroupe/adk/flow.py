@@ -107,6 +107,7 @@ class Flow(internals.OpenFlow):
                     yield event
             tools = step.live.tools[part.reply.id] = request.tools_dict
         calls, files = ToolCall.each_in(part.reply, self._activation, context, tools), step.frame.run.files
+        calls = [call for call in calls if not call.gives_task]
         if part.responses:
             stored = [part.responses[call.id] for call in calls]
             responses = await in_worker(lambda: [data and event_from(data, files) for data in stored])

@@ -16,6 +16,7 @@ from google.adk.agents import (
     SequentialAgent,
 )
 from google.adk.agents._agent_router import find_agent_to_run, is_transferable_across_agent_tree
+from google.adk.agents.llm.task._finish_task_tool import is_finish_task_terminal_fr
 from google.adk.apps.app import EventsCompactionConfig
 from google.adk.apps.compaction import _run_compaction_for_sliding_window_config as compact
 from google.adk.apps.llm_event_summarizer import LlmEventSummarizer
@@ -34,12 +35,17 @@ from google.adk.flows.llm_flows.tools._batch_executor import handle_function_cal
 from google.adk.models.base_llm import BaseLlm
 from google.adk.models.llm_request import LlmRequest
 from google.adk.models.llm_response import LlmResponse
+from google.adk.tools.agent_tool import _TaskAgentTool as TaskTool
 from google.adk.tools.base_tool import BaseTool
 from google.adk.tools.base_toolset import BaseToolset
 from google.adk.utils._sync_runner import is_async_callable, use_sync_callable_runner
+from google.adk.utils.content_utils import to_user_content
+from google.adk.workflow._llm_agent_wrapper import _extract_finish_task_fc, _find_finish_task_tool
+from google.adk.workflow._llm_agent_wrapper import _synthesize_task_fr_event as task_response
 from google.genai import types
 
 __all__ = [
+    "TaskTool",
     "compact",
     "create_final_model_response_event",
     "find_agent_to_run",
@@ -49,6 +55,8 @@ __all__ = [
     "is_async_callable",
     "is_transferable_across_agent_tree",
     "merge_responses",
+    "task_response",
+    "to_user_content",
     "transfer_targets",
     "use_sync_callable_runner",
 ]
@@ -152,6 +160,14 @@ async def on_agent_error(agent: BaseAgent, context: InvocationContext, error: Ex
 
 def between_callbacks(agent: BaseAgent, context: InvocationContext) -> Events:
     return agent._run_async_impl(context)
+
+
+def task_output(agent: LlmAgent, reply: Event, response: Event) -> Any:
+    """What the reply gave to `finish_task`, if the response accepts that. Otherwise None."""
+    if not ((call := _extract_finish_task_fc(reply)) and is_finish_task_terminal_fr(response)):
+        return None
+    args = call.args or {}
+    return args.get(getattr(_find_finish_task_tool(agent), "_wrapper_key", ""), args)
 
 
 def end_with_user(llm: BaseLlm, request: LlmRequest) -> None:

@@ -18,6 +18,7 @@ from graphtroupe.adk.channels import TURN_END, Input, Output, State
 from graphtroupe.adk.node import Builder, add_node, connect
 from graphtroupe.adk.refusals import check_supported
 from graphtroupe.adk.step import Project, Step
+from graphtroupe.adk.tasks import open_task
 from graphtroupe.adk.tree import Place, place_tree
 from graphtroupe.adk.turn import add_turn_start, end_turn
 from graphtroupe.adk.workflow import add_workflow
@@ -71,14 +72,17 @@ def from_adk(
 
 def _add_agents(builder: Builder, project: Project, root: BaseAgent, end: str) -> None:
     places = {place.node: place for place in place_tree(root).walk()}
-    # An agent that was transferred to takes the next turn too, if it could transfer back.
+    # An agent that was transferred to takes the next turn too, if it could transfer back or has a task.
     keepers = [
         place
         for place in places.values()
-        if place.parent and internals.is_transferable_across_agent_tree(place.agent)
+        if place.is_task or (place.parent and internals.is_transferable_across_agent_tree(place.agent))
     ]
 
     def choose(step: Step) -> list[str]:
+        for task in filter(None, (open_task(place, step.session) for place in places.values())):
+            step.session.events[-1].isolation_scope = task.call.id  # The message is for the task alone.
+            return [task.place.node]
         agent = internals.find_agent_to_run(step.session, root) if keepers else root
         return [next((place.node for place in keepers if place.agent is agent), root.name)]
 
@@ -98,6 +102,9 @@ def _add_agent(builder: Builder, project: Project, places: dict[str, Place], pla
 
     agent, exits = place.agent, place.exits(end)
     transfers = {target.node: f"transfer to {target.node}" for target in place.targets()}
+    transfers |= {child.node: f"task for {child.node}" for child in place.children if child.is_task}
+    if place.is_task and place.parent:
+        transfers[place.parent.node] = "task finished"
     if place.is_workflow:
         first = place.children if place.kind is ParallelAgent else place.children[:1]
         is_empty = not first or (isinstance(agent, LoopAgent) and agent.max_iterations == 0)

@@ -8,6 +8,7 @@ import inspect
 import re
 import warnings
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from google.adk.agents import LlmAgent
@@ -18,6 +19,7 @@ from google.adk.plugins import BasePlugin
 from google.adk.workflow import BaseNode, Workflow
 from pydantic import BaseModel
 
+from graphtroupe.adk.internals import stock_class
 from graphtroupe.adk.model import is_more_than_a_name
 from graphtroupe.adk.places import Place, is_adks, tree_of
 from graphtroupe.common.importing import is_a
@@ -120,13 +122,22 @@ def _of_node(place: Place) -> Iterator[_Gap]:
         for name in (it for it in own.model_fields if it in IN_WORKFLOWS and getattr(node, it)):
             yield _Gap(f"It sets {name}, which is left out. That applies only inside a Workflow.")
     if isinstance(node, LlmAgent):
-        if node.mode == "task" and not (place.parent and isinstance(place.parent.node, Workflow)):
-            yield _Gap(
-                'mode="task" is supported only on a node of a Workflow.', 'Use "chat" or "single_turn".'
-            )
+        if node.mode == "task" and not _may_have_task(place):
+            message = 'mode="task" is supported on a node of a Workflow, or with only chat agents above it.'
+            yield _Gap(message, 'Use "chat" or "single_turn".')
         yield from _of_agent(node)
     for tool in node.tools if isinstance(node, LlmAgent) else filter(None, [getattr(node, "tool", None)]):
         yield from _of_tool(tool)
+
+
+def _may_have_task(place: Place) -> bool:
+    if place.parent is None or isinstance(place.parent.node, Workflow):
+        return place.parent is not None
+    agents: list[Any] = [it.node for it in place.upwards()]
+    return all(stock_class(it) is LlmAgent for it in agents if isinstance(it, LlmAgent)) and all(
+        isinstance(above, LlmAgent) and above.mode in (None, "chat") and below.parent_agent is above
+        for below, above in pairwise(agents)
+    )
 
 
 def _of_fields(holder: BaseModel, who: str) -> Iterator[_Gap]:

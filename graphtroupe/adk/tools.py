@@ -70,6 +70,7 @@ class ToolCall:
         self._call = Call(id=self.id, name=self._name, args=self._args)
         self._definition = ToolDefinition({"name": self._name}, dict)
         self._saved: list[artifacts.Entry] = []
+        self.gives_task = isinstance(self._tool, internals.TaskTool)
         self.under_way = asyncio.Event()
         """Set when the reply's next call may start."""
 

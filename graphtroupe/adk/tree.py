@@ -38,6 +38,10 @@ class Place:
         return self.kind in _WORKFLOWS
 
     @property
+    def is_task(self) -> bool:
+        return getattr(self.agent, "mode", None) == "task"
+
+    @property
     def in_workflow(self) -> bool:
         """There a transfer is a call, which returns to the agent that made it. Elsewhere it is a jump."""
         return self.parent is not None and (self.parent.is_workflow or self.parent.in_workflow)
@@ -104,7 +108,7 @@ def place_tree(agent: BaseAgent, parent: Place | None = None, names: Counter[str
         chat = (
             each
             for each in agent.sub_agents
-            if place.is_workflow or getattr(each, "mode", None) in (None, "chat")
+            if place.is_workflow or getattr(each, "mode", None) != "single_turn"
         )
         place.children = [place_tree(each, place, names) for each in chat]
     return place

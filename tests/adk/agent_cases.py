@@ -567,3 +567,62 @@ def custom_agent_ends_a_loop():
             yield Event(author=self.name, content=text("checked"), actions=EventActions(escalate=good))
 
     return LoopAgent(name="root", sub_agents=[agent("a", output_key="verdict"), Checker(name="checker")])
+
+
+# Sub-agents that are given a task
+
+
+def desk(*, tools=(), **options):
+    """Its clerk files tickets, and both note their callbacks."""
+    callbacks = {
+        "before_agent_callback": lambda callback_context: note(callback_context, callback_context.agent_name),
+        "after_agent_callback": lambda callback_context: note(callback_context, "after"),
+    }
+    options = {"output_schema": Ticket, "output_key": "ticket", "tools": list(tools)} | callbacks | options
+    clerk = agent("clerk", mode="task", **options)
+    return agent(
+        "desk", "Last: {ticket?}", sub_agents=[clerk, agent("porter", mode="task")], tools=[add], **callbacks
+    )
+
+
+FILE, FINISH = call("clerk", request="File it."), call("finish_task", kind="bug")
+
+
+@case(
+    {"desk": [FILE, "Filed.", "Bye."], "clerk": ["Which kind?", call("finish_task", kind=[]), FINISH]},
+    *("It broke.", "A bug.", "Thanks."),
+    agents=["desk"],
+)
+def task_over_two_turns():
+    return desk()
+
+
+@case(
+    {
+        "desk": [[call("add", a=1, b=2), FILE, call("porter", request="Carry it.")], FILE, "Filed."],
+        "clerk": [FINISH, FINISH],
+        "porter": ["Where to?", call("finish_task", result="Carried.")],
+    },
+    agents=["porter", "desk", "clerk", "desk"],
+)
+def tasks_beside_a_tool_call():
+    return desk()
+
+
+@case({"desk": [FILE, "Filed."], "clerk": [call("remember", item="tea"), FINISH]}, "Go.", True, reply="Filed.")
+def task_with_a_confirmation():
+    tools = [FunctionTool(remember, require_confirmation=True)]
+    return desk(tools=tools, before_agent_callback=None, after_agent_callback=None)
+
+
+@case(
+    {
+        "root": [transfer("desk")],
+        "desk": [call("clerk", kind="bug"), "Filed.", "Bye."],
+        "clerk": ["Sure?", call("finish_task", result=[{"kind": "bug"}])],
+    },
+    *("It broke.", "Yes.", "Thanks."),
+    agents=["desk"],
+)
+def task_after_a_transfer():
+    return agent("root", sub_agents=[desk(input_schema=Ticket, output_schema=list[Ticket])])

@@ -245,7 +245,8 @@ class _Calls(BasePlugin):
 
     async def on_event_callback(self, *, invocation_context, event):
         for made in event.get_function_calls():
-            self.made[made.id] = [event.author, made.name, made.args or {}]
+            if not _gives_task(invocation_context.agent, made):
+                self.made[made.id] = [event.author, made.name, made.args or {}]
         for result in event.get_function_responses():
             if result.id not in event.actions.requested_tool_confirmations:
                 self.results[result.id] = result.response
@@ -255,6 +256,12 @@ class _Calls(BasePlugin):
         return [
             [*made, results[id]] for id, made in self.made.items() if id in results and made[1] != TRANSFER
         ]
+
+
+def _gives_task(agent, made):
+    """We report that as a transfer, too."""
+    taker = hasattr(agent, "root_agent") and agent.root_agent.find_agent(made.name)
+    return getattr(taker, "mode", None) == "task"
 
 
 def on_adk(case, llm=ScriptedLlm):
