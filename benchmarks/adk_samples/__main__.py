@@ -9,10 +9,10 @@ They are other people's code, so run this where there is no network, as under `u
 
 import argparse
 import gc
+import importlib
 import logging
 import multiprocessing
 import os
-import random
 import shutil
 import sys
 import tempfile
@@ -62,9 +62,8 @@ class Sandbox:
     def _run(self, writer, function, folder, *args):
         os.chdir(self._scratch)
         sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
-        dice = random.Random(42)  # Its own generator, so that no library's draw moves a sample's.
-        random.random, random.randint, random.choice = dice.random, dice.randint, dice.choice
-        random.uniform = dice.uniform
+        del sys.modules["random"]  # The sample gets a generator of its own, which no library draws from.
+        importlib.import_module("random").seed(42)
         try:
             writer.send((function(folder, *args), None))
         except BaseException as error:  # ADK's replay raises pytest's outcomes.
@@ -78,6 +77,7 @@ def prepare(scratch):
     os.environ.clear()
     # Under pytest, some samples give the fixed time or number that their recordings have.
     os.environ.update(PATH=path, HOME=scratch, NO_GCE_CHECK="True", PYTEST_CURRENT_TEST="1")
+    os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"  # Or importing it would download one.
     logging.disable()
     warnings.simplefilter("ignore")
     compare(Case(lambda: agent("adder", tools=[add]), {"adder": [call("add", a=1, b=2), "3"]}, ("Add.",)))

@@ -21,8 +21,9 @@ from tests.adk.differential import TRANSFER, Case, Turn
 from ui.targets import load_target
 
 _ENDS_THE_AGENT = ("exit_loop", "set_model_response", "finish_task")
-_VARIES = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:[\d.]+|\b\d{10}\.\d+|adk_workspace_\w+")
-"""Times, and the name of a temporary folder."""
+_USAGE = types.GenerateContentResponseUsageMetadata(prompt_token_count=1, candidates_token_count=1)
+_VARIES = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:[\d.]+|\b\d{10}\.\d+|adk_workspace_\w+|(In|Out)put=\d+")
+"""Times, the name of a temporary folder, and counts of tokens."""
 
 
 def check(sandbox, hints):
@@ -55,15 +56,15 @@ def _case(project, script, hints):
 def on_adk(folder, hints):
     with differential.no_google():
         project = AgentLoader(str(folder.parent)).load_agent(folder.name)
-    script, values = defaultdict(list), hints.get("values", {})
+    script = defaultdict(list)
 
     class Improvising(differential.ScriptedLlm):
         async def generate_content_async(self, llm_request, stream=False):
             agent = llm_request.config.labels["adk_agent_name"]
-            script[agent].append(reply := _next_reply(agent, llm_request.config, script, values))
+            script[agent].append(reply := _next_reply(agent, llm_request.config, script, hints))
             self.script.add(agent, reply)
             async for response in super().generate_content_async(llm_request):
-                yield response
+                yield response.model_copy(update={"usage_metadata": _USAGE})
 
     # A model object, such as a `LiteLlm`, would call its provider. By its name it gets the script.
     for place in tree_of(project).walk():
@@ -81,9 +82,10 @@ def on_graphtroupe(folder, hints, script):
     return differential.on_graphtroupe(_case(project, script, hints))[0]
 
 
-def _next_reply(agent, config, script, values):
+def _next_reply(agent, config, script, hints):
+    values = hints.get("values", {})
     tools = {f.name: f for tool in config.tools or () for f in tool.function_declarations or ()}
-    called = {getattr(reply, "name", None) for reply in script[agent]}
+    called = {getattr(reply, "name", None) for reply in script[agent]} | set(hints.get("unused", ()))
     for name in sorted(tools, key=lambda name: (name in _ENDS_THE_AGENT, name == TRANSFER)):
         schema = _json_schema(tools[name].parameters_json_schema or tools[name].parameters)
         if name == TRANSFER:

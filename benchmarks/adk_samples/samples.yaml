@@ -3,6 +3,7 @@
 #
 # say:       the user's message, where "Hello." will not do
 # values:    arguments and fields by name, where the made-up value will not do; or an agent's answer
+# unused:    tools that are not to be called
 # parallel:  its agents run at once, so only each one's own order is compared
 
 adk-python:  # bb56aa56f79da843d50e0c01637f97e7f26435a2
@@ -12,7 +13,7 @@ adk-python:  # bb56aa56f79da843d50e0c01637f97e7f26435a2
   config/core_custom_agent_config:
   config/core_generate_content_config_config:
   context_management/cache_analysis:
-  context_management/history_management:
+  context_management/history_management: {unused: [check_prime]}  # Or its callback cuts off a call.
   context_management/memory:
   context_management/migrate_session_db:
   context_management/postgres_session_service:
@@ -39,7 +40,7 @@ adk-python:  # bb56aa56f79da843d50e0c01637f97e7f26435a2
   hitl/tool_confirmation:
   hitl/tool_human_in_the_loop_config:
   integrations/google_search_agent:
-  integrations/langchain_structured_tool_agent:
+  integrations/langchain_structured_tool_agent: {values: {x: 5, y: 3}}
   legacy_workflows/non_llm_sequential:
   legacy_workflows/simple_sequential_agent:
   legacy_workflows/workflow_agent_seq:

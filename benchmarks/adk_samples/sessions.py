@@ -1,7 +1,7 @@
 """Replays one of ADK's recorded sessions, and compares its agents, calls and state with the recording."""
 
 import json
-import random
+import sys
 from collections import defaultdict
 from contextlib import suppress
 from unittest import mock
@@ -24,7 +24,8 @@ def check(sandbox, file):
     recording = json.loads(file.read_text())
     wanted = outcome([Event.model_validate(data) for data in recording["events"]])
     runs = sandbox(on_adk, file), sandbox(on_graphtroupe, recording)
-    return tuple(problem or _difference(wanted, got) for got, problem in runs)
+    theirs, ours = (problem or _difference(wanted, got) for got, problem in runs)
+    return theirs, "It differs from the recording just as ADK does." if ours and runs[0] == runs[1] else ours
 
 
 def outcome(events):
@@ -84,7 +85,7 @@ def on_graphtroupe(folder, recording):
         calls = [call(made.name, **made.args or {}) for made in reply.get_function_calls()]
         script[reply.author].append([*texts, *calls] if calls else "".join(texts))
     for name, values in recording.get("mocks", {}).items():
-        setattr(random, name.removeprefix("random."), mock.Mock(side_effect=values))
+        setattr(sys.modules["random"], name.removeprefix("random."), mock.Mock(side_effect=values))
     with no_google():
         project = load_target(str(folder)).adk
         adk_replay._make_nodes_sequential(getattr(project, "root_agent", project))  # As when it was recorded.
@@ -96,7 +97,14 @@ def on_graphtroupe(folder, recording):
                 if result and result.status == "failed":
                     raise RuntimeError(result.error)
     stored = graph.get_state({"configurable": {"thread_id": session.thread}}).values
-    return outcome([Event.model_validate(data) for data in stored[EVENTS]]) | {"state": result.state}
+    return outcome([_without_files(data) for data in stored[EVENTS]]) | {"state": result.state}
+
+
+def _without_files(data):
+    """A checkpoint holds only a reference to each."""
+    if content := data.get("content"):
+        content["parts"] = [part for part in content.get("parts", ()) if "inline_data" not in part]
+    return Event.model_validate(data)
 
 
 def _send(session, last, part):

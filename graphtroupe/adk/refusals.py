@@ -37,7 +37,6 @@ _SIGN_IN = "An interactive sign-in is not supported."
 
 REFUSED = {
     "audio_transcription_config": _LIVE,
-    "use_interactions_api": "Gemini's Interactions API is not supported.",
     "auth_config": _SIGN_IN,
     "model_armor_config": "Model Armor would not screen the calls.",
 }
@@ -45,6 +44,7 @@ LEFT_OUT = {
     "context_cache_config": "The provider's own caching of prompts still applies.",
     **dict.fromkeys(("http_options", "client", "client_kwargs", "base_url", "api_version"), _OUR_CLIENT),
     "retry_options": _OUR_CLIENT,
+    "use_interactions_api": "We keep the history ourselves, and send it with each call.",
     **dict.fromkeys(
         (
             *("labels", "should_return_http_response", "candidate_count", "response_logprobs", "logprobs"),

@@ -165,6 +165,12 @@ class Step:
         context: InvocationContext = self._context.model_copy(update=fields)
         return context
 
+    def stored_session(self) -> Session:
+        """A copy as ADK's session service would give it: with only those writes that an event has carried."""
+        state = {**self.values.get(STATE, {}), **(self._shared or {}), **self.live.committed}
+        lasting = copy.deepcopy({key: value for key, value in state.items() if not is_temporary(key)})
+        return self.session.model_copy(update={"state": lasting, "events": list(self.session.events)})
+
     async def add(self, event: Event) -> Event:
         """Takes an event as ADK's runner does: through the plugins, and into the session."""
         changed = await self.project.plugins.run_on_event_callback(
@@ -290,7 +296,7 @@ class _Sessions(InMemorySessionService):
 
     async def get_session(self, *, session_id: str, **rest: Any) -> Session | None:
         if session_id == self._step.session.id:
-            return self._step.session
+            return self._step.stored_session()
         other: Session | None = await super().get_session(session_id=session_id, **rest)
         return other
 
@@ -298,7 +304,10 @@ class _Sessions(InMemorySessionService):
         if session.id != self._step.session.id:
             return await super().append_event(session, event)
         if not event.partial:
-            self._step.append(event)
+            event = self._step.append(event)
+            if session.events is not self._step.session.events:  # It is a copy that `get_session` gave.
+                session.events.append(event)
+                session.state.update(event.actions.state_delta)
         return event
 
 

@@ -569,6 +569,20 @@ def custom_agent_ends_a_loop():
     return LoopAgent(name="root", sub_agents=[agent("a", output_key="verdict"), Checker(name="checker")])
 
 
+@case({"a": ["one", "two"]}, state={"draft": 2, "stored": 1, "filed": True, "copy": True})
+def reading_the_stored_session():
+    async def look(callback_context, llm_request):
+        context, state = callback_context._invocation_context, callback_context.state
+        state["draft"] = state.get("draft", 0) + 1
+        service, own = context.session_service, context.session
+        stored = await service.get_session(app_name=own.app_name, user_id=own.user_id, session_id=own.id)
+        state["stored"] = stored.state.get("draft")
+        await service.append_event(stored, Event(author="a", state={"filed": True}))
+        state["copy"] = stored.state["filed"]
+
+    return agent("a", before_model_callback=look)
+
+
 # Sub-agents that are given a task
 
 
@@ -580,9 +594,9 @@ def desk(*, tools=(), **options):
     }
     options = {"output_schema": Ticket, "output_key": "ticket", "tools": list(tools)} | callbacks | options
     clerk = agent("clerk", mode="task", **options)
-    return agent(
-        "desk", "Last: {ticket?}", sub_agents=[clerk, agent("porter", mode="task")], tools=[add], **callbacks
-    )
+    # ADK needs the `FunctionTool` to run it before the tasks, and `rerun_on_resume` after a transfer.
+    own = {"tools": [FunctionTool(add)], "rerun_on_resume": True, **callbacks}
+    return agent("desk", "Last: {ticket?}", sub_agents=[clerk, agent("porter", mode="task")], **own)
 
 
 FILE, FINISH = call("clerk", request="File it."), call("finish_task", kind="bug")
@@ -609,7 +623,9 @@ def tasks_beside_a_tool_call():
     return desk()
 
 
-@case({"desk": [FILE, "Filed."], "clerk": [call("remember", item="tea"), FINISH]}, "Go.", True, reply="Filed.")
+@case(
+    {"desk": [FILE, "Filed."], "clerk": [call("remember", item="tea"), FINISH]}, "Go.", True, reply="Filed."
+)
 def task_with_a_confirmation():
     tools = [FunctionTool(remember, require_confirmation=True)]
     return desk(tools=tools, before_agent_callback=None, after_agent_callback=None)

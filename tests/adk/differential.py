@@ -20,6 +20,7 @@ from pydantic import PrivateAttr, ValidationError
 from pydantic_core import to_jsonable_python
 
 from graphtroupe import Session, events
+from graphtroupe.declare.template import as_text
 from graphtroupe.testing import ScriptedModel, ScriptError
 
 USER = "ada"
@@ -325,8 +326,14 @@ def _confirmed_tool(made):
 
 def _waiting(waiting):
     """We put one question at a time, and all confirmations at once."""
-    questions = [made.args["message"] for made in waiting if not _confirmed_tool(made)]
+    questions = [_question(made.args) for made in waiting if not _confirmed_tool(made)]
     return questions[:1] or [_confirmed_tool(made) for made in waiting]
+
+
+def _question(args):
+    """ADK leaves it to its client to show the payload."""
+    payload = "" if args.get("payload") is None else f"\n{as_text(to_jsonable_python(args['payload']))}"
+    return args["message"] + payload
 
 
 def _message(said, waiting):

@@ -63,7 +63,6 @@ def test_all_that_is_not_supported_is_named_at_once():
             ),
             LlmAgent(name="boss", tools=[AgentTool(coder), calendar(client_secret="secret")]),
             LlmAgent(name="desk", sub_agents=[LlmAgent(name="clerk", mode="task")]),
-            LlmAgent(name="new", model=Gemini(use_interactions_api=True)),
             ManagedAgent(name="far", agent_id="far"),
         ],
     )
@@ -76,7 +75,6 @@ def test_all_that_is_not_supported_is_named_at_once():
         ("boss", "OAuth"),
         ("boss > coder", "UnsafeLocalCodeExecutor"),
         ("desk > clerk", 'mode="task"'),
-        ("new", "use_interactions_api"),
         ("far", "ManagedAgent"),
     ]
     for problem, (path, name) in zip(refused.value.problems, expected, strict=True):
