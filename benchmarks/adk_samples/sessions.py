@@ -4,6 +4,7 @@ import json
 import sys
 from collections import defaultdict
 from contextlib import suppress
+from itertools import zip_longest
 from unittest import mock
 
 import pytest
@@ -65,8 +66,12 @@ def _replies(events):
 
 
 def _difference(wanted, got):
-    name = next((name for name in wanted if wanted[name] != got[name]), None)
-    return name and f"It differs in {name}.\nRecorded: {wanted[name]}\nNow:      {got[name]}"
+    for name in wanted:
+        pairs = zip_longest(wanted[name], got[name]) if name == "calls" else [(wanted[name], got[name])]
+        for recorded, now in pairs:
+            if recorded != now:
+                return f"It differs in {name}.\nRecorded: {recorded}\nNow:      {now}"
+    return None
 
 
 def on_adk(folder, file):

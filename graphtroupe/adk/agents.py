@@ -22,6 +22,7 @@ from graphtroupe.adk.flow import Part
 from graphtroupe.adk.step import text_in
 from graphtroupe.adk.tasks import open_task
 from graphtroupe.adk.tree import Place
+from graphtroupe.adk.workflow_internals import checked_output
 from graphtroupe.declare.tools import TRANSFER
 from graphtroupe.errors import UsageError
 from graphtroupe.events import RoundEnded
@@ -83,6 +84,9 @@ class AgentNode:
         place, stack = self._place, self._stack
         if not stack and (task := open_task(place, self._step.session)):  # One reply gave several.
             self._step.routes = [task.place.node]
+            return
+        if self._task and (problem := self._task.problem()):
+            self._step.routes = await self._return_task({"error": problem})
             return
         is_new = not (stack and stack[-1]["node"] == place.node and not stack[-1].get("transferred"))
         if is_new:
@@ -194,8 +198,9 @@ class AgentNode:
         if task := open_task(self._place, self._step.session):
             await in_worker(self._activation.finish, task.place.agent.name)
             return self._jump(task.place)
-        if "output" in entry:
-            return await self._return_task(entry)
+        if "output" in entry and self._place.parent:
+            await self._finish(self._place, entry, self._place.parent.agent.name)
+            return await self._return_task(checked_output(self._place.agent, entry["output"]))
         if has_more():
             return [self._place.node]
         if self._is_cut_off() or not entry.get("transfer"):
@@ -205,14 +210,14 @@ class AgentNode:
         await in_worker(self._activation.finish, target.agent.name)
         return [target.node] if self._place.in_workflow else self._jump(target)
 
-    async def _return_task(self, entry: Entry) -> list[str]:
+    async def _return_task(self, output: Any) -> list[str]:
         """As in ADK, the agent that gave the task then starts anew, and finds the result in the session."""
         task, parent = self._task, self._place.parent
         assert task and parent
-        await self._finish(self._place, entry, parent.agent.name)
         self._task = None
-        await self._step.add(task.response(entry["output"], self._step.live.context.invocation_id))
-        return self._jump(parent)
+        self._stack.clear()
+        await self._step.add(task.response(output, self._step.live.context.invocation_id))
+        return [parent.node]
 
     async def _run_part(self, entry: Entry, context: InvocationContext) -> None:
         """One model call of an `LlmAgent`, or the calls in its reply."""

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 from google.adk.events import Event
 from google.adk.sessions import Session
 from google.genai import types
+from pydantic import ValidationError
 
 from graphtroupe.adk import internals
 from graphtroupe.adk.tree import Place
-from graphtroupe.adk.workflow_internals import checked_input, checked_output
+from graphtroupe.adk.workflow_internals import checked_input
+from graphtroupe.declare.schemas import explain
 
 
 class Task(NamedTuple):
@@ -27,8 +29,16 @@ class Task(NamedTuple):
             "user_content": internals.to_user_content(given),
         }
 
+    def problem(self) -> str | None:
+        """What is wrong with the arguments. On ADK that would fail this turn and every later one."""
+        try:
+            self.context_fields()
+        except ValidationError as error:
+            return f"The arguments do not fit: {explain(error)}"
+        return None
+
     def response(self, output: Any, turn: str) -> Event:
-        event = internals.task_response(self.call, checked_output(self.place.agent, output))
+        event = internals.task_response(self.call, output)
         event.invocation_id = turn
         return event
 

@@ -82,6 +82,25 @@ def test_all_that_is_not_supported_is_named_at_once():
         assert name in problem.message
 
 
+def tasked(**options):
+    return LlmAgent(name="clerk", mode="task", **options)
+
+
+@pytest.mark.parametrize(
+    "root",
+    [
+        tasked(),
+        LlmAgent(name="desk", tools=[AgentTool(tasked())]),
+        LlmAgent(name="boss", tools=[AgentTool(LlmAgent(name="desk", sub_agents=[tasked()]))]),
+        LlmAgent(name="boss", sub_agents=[LlmAgent(name="desk", mode="task", sub_agents=[tasked()])]),
+        Workflow(name="flow", edges=[("START", LlmAgent(name="desk", sub_agents=[tasked()]))]),
+    ],
+)
+def test_a_task_is_refused_where_its_agent_has_no_node(root):
+    with pytest.raises(WiringError, match='clerk: mode="task"'):
+        from_adk(root)
+
+
 def test_a_workflows_nodes_are_looked_at():
     flow = Workflow(
         name="flow", edges=[("START", LlmAgent(name="coder", code_executor=UnsafeLocalCodeExecutor()))]
@@ -93,13 +112,20 @@ def test_a_workflows_nodes_are_looked_at():
 def test_a_detail_that_is_left_out_is_a_warning():
     agent = LlmAgent(
         name="desk",
-        model=Gemini(retry_options={"attempts": 2}),
+        model=Gemini(retry_options={"attempts": 2}, use_interactions_api=True),
         timeout=5,
         tools=[load_memory],
         generate_content_config=GenerateContentConfig(labels={"team": "a"}),
     )
     given = warned(App(name="shop", root_agent=agent, context_cache_config=ContextCacheConfig()))
-    names = ("context_cache_config", "timeout", "labels", "retry_options", "load_memory")
+    names = (
+        "context_cache_config",
+        "timeout",
+        "labels",
+        "use_interactions_api",
+        "retry_options",
+        "load_memory",
+    )
     assert all(name in warning for name, warning in zip(names, given, strict=True))
 
 

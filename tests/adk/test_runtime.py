@@ -28,7 +28,20 @@ from graphtroupe.adk import from_adk
 from graphtroupe.errors import UsageError
 from graphtroupe.server.policy import check_edits
 from graphtroupe.testing import ScriptedModel, call, recording, replaying
-from tests.adk.agent_cases import CASES, add, agent, broken, note, remember, text, transfer
+from tests.adk.agent_cases import (
+    CASES,
+    FILE,
+    FINISH,
+    Ticket,
+    add,
+    agent,
+    broken,
+    desk,
+    note,
+    remember,
+    text,
+    transfer,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", r"ignore:.*\[EXPERIMENTAL\]")
 
@@ -346,6 +359,25 @@ def test_a_choice_is_a_question_and_the_turn_goes_on(team):
     assert results == ['{"result": "tea"}', '{"result": "cold"}']
 
 
+def test_a_task_is_shown_as_transfers_and_goes_on_after_a_failure():
+    model = ScriptedModel({"desk": [FILE, "Filed."], "clerk": ["Which kind?", UsageError("down"), FINISH]})
+    first = Session(from_adk(desk()), "t", model=model)
+    assert first.send("It broke.").reply == "Which kind?"
+    assert [event.to for event in of_kind(first, events.Transferred)] == ["clerk"]
+    assert first.send("A bug.").status == "failed"
+    session = Session(from_adk(desk()), "t", model=model)
+    result = session.resume()
+    assert (result.reply, result.state["ticket"]) == ("Filed.", {"kind": "bug"})
+    assert of_kind(session, events.Transferred)[-1].to == "desk"
+    assert "A bug." in model.requests[-2].text and "A bug." not in model.requests[-1].text
+
+
+def test_a_task_with_wrong_arguments_goes_back_to_the_model():
+    model = ScriptedModel({"desk": [FILE, call("clerk", kind="bug")], "clerk": ["Sure?"]})
+    assert Session(from_adk(desk(input_schema=Ticket)), model=model).send("It broke.").reply == "Sure?"
+    assert "kind: Field required" in model.requests[1].messages[-1].text
+
+
 def test_a_turn_that_is_given_up_leaves_a_conversation_that_providers_accept():
     model = ScriptedModel({"clerk": [call("refund", amount=1), "Fine."], "closer": ["Bye."]})
     session = Session(from_adk(till(SequentialAgent, [])), model=model)
@@ -354,7 +386,9 @@ def test_a_turn_that_is_given_up_leaves_a_conversation_that_providers_accept():
     assert session.result().state == {}
 
 
-@pytest.mark.parametrize("name", ["artifacts", "agent_tool", "parallel", "confirmation", "mcp_toolset"])
+@pytest.mark.parametrize(
+    "name", ["artifacts", "agent_tool", "parallel", "confirmation", "mcp_toolset", "task_over_two_turns"]
+)
 def test_a_replay_needs_no_model_and_no_tool(name, monkeypatch):
     case = CASES[name]
 
