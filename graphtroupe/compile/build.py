@@ -1,6 +1,5 @@
 """From a tree of blocks to a plain compiled `StateGraph`."""
 
-import asyncio
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -23,7 +22,7 @@ from graphtroupe.nodes.node import Level
 from graphtroupe.nodes.turn import start_turn
 from graphtroupe.resuming.guard import guarded
 from graphtroupe.runtime.run import RunOptions
-from graphtroupe.runtime.threads import submit
+from graphtroupe.runtime.threads import off_loop
 from graphtroupe.wiring import Wiring
 
 # `invoke` would run only cores + 4 branches at once. Model calls have a limit of their own.
@@ -99,7 +98,7 @@ def _add_turn_start(builder: StateGraph[Any, Any, Any, Any], wiring: Wiring, lev
         return Send(TURN_START, {"given": [name for name in wiring.inputs if name in raw]})
 
     async def astart(state: Mapping[str, Any], config: RunnableConfig) -> dict[str, Any]:
-        return await asyncio.wrap_future(submit(start, state, config))
+        return await off_loop(start, state, config)
 
     builder.add_node(TURN_START, untraced(TURN_START, start, astart))
     if wiring.inputs:

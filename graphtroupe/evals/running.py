@@ -197,6 +197,8 @@ class Runner:
                 result = session.resume(approve=turn.approve, on_event=listen)
             elif answers := _take_answers(unused, result):
                 result = session.resume(answers=answers, on_event=listen)
+            else:
+                break
         self._check_stop()
         return trajectory_of(
             result, None if result.reply is None else last_said(session.history()).name, timeline

@@ -34,6 +34,7 @@ _PAGE_TOKENS = 1500
 _AUDIO_BYTES_PER_TOKEN = 250  # At 64 kbit/s and 32 tokens a second.
 
 Group = list[BaseMessage]
+"""Messages that are kept or left out together."""
 
 
 class FileView:

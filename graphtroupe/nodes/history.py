@@ -20,16 +20,13 @@ from graphtroupe.files.results import describe
 from graphtroupe.files.stored import Reference, file_from
 from graphtroupe.format import EXTRAS, PARTS, WITHDRAWN, AnswerEntry, Call, Entry, RecapEntry, ResultEntry
 from graphtroupe.nodes.context import Scope, request_text
-from graphtroupe.nodes.file_view import PRODUCED, READ
+from graphtroupe.nodes.file_view import PRODUCED, READ, Group
 from graphtroupe.nodes.questions import is_mid_turn, messages_of
 
 GO_ON = "Go on."
 _HIDDEN = "[You have read this part. It is now hidden, to make room.]"
 
 _NO_COINCIDENCE = 30  # Characters. A shorter answer, such as "Yes", may be in an instruction by chance.
-
-Group = list[BaseMessage]
-"""Messages that are kept or left out together."""
 
 
 def greeting(agent: str) -> str:

@@ -28,11 +28,10 @@ from graphtroupe.models.request import ModelRequest
 from graphtroupe.models.resolve import resolve
 from graphtroupe.nodes import log, recall
 from graphtroupe.nodes.context import NodeContext
-from graphtroupe.nodes.file_view import READ, FileView, newest_count, reader
+from graphtroupe.nodes.file_view import READ, FileView, Group, newest_count, reader
 from graphtroupe.nodes.history import (
     GO_ON,
     Fitted,
-    Group,
     count_tokens,
     earlier_turns,
     files_for,

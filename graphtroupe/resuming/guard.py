@@ -3,7 +3,6 @@
 No node could check a resume: LangGraph runs none if the one that is due is gone.
 """
 
-import asyncio
 import logging
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, suppress
@@ -16,7 +15,7 @@ from langgraph.types import Command
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.resuming.check import check_resume
 from graphtroupe.runtime.frame import current_frame
-from graphtroupe.runtime.threads import submit
+from graphtroupe.runtime.threads import off_loop
 from graphtroupe.settings import load_settings
 from graphtroupe.tracing.spans import Trace, start_trace
 
@@ -48,10 +47,10 @@ def _stream(graph: Graph, input: Any, config: Any = None, **options: Any) -> Ite
 
 async def _astream(graph: Graph, input: Any, config: Any = None, **options: Any) -> AsyncIterator[Any]:
     if address := _resumed_at(graph, input, config):
-        await asyncio.wrap_future(submit(_check, graph, address))
+        await off_loop(_check, graph, address)
     parts: Any = type(graph).astream(graph, input, config, **options)
     # Loading the settings reads files, which `langgraph dev` refuses on its event loop.
-    if trace := await asyncio.wrap_future(submit(_trace, graph, input, config)):
+    if trace := await off_loop(_trace, graph, input, config):
         parts = trace.around_async(parts)
     async with aclosing(parts):
         async for part in parts:

@@ -41,6 +41,11 @@ def submit(function: Callable[..., T], *args: Any) -> Future[T]:
     return future
 
 
+async def off_loop(function: Callable[..., T], *args: Any) -> T:
+    """Await blocking work, which runs on a worker."""
+    return await asyncio.wrap_future(submit(function, *args))
+
+
 def _work() -> None:
     while True:
         try:

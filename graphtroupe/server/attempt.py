@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import psycopg
 from langgraph.errors import GraphDrained
@@ -23,7 +23,7 @@ from graphtroupe.errors import GraphtroupeError, RunError, StorageError
 from graphtroupe.events import Event, ModelStarted, Progress, Text, TurnEnded, TurnStarted
 from graphtroupe.files.blocks import files_of
 from graphtroupe.runtime.run import Run
-from graphtroupe.runtime.threads import submit
+from graphtroupe.runtime.threads import off_loop
 from graphtroupe.server import policy
 from graphtroupe.server.records import Hold, Records, lost_database
 from graphtroupe.sessions.engine import Engine, Takeover
@@ -35,13 +35,7 @@ from graphtroupe.sessions.result import Result
 from graphtroupe.sessions.thread import StoredThread
 from graphtroupe.storage.text import escape
 
-T = TypeVar("T")
-
 logger = logging.getLogger("graphtroupe")
-
-
-async def off_loop(function: Callable[..., T], *args: Any) -> T:
-    return await asyncio.wrap_future(submit(function, *args))
 
 
 @dataclass

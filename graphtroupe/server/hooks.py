@@ -16,8 +16,8 @@ from starlette.responses import Response
 
 from graphtroupe.declare.graphs import Graph
 from graphtroupe.errors import BusyError, GraphtroupeError, StorageError, UsageError
+from graphtroupe.runtime.threads import off_loop
 from graphtroupe.server.access import Access
-from graphtroupe.server.attempt import off_loop
 from graphtroupe.server.policy import check_checkpoint, confine_config
 from graphtroupe.server.records import Records, busy
 from graphtroupe.server.routes import Routes, answer

@@ -19,9 +19,9 @@ from graphtroupe.files.blocks import with_bytes
 from graphtroupe.files.stored import Read
 from graphtroupe.resuming.guard import GUARDED
 from graphtroupe.runtime.loops import reserve
-from graphtroupe.runtime.threads import submit_awaitable
+from graphtroupe.runtime.threads import off_loop, submit_awaitable
 from graphtroupe.server import policy
-from graphtroupe.server.attempt import Attempt, off_loop
+from graphtroupe.server.attempt import Attempt
 from graphtroupe.server.records import busy
 from graphtroupe.server.user_store import UserStore
 from graphtroupe.storage.adapters import Memory

@@ -1,10 +1,9 @@
 """LangGraph's blocking checkpointers and stores, fitted to any caller and any text."""
 
-import asyncio
 import copy
 import zlib
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -20,7 +19,7 @@ from langgraph.store.base import BaseStore, Item, ListNamespacesOp, MatchConditi
 
 from graphtroupe.common.secrets import masked, redacted
 from graphtroupe.format import LOG
-from graphtroupe.runtime.threads import submit
+from graphtroupe.runtime.threads import off_loop
 from graphtroupe.storage.files import ThreadFiles
 from graphtroupe.storage.history_cache import HistoryCache
 from graphtroupe.storage.integers import marked, unmarked
@@ -30,14 +29,8 @@ from graphtroupe.storage.store import Store
 from graphtroupe.storage.text import escape, key, unescape
 from graphtroupe.storage.values import LargeValues
 
-T = TypeVar("T")
-
 _WITH_INTEGERS = "+integers"  # Ends the type of a value that holds marked integers.
 COMPRESSED = "+zlib"  # Follows that, once its turn is compacted.
-
-
-async def _in_thread(function: Callable[[], T]) -> T:
-    return await asyncio.wrap_future(submit(function))
 
 
 class Serializer(JsonPlusSerializer):
@@ -150,10 +143,10 @@ class Checkpointer(BaseCheckpointSaver[Any]):
         return lambda name, value: with_files(name, self._values.unpack(self.serde, files.thread, value))
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await _in_thread(lambda: self.get_tuple(config))
+        return await off_loop(lambda: self.get_tuple(config))
 
     async def alist(self, config: RunnableConfig | None, **which: Any) -> AsyncIterator[CheckpointTuple]:
-        for found in await _in_thread(lambda: [*self.list(config, **which)]):
+        for found in await off_loop(lambda: [*self.list(config, **which)]):
             yield found
 
     async def aput(
@@ -163,20 +156,20 @@ class Checkpointer(BaseCheckpointSaver[Any]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return await _in_thread(lambda: self.put(config, checkpoint, metadata, new_versions))
+        return await off_loop(lambda: self.put(config, checkpoint, metadata, new_versions))
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        await _in_thread(lambda: self.put_writes(config, writes, task_id, task_path))
+        await off_loop(lambda: self.put_writes(config, writes, task_id, task_path))
 
     async def adelete_thread(self, thread_id: str) -> None:
-        await _in_thread(lambda: self.delete_thread(thread_id))
+        await off_loop(lambda: self.delete_thread(thread_id))
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        return await _in_thread(lambda: self.get_delta_channel_history(config=config, channels=channels))
+        return await off_loop(lambda: self.get_delta_channel_history(config=config, channels=channels))
 
 
 def _on_thread(config: RunnableConfig, thread: Any) -> RunnableConfig:
@@ -206,7 +199,7 @@ class Memory(BaseStore):
         return [_unescaped(result) for result in self._batch([_escaped(op) for op in ops])]
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        return await _in_thread(lambda: self.batch(ops))
+        return await off_loop(lambda: self.batch(ops))
 
 
 def _escaped(op: Op) -> Op:
