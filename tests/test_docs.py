@@ -19,6 +19,7 @@ import runpy
 import shlex
 import sys
 import textwrap
+import tomllib
 from pathlib import Path
 from types import ModuleType
 
@@ -143,6 +144,12 @@ def test_the_architecture_page_names_real_files():
     assert not [
         path for path in paths if not ((ROOT / path).exists() or (ROOT / "graphtroupe" / path).exists())
     ]
+
+
+def test_the_example_server_image_gets_all_that_the_wheel_needs():
+    wheel = tomllib.loads(read(ROOT / "pyproject.toml"))["tool"]["hatch"]["build"]["targets"]["wheel"]
+    copies = re.findall(r"COPY (.*) \S+", read(ROOT / "examples" / "server" / "compose.yaml"))
+    assert set(wheel["only-include"]) <= {name for line in copies for name in line.split()}
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ services:
       dockerfile_inline: |
         FROM python:3.12-slim
         WORKDIR /app
-        COPY pyproject.toml constraints.txt README.md ./
+        COPY pyproject.toml constraints.txt README.md graphtroupe_command.py ./
         COPY graphtroupe graphtroupe
         COPY graphs graphs
         COPY tools tools
