@@ -59,7 +59,7 @@ class Reference:
         if "__init__" in methods:
             yield _code(_signature(methods["__init__"], node.name).removesuffix(" -> None"))
         yield self._docstring(node, node.name)
-        if bases := [f"`{ast.unparse(base)}`" for base in node.bases]:
+        if bases := [f"`{ast.unparse(base)}`" for base in node.bases if ast.unparse(base)[0] != "_"]:
             yield f"Extends {', '.join(bases)}."
         yield "\n".join(_fields(node))
         for name, method in methods.items():

@@ -233,7 +233,7 @@ class Flow:
         return True
 
     def _report_read(self, site: Site, read: Read, message: str, fix: str) -> None:
-        # `{ key? }` was once plain text, and a graph that held it must still build.
+        # `{ key? }` was plain text in release 0.1.0, and a graph that holds it must still build.
         if read.spaced:
             message += f" So {read.spaced} is filled with nothing."
         self._report.add(site, message, fix, warning=bool(read.spaced))

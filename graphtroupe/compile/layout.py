@@ -209,7 +209,7 @@ def connect(
 
     def choose(state: Mapping[str, Any]) -> list[str] | list[Send]:
         chosen = log.last(state[LOG], RouteEntry)
-        # The first release named no block, so only a route at the end of the log can be this node's.
+        # Release 0.1.0 named no block, so only a route at the end of the log can be this node's.
         if chosen is None or chosen.get("block", block if chosen is state[LOG][-1] else None) != block:
             if DONE not in labels:
                 raise UsageError(f'"{block}" chooses its own case. Update the state as the node before it.')

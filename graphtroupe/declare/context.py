@@ -41,12 +41,11 @@ class Context:
     _read: Read | None = field(default=None, repr=False)
     _vision: Callable[[], bool] = field(default=bool, repr=False)
     _progress: Callable[[str], object] = field(default=str, repr=False)
+    _writer: Writer | None = field(default=None, repr=False)
 
     def progress(self, text: str) -> None:
         """Show a line in the front ends while this code runs. It is not stored, and no model sees it."""
         self._progress(str(text))
-
-    _writer: Writer | None = field(default=None, repr=False)
 
     def set(self, key: str, value: Any) -> None:
         """Write a key that the tool or hook declares in `writes`. `keys` shows the value at once."""

@@ -224,7 +224,7 @@ class _Check:
             return
         same = began.get("over", str(over)) == str(over)
         if "over" not in began and keys.get(over.key, PROMISED) is not PROMISED:
-            for event in self._journal or ():  # The first release named the list nowhere, but showed it here.
+            for event in self._journal or ():  # Release 0.1.0 named the list nowhere, but showed it here.
                 if isinstance(event, ItemsListed) and event.span == began["span"]:
                     try:
                         same = list(event.items) == over.value({over.key: visible(keys[over.key])})
