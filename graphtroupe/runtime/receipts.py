@@ -150,7 +150,8 @@ def finished_tools(journal: _Journal) -> dict[str, ToolReceipt]:
 
 
 def _final_replies(journal: _Journal) -> dict[str, Mapping[str, Any]]:
-    latest, final = {}, {}
+    latest: dict[str, Mapping[str, Any]] = {}
+    final: dict[str, Mapping[str, Any]] = {}
     for record in journal:
         if record["event"] == "ModelFinished" and "receipt" in record:
             latest[record["call"].rpartition("-m")[0]] = record
