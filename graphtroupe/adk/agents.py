@@ -123,8 +123,9 @@ class AgentNode:
             self._step.routes, self._step.writes[BRANCHES] = [], {}
             return
         said = [each for branch in branches for each in branch.get("said", ())]
-        for _, text, agent, id in sorted(said, key=lambda each: each[0]):
-            self._step.say(text, agent, id)
+        for _, id in sorted(said, key=lambda each: each[0]):
+            event = self._step.live.events[id]
+            self._step.say(text_in(event), event.author, id)
         self._branch["events"] = max(branch.get("events", 0) for branch in branches)
         for mark in ("escalated", "paused"):
             if any(branch.get(mark) for branch in branches):
@@ -409,7 +410,7 @@ class AgentNode:
                 entry["members"] = _members(place)
         await in_worker(self._activation.report_keys)
         if step.in_branch:  # The join publishes them, in the order that equally fast branches would give.
-            held = [[branch["events"], each.content, each.name, each.id] for each in step.said]
+            held = [[branch["events"], each.id] for each in step.said]
             branch["said"], step.said = [*branch.get("said", ()), *held], []
 
 

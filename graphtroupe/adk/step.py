@@ -38,6 +38,9 @@ from graphtroupe.nodes.keys import user_namespace
 from graphtroupe.runtime.frame import Frame, notify
 from graphtroupe.runtime.loops import submit_user_code
 
+EDITED = "graphtroupe_edited"
+"""In the `custom_metadata` of an answer whose key was edited: the new value."""
+
 _GRACE_SECONDS = 2.0  # After a stop request. A tool that is left behind would run again on resume.
 _MOST_SHARED_KEYS = 100_000
 
@@ -94,7 +97,7 @@ class Step:
         self.artifacts = Artifacts(frame, values.get(ARTIFACTS, ()))
         self.is_served = runtime_of(config).server_info is not None
         self._store = runtime_of(config).store
-        self._added: list[Event] = []
+        self.added: list[Event] = []
         self._written: dict[str, None] = {}
         self._shared: dict[str, Any] | None = None
         stored = {data["id"]: data for data in values.get(EVENTS, ())}  # An edited answer is stored again.
@@ -158,8 +161,10 @@ class Step:
             if all(it.actions.state_delta.get(key) != value for it in (event, *rivals)):
                 event.content = types.Content(role="model", parts=[types.Part(text=as_text(value))])
                 event.actions.state_delta[key] = value
-                self._added.append(event)
-                self.say(as_text(value), event.author, event.id)
+                event.custom_metadata = {**(event.custom_metadata or {}), EDITED: value}
+                self.added.append(event)
+                if any(message.id == event.id for message in self.values["messages"]):
+                    self.say(as_text(value), event.author, event.id)
 
     def context(self, **fields: Any) -> InvocationContext:
         context: InvocationContext = self._context.model_copy(update=fields)
@@ -205,7 +210,7 @@ class Step:
         event.actions.state_delta = {key: value for key, value in delta.items() if not is_temporary(key)}
         self.live.events[event.id] = event
         self.session.events.append(event)
-        self._added.append(event)
+        self.added.append(event)
         if event.error_message:
             notify(f'"{event.author}" reported an error: {event.error_message}')
         return event
@@ -256,7 +261,7 @@ class Step:
             "messages": self.said,
             STATE: lasting and lasting | order,
             UNSAVED: unsaved and unsaved | order,
-            EVENTS: [redacted(event_data(event, run.files)) for event in self._added],
+            EVENTS: [redacted(event_data(event, run.files)) for event in self.added],
             ARTIFACTS: self.artifacts.added,
             REQUESTS: self.requests,
         }

@@ -22,7 +22,7 @@ from graphtroupe.adk.node import Builder, add_node, connect
 from graphtroupe.adk.node_calls import run_child
 from graphtroupe.adk.node_requests import answered
 from graphtroupe.adk.schedule import Run, Schedule, Site, site_tree
-from graphtroupe.adk.step import Project, Step, as_json, text_in
+from graphtroupe.adk.step import EDITED, Project, Step, as_json, text_in
 from graphtroupe.adk.turn import add_turn_start
 from graphtroupe.common.secrets import redacted
 from graphtroupe.declare.exact import decode, encode
@@ -191,6 +191,10 @@ class _Visit:
             return [self._end]
         workflow, value = site.parent.node, self._stored(output)
         assert isinstance(workflow, Workflow) and workflow.graph is not None
+        if key := getattr(site.node, "output_key", None):  # A fork may edit it before the next node runs.
+            value["answer"] = next(
+                (it.id for it in reversed(self._step.added) if key in it.actions.state_delta), ""
+            )
         names = workflow.graph.get_next_pending_nodes(site.node.name, route)
         if site.exits and not names and route is not None:
             notify(f'No edge from "{site.node.name}" has the route {route!r}, so that branch ended.')
@@ -234,6 +238,9 @@ class _Visit:
     def _value(self, stored: dict[str, Any]) -> Any:
         if "message" in stored:
             return self._message
+        answer = self._step.live.events.get(stored.get("answer", ""))
+        if answer and answer.custom_metadata and EDITED in answer.custom_metadata:
+            return answer.custom_metadata[EDITED]
         if stored["id"] in self._objects:
             return self._objects[stored["id"]]
         if "exact" in stored:

@@ -420,8 +420,9 @@ def test_a_fork_reruns_what_follows_an_edited_key():
     assert session.result().state["final"] == "Dull."
 
 
-def test_later_agents_and_turns_are_shown_the_edited_answer():
-    members = [agent("writer", output_key="draft"), agent("editor")]
+@pytest.mark.parametrize("team", [SequentialAgent, ParallelAgent])
+def test_later_agents_and_turns_are_shown_the_edited_answer(team):
+    members = [team(name="first", sub_agents=[agent("writer", output_key="draft")]), agent("editor")]
     model = ScriptedModel({"writer": ["Dull.", "Second.", "Third."], "editor": lambda _: "Fine."})
     session = Session(from_adk(SequentialAgent(name="line", sub_agents=members)), model=model)
     session.send("Write")

@@ -254,6 +254,13 @@ def test_a_fork_takes_the_route_that_an_edited_key_leads_to():
     assert session.fork({"kind": "y"}).resume().reply == "y(None)"
 
 
+def test_a_forks_edit_of_an_answer_is_the_next_nodes_input():
+    session = session_of(flow(("START", agent("a", output_key="said"), step("b"))), {"a": ["old"] * 2})
+    assert session.send("go").reply == "b(old)"
+    fork = session.fork({"said": "new"})
+    assert (fork.resume().reply, fork.send("again").reply) == ("b(new)", "b(old)")
+
+
 def test_a_replay_needs_no_model_and_no_tool():
     calls = []
 
