@@ -32,10 +32,10 @@ _HEADERS = {"Accept": "image/*", "Accept-Encoding": "identity", "User-Agent": "g
 def load_image(reference: str, attachments: Sequence[Attachment]) -> Attachment:
     """The attachment of that name, or the image at a public http(s) URL. Raises `ToolException`."""
     wanted = reference.strip().strip("\"'`<>")
-    name = wanted.removeprefix("attachment:").removeprefix("//").strip().casefold()
-    latest_first = attachments[::-1]
-    matches = [one for one in latest_first if one.name == reference]
-    matches += [one for one in latest_first if one.name.casefold() == name]
+    name = wanted.removeprefix("attachment:").removeprefix("//").strip()
+    last_first = attachments[::-1]
+    matches = [one for exact in (reference, name) for one in last_first if one.name == exact]
+    matches += [one for one in last_first if one.name.casefold() == name.casefold()]
     try:
         if matches:
             return load_attachment(matches[0])  # One that came through plain `invoke` was never checked.

@@ -88,6 +88,13 @@ def test_an_attachment_by_name_and_the_latest_of_that_name(reference):
     assert load_image(reference, [drawn("older"), SIGN]) == SIGN
 
 
+@pytest.mark.parametrize("reference", ["sign.png", '"sign.png"', "attachment://sign.png"])
+def test_the_exact_name_wins_over_one_in_another_case(reference):
+    other = load_attachment(("Sign.png", drawn("other").data))
+    assert load_image(reference, [SIGN, other]) == SIGN
+    assert load_image(reference, [other, SIGN]) == SIGN
+
+
 def test_local_files_are_out_of_reach(tmp_path):
     path = tmp_path / "local.png"
     path.write_bytes(SIGN.data)
