@@ -4,7 +4,7 @@ The shop is made up, and each conversation has its own copy of it.
 """
 
 import re
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel
 
@@ -29,10 +29,6 @@ def order_is_given(ticket: Ticket, context: Context) -> bool:
 def given_order(ticket: Ticket) -> int:
     assert ticket.order is not None
     return ticket.order
-
-
-def find_order(order: int, context: Context) -> dict[str, Any]:
-    return shop.look_up_order(order, context)
 
 
 triage = Agent(
@@ -74,7 +70,8 @@ clerk = Agent(
 ask = Ask("ask-order", "What is the order's number?", output_key="order", output_schema=int)
 take = Step("take-order", given_order, output_key="order")
 which = Switch("order-given", on=order_is_given, cases={True: take, False: ask})
-returns = Sequential("returns", [which, Step("find-order", find_order, output_key="purchase"), clerk])
+find = Step("find-order", shop.look_up_order, output_key="purchase")
+returns = Sequential("returns", [which, find, clerk])
 
 route = Switch("route", on="ticket.kind", cases={"buy": seller, "track": tracker, "return": returns})
 root = Sequential("shop-desk", [triage, route])

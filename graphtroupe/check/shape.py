@@ -11,7 +11,6 @@ from graphtroupe.declare.options import Generation, History, Hooks, exit_loop
 from graphtroupe.declare.tools import EXIT, TRANSFER, define_tool, is_toolset, unwrapped
 from graphtroupe.wiring import Case, Role, Site, Space, same_value
 
-_RESERVED_NAMES = ("user", "__start__", "__end__")
 # LangGraph keeps : and | for itself, and we keep . for the nodes that we add.
 _FORBIDDEN = ':|."'
 _HOOK_ARGUMENTS = {
@@ -93,7 +92,7 @@ class ShapeChecker:
         name = site.block.name
         if not isinstance(name, str) or not name.strip():
             self._report.add(site, "The name is empty or is not text.", "Give the block a name.")
-        elif name in _RESERVED_NAMES or name.startswith("__"):
+        elif name == "user" or name.startswith("__"):  # LangGraph has __start__ and __end__.
             self._report.add(site, f'The name "{name}" is reserved.', "Choose another.")
         elif bad := [letter for letter in name if letter in _FORBIDDEN or not letter.isprintable()]:
             self._report.add(site, f"The name {name!r} holds {bad[0]!r}.", "Use letters, digits, - and _.")

@@ -32,6 +32,7 @@ from langgraph.types import Command
 from pydantic_core import to_jsonable_python
 
 from graphtroupe.common.importing import is_a
+from graphtroupe.common.reading import MAX_DEPTH
 from graphtroupe.common.versioning import versioned
 from graphtroupe.declare.template import as_text
 from graphtroupe.files.file import File
@@ -43,7 +44,6 @@ MAX_VALUES = 500_000
 """Where reading stops. Every 40 characters of text count as one more."""
 
 _CHARS_PER_VALUE = 40
-_MAX_DEPTH = 100
 _PRINTABLE_BITS = 14_000  # Python refuses to print an integer of more than 4,300 digits.
 _MAX_BITS = 660_000  # About as many digits as a result may have characters.
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
@@ -125,11 +125,10 @@ def _with_plain_tables(value: Any) -> Any:
         return {key: _with_plain_tables(part) for key, part in value.items()}
     if kind in (list, tuple):
         return kind(map(_with_plain_tables, value))
-    if kind.__module__.partition(".")[0] not in _TABLE_LIBRARIES or kind.__name__ in (
-        "Timestamp",
-        "Timedelta",
-    ):
-        return value  # Those two are also a `datetime` and a `timedelta`, which its type may ask for.
+    # These two are also a `datetime` and a `timedelta`, which the step's type may ask for.
+    is_time = kind.__name__ in ("Timestamp", "Timedelta")
+    if is_time or kind.__module__.partition(".")[0] not in _TABLE_LIBRARIES:
+        return value
     return _Reader(awaits=False, whole=True).read(value)
 
 
@@ -197,8 +196,8 @@ class _Reader:
             return value if math.isfinite(value) else None if math.isnan(value) else json.dumps(value)
         if id(value) in self._around:
             return self._left_out(f"A circular reference to the enclosing {kind.__name__}")
-        if len(self._around) > _MAX_DEPTH:
-            return self._left_out(f"Data nested more than {_MAX_DEPTH} deep")
+        if len(self._around) > MAX_DEPTH:
+            return self._left_out(f"Data nested more than {MAX_DEPTH} deep")
         self._around.add(id(value))
         try:
             return self._convert(value)

@@ -294,4 +294,4 @@ def _injected(tool: Any) -> list[str]:
     ]
 
 
-callee_of = define_tool  # Its old name, which the first `react` scenario imported.
+callee_of = define_tool  # Its name in release 0.1.0, which copies of that `react` scenario import.

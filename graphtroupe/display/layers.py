@@ -43,10 +43,8 @@ def draw_layers(graph: Any, marks: Marks) -> Figure:
             x += figures[name].width + _BETWEEN
         y += max(figures[name].height for name in row) + _DOWN
 
-    lanes = {
-        False: 0,
-        True: 0,
-    }  # Edges that skip a layer pass on the right, and those that go back on the left.
+    # Edges that skip a layer pass on the right, and those that go back on the left.
+    lanes = {False: 0, True: 0}
     for link in drawable.edges:
         (x1, y1), (x2, y2) = tops[link.source], tops[link.target]
         y1 += figures[link.source].height

@@ -62,9 +62,8 @@ def data(value: Any) -> Markup:
         parsed = _structure_in(value)
         return code(value) if parsed is None else data(parsed)
     text = json.dumps(value, indent=2, ensure_ascii=False, default=str)
-    return code(
-        text.encode(errors="backslashreplace").decode(), "json"
-    )  # JSON may hold half a surrogate pair.
+    # JSON may hold half a surrogate pair.
+    return code(text.encode(errors="backslashreplace").decode(), "json")
 
 
 @functools.lru_cache(maxsize=256)

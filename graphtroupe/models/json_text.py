@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-_MAX_DEPTH = 100  # Deeper values overflow the stack of whoever validates or stores them.
+from graphtroupe.common.reading import MAX_DEPTH
 
 THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
 _TAG_OR_QUOTATION = re.compile(
@@ -118,5 +118,5 @@ def _end_of_value(text: str, start: int) -> tuple[int, bool]:
         elif mark == closers[-1]:
             closers.pop()
             if not closers:
-                return token.end(), deepest <= _MAX_DEPTH
+                return token.end(), deepest <= MAX_DEPTH
     return len(text), False

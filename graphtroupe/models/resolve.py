@@ -129,9 +129,8 @@ def _connect(spec: str, settings: Settings, api_key: str | None) -> Model:
 
 
 def _wrap(chat: Any, name: str, settings: Settings) -> Model:
-    kinds = {
-        (kind.__module__.partition(".")[0], kind.__name__) for kind in type(unbound(chat)).__mro__
-    }  # No import.
+    # By name, since `isinstance` would import every provider's package.
+    kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(unbound(chat)).__mro__}
     if ("langchain_google_genai", "ChatGoogleGenerativeAI") in kinds:
         from graphtroupe.models.gemini.model import Gemini
 

@@ -110,8 +110,8 @@ class _Check:
                 for done, coming in ((copy, outer), (outer, copy)):
                     for name in (name for name in self._to_come[coming] if name in self._finished[done]):
                         return f'"{name}" has run, and now comes after the point where the turn stopped'
-        for name in self._skipped:
-            return f'"{name}" has not run, and the turn is past the place where it now stands'
+        if self._skipped:
+            return f'"{self._skipped[0]}" has not run, and the turn is past the place where it now stands'
         return None
 
     def _level(self, progress: Progress, top: Site, outer: Mapping[str, Any], copy: _Copy) -> dict[str, Any]:

@@ -14,7 +14,6 @@ Edges = defaultdict[str, list[str]]
 
 class Routes:
     def __init__(self, graph: Graph, top: Site) -> None:
-        self.top = top
         self.first = TURN_START if TURN_START in graph.nodes else START
         self.sites: dict[str, Site] = {}
         """The block of each node that an edge starts."""

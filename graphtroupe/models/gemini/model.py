@@ -177,9 +177,8 @@ class Gemini(Model):
                 "later, or give that tool to an agent of its own and use that agent as a tool."
             )
         options: dict[str, Any] = {"tools": [*request.tools, *own]}
-        if (
-            own and not self._vertex
-        ):  # The Developer API insists on it for this mix, and Vertex AI refuses it.
+        # The Developer API insists on this flag when both kinds of tool are given, and Vertex AI refuses it.
+        if own and not self._vertex:
             given = dict(self.bound.get("tool_config") or {})
             options["tool_config"] = given | {"include_server_side_tool_invocations": True}
         return options

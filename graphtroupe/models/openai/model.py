@@ -15,6 +15,7 @@ from graphtroupe.models.request import ModelRequest
 from graphtroupe.settings import Settings
 
 _ENCRYPTED = "reasoning.encrypted_content"
+_LEAST_OUTPUT_TOKENS = 16  # The Responses API refuses a lower cap.
 _CHAT_ONLY = {"seed", "n", "stop", "frequency_penalty", "presence_penalty", "logit_bias", "logprobs"}
 _CHAT_ONLY |= {"audio", "modalities", "prediction", "web_search_options"}
 
@@ -127,9 +128,7 @@ class OpenAI(Model):
             if self.profile.get("reasoning_output", True) and "encrypted reasoning" not in without:
                 options["include"] = sorted({*options.get("include", self.chat.include or ()), _ENCRYPTED})
         if request.max_output_tokens is not None:
-            options["extra_body"]["max_output_tokens"] = max(
-                request.max_output_tokens, 16
-            )  # The least it takes.
+            options["extra_body"]["max_output_tokens"] = max(request.max_output_tokens, _LEAST_OUTPUT_TOKENS)
         if request.thinking == "off":
             options["reasoning"] = {"effort": "none"}
         elif request.thinking:
