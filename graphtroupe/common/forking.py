@@ -2,6 +2,7 @@
 
 import gc
 import os
+import threading
 from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any, TypeVar
@@ -25,6 +26,29 @@ def after_fork(reset: Callable[[], None]) -> Callable[[], None]:
 def reset_after_fork(owner: T, reset: Callable[[T], None]) -> None:
     """Have `reset(owner)` called in every child, for as long as `owner` lives."""
     _owners[owner] = reset
+
+
+class ForkSafeLock:
+    """A reentrant lock that is free in a child, whichever thread of the parent held it."""
+
+    def __init__(self) -> None:
+        self._reset()
+        reset_after_fork(self, ForkSafeLock._reset)
+
+    def _reset(self) -> None:
+        self._lock = threading.RLock()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+
+def delay_forks(lock: threading.Lock) -> None:
+    """Have a fork wait for `lock`, which guards native code that a child must not find halfway."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
 def leave_open(resource: object) -> None:

@@ -1,11 +1,12 @@
 """Pydantic's `TypeAdapter`, made to take `typing.TypedDict` on Python 3.11 too."""
 
-import threading
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter
 
-_lock = threading.RLock()
+from graphtroupe.common.forking import ForkSafeLock
+
+_lock = ForkSafeLock()
 
 
 def type_adapter(annotation: Any) -> TypeAdapter[Any]:

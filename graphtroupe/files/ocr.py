@@ -1,15 +1,16 @@
 """The text in an image, read on this machine by RapidOCR."""
 
 import functools
-import threading
 from typing import TYPE_CHECKING, Any
+
+from graphtroupe.common.forking import ForkSafeLock
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 INSTALL = 'In a clone of graphtroupe, run: pip install ".[ocr]"'
 
-_lock = threading.Lock()  # The engine keeps the options of a call on itself.
+_lock = ForkSafeLock()  # The engine keeps the options of a call on itself.
 
 
 def is_installed() -> bool:

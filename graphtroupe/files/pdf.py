@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
+from graphtroupe.common.forking import delay_forks
 from graphtroupe.files import ocr
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ _STAMP_LENGTH = 200  # A scan often carries a little real text, such as a stamp 
 
 # PDFium is not thread-safe, even across documents. Its objects are made and closed under this lock.
 _lock = threading.Lock()
+delay_forks(_lock)
 
 
 def page_count(data: bytes) -> int:

@@ -4,7 +4,6 @@ import asyncio
 import inspect
 import itertools
 import logging
-import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future
@@ -17,6 +16,7 @@ from weakref import WeakKeyDictionary
 from langgraph.errors import GraphDrained
 from langgraph.runtime import Runtime
 
+from graphtroupe.common.forking import ForkSafeLock
 from graphtroupe.events import Event, Notice, Progress
 from graphtroupe.runtime.loops import submit_user_code
 from graphtroupe.runtime.run import Run, RunOptions, deps_in
@@ -148,7 +148,7 @@ def entered(frame: Frame) -> Iterator[Frame]:
 
 # LangGraph makes a stream writer for each invocation, so a run is released together with it.
 _runs: WeakKeyDictionary[Any, dict[str, Run]] = WeakKeyDictionary()
-_lock = threading.Lock()
+_lock = ForkSafeLock()
 
 
 def task_id(runtime: Runtime[Any]) -> str:

@@ -12,7 +12,10 @@ from pathlib import Path
 import pytest
 
 from graphtroupe import Agent, Hooks, Sequential, Session, Step, Tool, build
+from graphtroupe.declare import type_adapter
 from graphtroupe.errors import BusyError
+from graphtroupe.files import ocr, pdf
+from graphtroupe.runtime import frame
 from graphtroupe.testing import ScriptedModel, call
 from tests.support.providers import PROVIDERS, FakeProvider
 
@@ -42,6 +45,31 @@ def using(act, timeout=PATIENCE):
 
 def answering_with(function):
     return Session(using(function)).send("Go").reply
+
+
+@forks
+@pytest.mark.parametrize("module", [frame, ocr, pdf, type_adapter])
+def test_a_child_can_take_a_lock_that_another_thread_held_at_the_fork(module):
+    held, release = threading.Event(), threading.Event()
+
+    def hold():
+        with module._lock:
+            held.set()
+            release.wait(PATIENCE)
+
+    def take():
+        with module._lock:
+            pass
+
+    if module is pdf:  # The fork waits for this one. Of such handlers, the newest runs first.
+        os.register_at_fork(before=release.set)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(hold)
+        assert held.wait(PATIENCE)
+        try:
+            in_child(take)
+        finally:
+            release.set()
 
 
 @forks
