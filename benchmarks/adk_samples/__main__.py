@@ -5,6 +5,7 @@
 The arguments are checkouts of google/adk-python and google/adk-samples, at the commits that
 `samples.yaml` names. Only the projects in that file are run, since those were read and need no cloud.
 They are other people's code, so run this where there is no network, as under `unshare -n`.
+It needs the `dev` and `adk` extras, and `litellm` for the samples that name a `LiteLlm`.
 """
 
 import argparse

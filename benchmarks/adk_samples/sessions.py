@@ -77,8 +77,9 @@ def _difference(wanted, got):
 def on_adk(folder, file):
     """By ADK's own test. That wants every event the same, so we take its events and judge them ourselves."""
     spy = mock.Mock(wraps=adk_replay.normalize_events)
-    with no_google(), mock.patch.object(adk_replay, "normalize_events", spy), suppress(AssertionError):
-        adk_replay.test_agent_replay(folder, file, pytest.MonkeyPatch())
+    with no_google(), pytest.MonkeyPatch.context() as patch, suppress(AssertionError):
+        patch.setattr(adk_replay, "normalize_events", spy)
+        adk_replay.test_agent_replay(folder, file, patch)
     events = spy.call_args_list[0].args[0]
     return outcome([Event.model_validate(event.model_dump(mode="json")) for event in events])
 
