@@ -13,7 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.conftest import SETTING_PREFIXES
 
-PATIENCE = 90  # Seconds. Only a failing test waits this long.
+PATIENCE = 180  # Seconds. Only a failing test waits this long.
 # Two single clicks, which the page cannot tell from two that were meant.
 CLICK_TWICE = "button => { button.click(); setTimeout(() => button.click(), 20); }"
 

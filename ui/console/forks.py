@@ -64,7 +64,7 @@ def banner(chat: Chat) -> None:
         title, links = "a conversation that has been deleted, or cannot be read", []
     edited = f", with {', '.join(origin.edited)} edited" if origin.edited else ""
     text = tag("span", tag("b", "Fork"), f" of {title}, after {origin.after} in turn {turn}{edited}")
-    html(tag("div.gt-fork", icon("fork_right"), text, links))
+    html(tag("div.gt-fork", icon("fork_right"), text, tag("div", links)))
 
 
 def _origin(chat: Chat) -> tuple[int, Origin] | None:
