@@ -191,9 +191,11 @@ def test_the_chat_follows_new_work_but_not_while_you_read(console):
         say(page, "The sea")
         expect(page.locator(".gt-reply")).to_have_count(count)
         expect(page.locator(".gt-reply p").last).to_be_in_viewport()
+        tab(page, "Keys")
+        expect(page.locator(".gt-flow").first).to_be_visible()
         transcript.evaluate("chat => chat.scrollBy(0, -1e6)")
-        tab(page, ("Keys", "Source")[count - 1])
-        expect(page.locator((".gt-flow", ".gt-source")[count - 1]).first).to_be_visible()
+        tab(page, "Source")
+        expect(page.locator(".gt-source")).to_be_visible()
         expect(asked.first).to_be_in_viewport()
 
 
@@ -202,14 +204,15 @@ def test_history_is_paged_and_searched_by_keyboard(console, monkeypatch):
     for number in range(25):
         current_store().save(conversation(f"old{number}", graph="slow", title=f"<{number}>", updated=number))
     page = console.visit("slow", {})
-    rows = page.locator(".gt-list .gt-row b")
+    rows, search = page.locator(".gt-list .gt-row b"), page.get_by_label("Search", exact=True)
     press(page, "History")
     expect(rows).to_have_count(20)
+    expect(search).to_be_visible()  # Its code is fetched at its first use.
     page.keyboard.press("Tab")
-    expect(page.get_by_label("Search", exact=True)).to_be_focused()
+    expect(search).to_be_focused()
     press(page, "Older")
     expect(rows.last).to_have_text("<0>")
-    page.get_by_label("Search", exact=True).fill("<17>")
+    search.fill("<17>")
     page.keyboard.press("Enter")
     expect(rows).to_have_text(["<17>"])
 
