@@ -1,5 +1,6 @@
 """What `send` is given, checked and made into a graph's input."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -45,6 +46,8 @@ def read_message(text: Any, attachments: Any, inputs: Any, id: Any = None) -> Me
         raise UsageError(f"A message is text, not {type(text).__name__}.")
     if not isinstance(inputs, Mapping | None):
         raise UsageError(f"Inputs are a dict of keys and values, not {type(inputs).__name__}.")
+    if inputs and "messages" in inputs:  # Not refused, because release 0.1.0 took it.
+        warnings.warn('The input "messages" is ignored: the message is its own argument.', stacklevel=1)
     text, sources = well_formed(redacted(text)), _sources(attachments)
     check_message([HumanMessage(text)], optional=bool(sources or inputs))
     message = Message(text, read_attachments(sources), dict(inputs or {}))

@@ -219,3 +219,10 @@ def test_a_key_reaches_no_store_log_or_export(store_backend, graph, source, monk
 
 def _on(session):
     return {"configurable": {"thread_id": session.thread}}
+
+
+def test_messages_among_the_inputs_are_left_out_with_a_warning():
+    session = Session(build(Agent("a", "Help.")), model=ScriptedModel({"a": ["Hello."]}))
+    with pytest.warns(UserWarning, match='"messages" is ignored'):
+        session.send("Hi", inputs={"messages": ["Earlier"]})
+    assert [message.text for message in session.history()] == ["Hi", "Hello."]
