@@ -44,6 +44,15 @@ def test_arguments_that_were_not_edited_go_exactly_as_they_were(bill, provider):
     assert paid() == PAID and "changed" not in provider.requests[-1].results[0]
 
 
+def test_a_browser_that_misses_a_redraw_falls_back_to_the_edit(bill):
+    edits = {"amount": "170", "tags": "q2", "urgent": True, "Reason, if you reject": "No"}
+    for label, value in {**edits, "currency": "USD"}.items():
+        field(bill, label).set_value(value)
+    drawn(bill)
+    assert {label: field(bill, label).proto.default for label in edits} == edits
+    assert field(bill, "currency").proto.default == 1
+
+
 def test_each_kind_of_argument_is_edited(bill):
     edits = {
         "account": " 98765432109876543210987 ",

@@ -17,7 +17,7 @@ from ui.console.advice import for_page
 from ui.console.components import callout
 from ui.console.state import Chat, try_action
 from ui.console.submits import digest
-from ui.console.widgets import html, parsed
+from ui.console.widgets import held, html, parsed
 
 
 def show(chat: Chat, turn: Timeline, waiting: ApprovalNeeded) -> None:
@@ -37,8 +37,9 @@ def show(chat: Chat, turn: Timeline, waiting: ApprovalNeeded) -> None:
         st.button(label, chat.button_key(f"{label}-{key}", turn), type=kind, on_click=answer, args=(decide,))
 
     def line(label: str, hint: str | None = None) -> Callable[[], str]:
-        st.text_input(label, key=f"said-{key}", placeholder=hint, autocomplete="off", persist_state="session")
-        return lambda: st.session_state[f"said-{key}"]
+        typed = held(own := f"said-{key}", "")
+        st.text_input(label, typed, key=own, placeholder=hint, autocomplete="off", persist_state="session")
+        return lambda: st.session_state[own]
 
     with st.container(key=f"approval-{key}", gap="xsmall"):
         if not waiting.path:  # A hand-written `interrupt`, which may take any value.

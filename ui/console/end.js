@@ -1,6 +1,6 @@
 // The transcript is laid out from its end, so the browser holds it there while `scrollTop` is 0.
 
-export default function ({ data: mark }) {
+export default function ({ data: { mark } }) {
   const transcript = document.querySelector(".st-key-transcript");
   if (!transcript) return;
   if (transcript.mark !== mark) transcript.scrollTop = 0;

@@ -18,7 +18,7 @@ from graphtroupe.errors import UsageError
 from graphtroupe.storage.text import well_formed
 from ui.console.components import heading
 from ui.console.submits import digest
-from ui.console.widgets import html, parsed, plain
+from ui.console.widgets import held, html, parsed, plain
 from ui.formatting import brief
 
 JsonSchema = Mapping[str, Any]
@@ -153,7 +153,8 @@ class _Field:
             read, key = self.members(), f"{self.key}-remove"
             if not removable or self.is_empty:
                 return read
-            st.checkbox(plain(f"Leave out {name}"), **self._options(key))
+            options = self._options(key)
+            st.checkbox(plain(f"Leave out {name}"), held(key, False), **options)
         return lambda: self._nothing() if st.session_state[key] else read()
 
     def single(self) -> Read:
@@ -177,38 +178,41 @@ class _Field:
         kind, value, options = self.shape["type"], self.value, self._options(self.key)
         may_lack = self.nullable or not self.required
         if isinstance(value, bool) and kind == "boolean" and not may_lack:
-            st.checkbox(label, value, **options)
+            st.checkbox(label, held(self.key, value), **options)
             return value, bool
         if choices := self._choices():
             names = {_caption(choice): choice for choice in (*choices, *[value] * (not self.is_empty))}
             if len(names) >= len(choices):  # 1 and "1" would look the same.
                 first = None if self.is_empty else _caption(value)
                 listed = [*names, *[None] * (may_lack and first is not None)]
-                index = None if first is None else listed.index(first)
+                now = held(self.key, first)
+                index = None if first is None else listed.index(now if now in listed else first)
                 st.selectbox(label, listed, index, _caption, placeholder=self._hint(""), **options)
                 return first, names.get
         if self.shape.get("format") == "date":
             with suppress(ValueError, TypeError):
                 day = None if self.is_empty else date.fromisoformat(value)
                 if day is None or not may_lack:  # Only one that began empty can be cleared.
-                    st.date_input(label, day, date.min, date.max, format="YYYY-MM-DD", **options)
+                    now = day and held(self.key, day)
+                    st.date_input(label, now, date.min, date.max, format="YYYY-MM-DD", **options)
                     return day, date.isoformat
         items = self._items()
         if items is not None and all(self._item(0, item).fits_a_line() for item in items or [UNSET]):
             text = "\n".join(map(_text, items))
             allowed = ", ".join(map(_text, self._item(0, UNSET).shape.get("enum", ())))
             hint = self._hint(f"one on each line{': ' * bool(allowed)}{allowed}")
-            st.text_area(label, text, height="content", placeholder=hint, **options)
+            st.text_area(label, held(self.key, text), height="content", placeholder=hint, **options)
             return text, self._lines
         text = "" if self.is_empty else _text(value) if kind in _HINTS else _json(value)
         hint = self._hint(_FORMATS.get(self.shape.get("format", ""), (None, _HINTS.get(kind, "JSON")))[1])
+        typed = held(self.key, text)
         if self.shape.get("format") == "password":
-            st.text_input(label, text, type="password", placeholder=hint, autocomplete="off", **options)
+            st.text_input(label, typed, type="password", placeholder=hint, autocomplete="off", **options)
         elif len(text) > _LONGEST_LINE or "\n" in text or "\r" in text:
-            st.text_area(label, text, height="content", placeholder=hint, **options)
+            st.text_area(label, typed, height="content", placeholder=hint, **options)
         else:  # Also for numbers: a browser would round a long one.
             live = self.draft is not None  # Or a reload would lose the field that has the cursor.
-            st.text_input(label, text, placeholder=hint, autocomplete="off", live=live, **options)
+            st.text_input(label, typed, placeholder=hint, autocomplete="off", live=live, **options)
         return text, self.parse
 
     def parse(self, text: str) -> Any:

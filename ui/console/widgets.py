@@ -50,7 +50,7 @@ def on_click(handle: Callable[..., None]) -> None:
 
 def show_end(mark: str) -> None:
     """Scrolls the transcript to its end whenever `mark` changes."""
-    component("gt_end", js=_asset("end.js"))(data=mark, key="end")
+    component("gt_end", js=_asset("end.js"))(data={"mark": mark}, key="end")
 
 
 def close_dialog() -> None:
@@ -64,6 +64,15 @@ def reporting() -> Iterator[None]:
         yield
     except GraphtroupeError as error:
         html(callout("failed", "", str(error)))
+
+
+def held(key: str, first: Any) -> Any:
+    """What a field holds now, to be given as its default.
+
+    Streamlit sends a kept edit only once, when the field is drawn again. A browser that misses that
+    redraw shows the default, and sends it back in place of the edit.
+    """
+    return st.session_state.get(key, first)
 
 
 def plain(text: str) -> str:
