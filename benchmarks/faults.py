@@ -92,6 +92,7 @@ def converse(
     os.environ.update(environment)
     os.chdir(environment["PWD"])
     model_calls.FIRST_DELAY = 0.001
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
     ticks = itertools.count()
 
     def tick(*_: Any) -> None:
