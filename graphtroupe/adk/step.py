@@ -27,6 +27,7 @@ from pydantic_core import to_jsonable_python
 from graphtroupe.adk import internals
 from graphtroupe.adk.artifacts import Artifacts, pack, unpack
 from graphtroupe.adk.channels import ARTIFACTS, EVENTS, REQUESTS, STATE, TURN, UNSAVED
+from graphtroupe.adk.live_state import LiveState
 from graphtroupe.adk.places import tree_of
 from graphtroupe.common.secrets import redacted
 from graphtroupe.declare.open_keys import ORDER, REPLACE
@@ -64,7 +65,7 @@ class _Live:
     """
 
     context: InvocationContext
-    state: dict[str, Any]
+    state: LiveState
     committed: dict[str, Any] = field(default_factory=dict)
     """The last value that an event gave to each key, as JSON."""
     events: dict[str, Event] = field(default_factory=dict)
@@ -141,7 +142,7 @@ class Step:
             state |= self._stored_keys(State.APP_PREFIX)
         events = {id: event_from(data, frame.run.files) for id, data in stored.items()}
         self._edit_answers(list(events.values()))
-        return _Live(context, copy.deepcopy(state), events=events)
+        return _Live(context, LiveState(copy.deepcopy(state)), events=events)
 
     def _edit_answers(self, events: list[Event]) -> None:
         """If a key was edited, as in a fork, so is the answer that it came from."""
@@ -206,7 +207,7 @@ class Step:
             event = event.model_copy(update={"id": Event.new_id()})
         self.on_event(event)
         delta = event.actions.state_delta
-        self.set_state(delta)
+        self._commit(delta, event.branch)
         event.actions.state_delta = {key: value for key, value in delta.items() if not is_temporary(key)}
         self.live.events[event.id] = event
         self.session.events.append(event)
@@ -215,9 +216,9 @@ class Step:
             notify(f'"{event.author}" reported an error: {event.error_message}')
         return event
 
-    def set_state(self, delta: Mapping[str, Any]) -> None:
+    def _commit(self, delta: Mapping[str, Any], branch: str | None) -> None:
         for key, value in delta.items():
-            self.live.state[key], self.live.committed[key] = value, as_json(value)
+            self.live.committed[key] = as_json(self.live.state.commit(key, value, branch))
             self._written[key] = None
             if not (is_temporary(key) or _is_plain(value)):
                 notify(

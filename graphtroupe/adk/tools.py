@@ -22,6 +22,7 @@ from graphtroupe.adk import artifacts, internals
 from graphtroupe.adk.activation import Activation, current
 from graphtroupe.adk.bridge import Escape, in_worker, run_plain_function
 from graphtroupe.adk.contents import UNREADABLE, response_text
+from graphtroupe.adk.live_state import tool_branch
 from graphtroupe.adk.node_requests import as_response, open_requests, reply_to
 from graphtroupe.adk.step import as_json, event_data, event_from, shown_keys
 from graphtroupe.adk.workflow_internals import NodeInterruptedError
@@ -230,6 +231,7 @@ class ToolCall:
             return self._event({"error": "The arguments are not a valid JSON object."})
         current.set(self._activation.inside(self.id, self._index))
         artifacts.saved.set(self._saved)
+        tool_branch.set(self._context.branch)
         tool = self._tool
         # ADK runs plain functions on its loop, so each of a reply's calls sees what the one before it wrote.
         if not isinstance(tool, FunctionTool) or internals.is_async_callable(tool.func):

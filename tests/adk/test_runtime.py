@@ -13,6 +13,7 @@ from google.adk.agents import BaseAgent, LoopAgent, ParallelAgent, SequentialAge
 from google.adk.apps import App
 from google.adk.apps.app import EventsCompactionConfig
 from google.adk.models import BaseLlm, LlmResponse
+from google.adk.plugins import BasePlugin
 from google.adk.runners import InMemoryRunner
 from google.adk.tools import AgentTool, FunctionTool, ToolContext, get_user_choice, google_search
 from google.adk.tools.base_toolset import BaseToolset
@@ -508,6 +509,39 @@ def test_branches_run_at_once_and_lose_no_write():
     fan = ParallelAgent(name="fan", sub_agents=[agent(name, tools=[remember]) for name in "ba"])
     result = Session(from_adk(fan), model=ScriptedModel({name: [meet, name] for name in "ab"})).send("Go")
     assert (sorted(result.state["cart"]), result.reply) == (["a", "b"], "a")
+
+
+async def remember_on_the_loop(item: str, tool_context: ToolContext) -> dict:
+    """Put an item in the cart."""
+    tool_context.state.update({"cart": [*tool_context.state.get("cart", []), item]})
+    return {}
+
+
+@pytest.mark.parametrize("tool", [remember, remember_on_the_loop])
+@pytest.mark.parametrize("order", ["abcABC", "abcCBA", "abAcBC", "abBAcC"])
+def test_a_late_event_does_not_undo_the_write_of_another_branch(tool, order):
+    """In `order`, a small letter is a branch's write, and its capital is the event that carries it."""
+    done = {letter: threading.Event() for letter in order}
+
+    def wait_for_turn(letter):
+        assert all(done[earlier].wait(30) for earlier in order.partition(letter)[0])
+
+    class InOrder(BasePlugin):
+        async def before_tool_callback(self, *, tool_context, **_):
+            await asyncio.to_thread(wait_for_turn, tool_context.agent_name)
+
+        async def after_tool_callback(self, *, tool_context, **_):
+            done[tool_context.agent_name].set()
+
+        async def on_event_callback(self, *, event, **_):
+            if event.get_function_responses():
+                await asyncio.to_thread(wait_for_turn, event.author.upper())
+                asyncio.get_running_loop().call_soon(done[event.author.upper()].set)
+
+    fan = ParallelAgent(name="fan", sub_agents=[agent(name, tools=[tool]) for name in "abc"])
+    graph = from_adk(App(name="shop", root_agent=fan, plugins=[InOrder("in_order")]))
+    model = ScriptedModel({name: [call(tool.__name__, item=name), name] for name in "abc"})
+    assert Session(graph, model=model).send("Go").state["cart"] == ["a", "b", "c"]
 
 
 def test_a_branch_that_escalates_ends_the_others():
