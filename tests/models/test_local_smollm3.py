@@ -115,7 +115,7 @@ class ScriptedServer(Client):
 
     def __init__(self, odds, call=("weather", {"city": "Oslo"}), template="enable_thinking"):
         self.odds, self.template, self.asked = odds, template, []
-        self.calls, self.fitting_option = [call], call[0]
+        self.calls, self.fitting_option, self.text = [call], call[0], "Yes."
 
     def properties(self):
         abilities = {"supports_tools": True, "supports_tool_calls": True}
@@ -133,7 +133,7 @@ class ScriptedServer(Client):
             calls = [{"name": name, "arguments": json.dumps(args)} for name, args in self.calls]
             return Completion(calls=dict(enumerate(calls)))
         thoughts = "Hm." if "reasoning_budget_tokens" in options else ""
-        return Completion("true" if "grammar" in options else "Yes.", thoughts)
+        return Completion("true" if "grammar" in options else self.text, thoughts)
 
 
 def run(monkeypatch, server, graph, **options):
@@ -154,6 +154,23 @@ def run(monkeypatch, server, graph, **options):
 def test_a_call_that_opens_in_any_form_is_made_properly(odds, schema, calls):
     request = ModelRequest([HumanMessage("Hi")], [WEATHER], schema)
     assert bool(LocalModel(ScriptedServer(odds), "local:x").attempt(request, None).tool_calls) == calls
+
+
+@pytest.mark.parametrize(
+    ("text", "calls"),
+    [
+        ('{"name": "weather", "arguments": {"city": "Oslo"}}\n</tool_call>', True),
+        ('\n{\n  "name": "weather",\n  "arguments": {}\n}', True),
+        ('{"name": "Ada", "arguments": []}', False),
+        ('{"name": "weather", "city": "Oslo"}', False),
+    ],
+)
+def test_a_bare_call_against_the_odds_is_not_taken_for_the_answer(text, calls):
+    server = ScriptedServer({"Sure": 1})
+    server.text = text
+    reply = LocalModel(server, "local:x").attempt(ModelRequest([HumanMessage("Hi")], [WEATHER]), None)
+    made = [call["name"] for call in reply.tool_calls]
+    assert (reply.text, made) == (("", ["weather"]) if calls else (text, []))
 
 
 def test_a_transfer_is_guided_and_the_specialist_cannot_bounce_it(monkeypatch):

@@ -16,6 +16,7 @@ from graphtroupe.models.local.turn import EXIT, TRANSFER, Turn
 _CALL_THRESHOLD = 0.15  # Low, because a model that means to answer gives a call next to nothing.
 _SMALL_TALK_THRESHOLD = 0.006  # Lower still: this overrules a model that has chosen to call.
 _AS_JSON = "Give that answer as JSON, with the schema above."
+_BARE_CALL = re.compile(r'\s*\{\s*"name":\s*"([^"]+)",\s*"arguments"')
 _ATTACHED = re.compile(r"^\[Attached: (.*?)\](?=$|\[)", re.MULTILINE)
 # Without this, the model makes up a web address for an attached file.
 _ATTACHMENT_HINT = "To give a tool an attachment, pass its name alone as the URL or path."
@@ -58,8 +59,7 @@ def assisted_reply(exchange: Exchange) -> Completion:
             message["content"] = _ATTACHED.sub(rf"\g<0>\n{_ATTACHMENT_HINT}", message["content"])
 
     if tools and not turn.answered and (step := _due_step(exchange, own)):
-        # With the name closed, llama.cpp would leave the first brace of the arguments out of its stream.
-        reply = _call(exchange, chat, tools, f'{{"name": "{step}')
+        reply = _call(exchange, chat, tools, step)
     elif tools and not turn.answered and _means_to_call(exchange, chat, tools, list(specs)):
         reply = exchange.text(chat) if _is_small_talk(exchange, specs) else _call(exchange, chat, tools)
     elif request.schema is None:
@@ -67,6 +67,8 @@ def assisted_reply(exchange: Exchange) -> Completion:
     else:
         turn.note_answer()
         return exchange.answer(chat, request.schema, tools=tools, tool_choice="none")  # Its prompt is cached.
+    if not reply.calls and (bare := _BARE_CALL.match(reply.text)) and bare[1] in specs:  # Against the odds.
+        reply = _call(exchange, chat, tools, bare[1])
 
     kept: dict[str, list[dict[str, Any]]] = {}
     for index, call in list(reply.calls.items()):
@@ -102,7 +104,9 @@ def _due_step(exchange: Exchange, tools: Sequence[str]) -> str | None:
     return next((name for name in ordered_steps(exchange, now.job, tools) if name not in now.called), None)
 
 
-def _call(exchange: Exchange, chat: Chat, tools: list[dict[str, Any]], start: str = "") -> Completion:
+def _call(exchange: Exchange, chat: Chat, tools: list[dict[str, Any]], name: str = "") -> Completion:
+    # With the name closed, llama.cpp would leave the first brace of the arguments out of its stream.
+    start = name and f'{{"name": "{name}'
     # `tool_choice` alone lets the model write text first, and then keeps it from ever stopping.
     opened = {"role": "assistant", "reasoning_content": "\n\n", "content": f"\n<tool_call>\n{start}"}
     temperature = exchange.request.temperature or 0
