@@ -64,7 +64,10 @@ def browser(port):
         yield context
 
 
-def say(page, message):
+def say(page, message, while_running=False):
+    """A reply or a question shows before its turn has ended, and a message sent then would be refused."""
+    if not while_running:
+        expect(page.locator(".st-key-stop")).to_have_count(0)
     box = page.get_by_test_id("stChatInputTextArea")
     box.fill(message)
     box.press("Enter")

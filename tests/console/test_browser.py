@@ -562,7 +562,7 @@ def test_nothing_stale_or_doubled_is_left_when_a_turn_ends(console, page):
     say(page, "Where is my order?")
     console.provider.wait_for("order-agent", 2, timeout=PATIENCE)
     expect(page.get_by_role("button", name="Stop")).to_be_visible()
-    say(page, "Hurry")
+    say(page, "Hurry", while_running=True)
     expect(page.get_by_role("alert")).to_contain_text("still working")
     held.set()
     expect(page.locator(".gt-status")).to_contain_text("You can send it now.")

@@ -41,6 +41,7 @@ def test_a_purchase_and_its_return_with_a_restart_in_the_middle(port, page, prov
         expect(reply).to_contain_text("Order 1004, for $249.00, is placed.")
         say(page, "I want to return it.")
         expect(page.locator(".gt-diagram .node.waiting")).to_contain_text("ask-order")
+        expect(page.get_by_text("Give this turn up")).to_be_visible()
         say(page, "1004")
         expect(page.get_by_label("amount")).to_have_value("249.0")
         expect(page.get_by_role("button", name="Approve")).to_be_in_viewport()
