@@ -28,3 +28,5 @@ class ModelRequest:
     """True if a reply with no text and no call is an answer, and is not to be asked for again."""
     may_be_cut_off: bool = False
     """True if text that stops at the output limit is an answer. A call that does so never is."""
+    shared_instruction: str = ""
+    """The part of the system message that the graph gives to all its agents."""

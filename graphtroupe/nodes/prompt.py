@@ -105,6 +105,7 @@ class Prompt:
             generation.temperature,
             generation.max_output_tokens,
             thinking=generation.thinking,
+            shared_instruction=shared,
         )
 
         quoted = _quoted(site.reader, keys, own)

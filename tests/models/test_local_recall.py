@@ -4,6 +4,7 @@ import pytest
 
 from graphtroupe import Agent, Generation, Session, build
 from graphtroupe.models.local.messages import native_chat, plain_chat, situation
+from graphtroupe.models.request import ModelRequest
 from graphtroupe.testing import ScriptedModel, call
 from tests.support.local_model import small_model_spec
 
@@ -22,19 +23,22 @@ def after_a_call(model, **options):
 def test_an_earlier_call_is_in_both_kinds_of_chat_and_is_no_step_of_this_turn():
     after_a_call(model := ScriptedModel({"seller": "Done."}))
     messages = model.requests[0].messages
-    assert [turn["role"] for turn in native_chat(messages)] == [
+    assert [turn["role"] for turn in native_chat(ModelRequest(messages))] == [
         "user",
         "assistant",
         "tool",
         "assistant",
         "user",
     ]
-    assert [turn["content"] for turn in plain_chat(messages)] == [
+    assert [turn["content"] for turn in plain_chat(ModelRequest(messages))] == [
         'Tea?\n\nResult of find {"name": "tea"}:\nsku-7',
         "Found.",
         "Buy it.",
     ]
-    assert (situation(messages).message, situation(messages).called) == ("Buy it.", [])
+    assert (situation(ModelRequest(messages)).message, situation(ModelRequest(messages)).called) == (
+        "Buy it.",
+        [],
+    )
 
 
 @pytest.mark.slow

@@ -78,7 +78,9 @@ class TestOnLlamaCpp:
         calls = [{"id": id, "name": "weather", "args": {"city": "Łódź"}} for id in "12"]
         results = [ToolMessage("rain", tool_call_id=id) for id in "12"]
         chat = native_chat(
-            [SystemMessage("Help."), HumanMessage("Hi"), AIMessage("", tool_calls=calls), *results]
+            ModelRequest(
+                [SystemMessage("Help."), HumanMessage("Hi"), AIMessage("", tool_calls=calls), *results]
+            )
         )
         prompt = relabelled.client._json("POST", "/apply-template", {"messages": chat})["prompt"]
         assert (
@@ -148,6 +150,7 @@ def run(monkeypatch, server, graph, **options):
         ({"<tool_call>": 0.2, "Sure": 0.8}, None, True),
         ({'{"': 0.1, " weather": 0.1, "I": 0.8}, None, True),
         ({"<tool_call>": 0.05, "Weather": 0.5, "we": 0.45}, None, False),
+        ({"[": 0.1, '{"': 0.1, "Sure": 0.8}, None, True),
         ({'{"': 1}, {"type": "boolean"}, False),
     ],
 )
@@ -171,6 +174,14 @@ def test_a_bare_call_against_the_odds_is_not_taken_for_the_answer(text, calls):
     reply = LocalModel(server, "local:x").attempt(ModelRequest([HumanMessage("Hi")], [WEATHER]), None)
     made = [call["name"] for call in reply.tool_calls]
     assert (reply.text, made) == (("", ["weather"]) if calls else (text, []))
+
+
+def test_a_bracket_opens_no_call_after_a_result_or_in_a_review():
+    asked, done = HumanMessage("Hi"), AIMessage("", tool_calls=[{"id": "1", "name": "weather", "args": {}}])
+    after_result = ModelRequest([asked, done, ToolMessage("rain", tool_call_id="1")], [WEATHER])
+    review = ModelRequest([asked], [{"name": "exit_loop", "parameters": {}}])
+    model = LocalModel(ScriptedServer({"[": 1}), "local:x")
+    assert [model.attempt(request, None).text for request in (after_result, review)] == ["Yes.", "Yes."]
 
 
 def test_a_transfer_is_guided_and_the_specialist_cannot_bounce_it(monkeypatch):
@@ -223,10 +234,11 @@ def test_a_model_that_cannot_think_says_so(monkeypatch):
     assert "reasoning_budget_tokens" not in server.asked[0]
 
 
-def test_an_agent_is_reminded_of_its_job_after_the_words_of_another(monkeypatch):
+@pytest.mark.parametrize("shared", [{}, {"instruction": "Today is {today}.\nBe brief.\n"}])
+def test_an_agent_is_reminded_of_its_job_after_the_words_of_another(monkeypatch, shared):
     server = ScriptedServer({})
     team = Sequential("team", [Agent("a", "Review."), Agent("b", "Present it.\n\nIn detail.")])
-    run(monkeypatch, server, build(team))
+    run(monkeypatch, server, build(team, **shared))
     assert [asked["chat"][-1]["content"] for asked in server.asked] == [
         "Hello",
         "Hello\n\n[a said]\nYes.\n\nNow do your own job. Present it.",

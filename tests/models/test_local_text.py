@@ -5,6 +5,7 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, Tool
 
 from graphtroupe.models.local.generation import finished_part, tightened, without_loop
 from graphtroupe.models.local.messages import native_chat, plain_chat, situation
+from graphtroupe.models.request import ModelRequest
 
 LINE = "The tide comes in and the tide goes out again.\n"
 
@@ -71,19 +72,22 @@ def conversation(result):
     ("result", "failed"), [("12", False), ('{"error": null}', False), ('{"error": "x"}', True)]
 )
 def test_decisions_rest_on_the_users_own_words(result, failed):
-    now = situation(conversation(result))
+    now = situation(ModelRequest(conversation(result)))
     assert (now.job, now.message, now.called, now.failed) == ("Give prices.", "Acme?", ["price"], failed)
 
 
 def test_with_no_message_the_instruction_is_the_request():
-    assert situation([SystemMessage("Read a.png."), HumanMessage("Go on.")]).message == "Read a.png."
+    assert (
+        situation(ModelRequest([SystemMessage("Read a.png."), HumanMessage("Go on.")])).message
+        == "Read a.png."
+    )
 
 
 def test_results_are_user_text_unless_the_template_knows_tools():
-    _, user = plain_chat(conversation("12 USD"))
+    _, user = plain_chat(ModelRequest(conversation("12 USD")))
     assert 'Result of price {"name": "Acme"}:\n12 USD' in user["content"]
-    assert "failed: down" in plain_chat(conversation('{"error": "down"}'))[1]["content"]
-    assert [part["role"] for part in native_chat(conversation("12"))] == [
+    assert "failed: down" in plain_chat(ModelRequest(conversation('{"error": "down"}')))[1]["content"]
+    assert [part["role"] for part in native_chat(ModelRequest(conversation("12")))] == [
         "system",
         "user",
         "assistant",

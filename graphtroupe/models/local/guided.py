@@ -31,7 +31,7 @@ Examples = Sequence[tuple[str, str]]
 
 def guided_reply(exchange: Exchange) -> Completion:
     request, turn = exchange.request, Turn()
-    now = situation(request.messages)
+    now = situation(request)
     tools = {tool["name"]: tool for tool in request.tools}
     tools.pop(TRANSFER, None)
     may_exit = tools.pop(EXIT, None) is not None
@@ -53,7 +53,7 @@ def guided_reply(exchange: Exchange) -> Completion:
 
 def guided_transfer(exchange: Exchange, turn: Turn) -> Completion | None:
     """The call that hands the message on, if another agent's description fits it better."""
-    tools, now = {tool["name"]: tool for tool in exchange.request.tools}, situation(exchange.request.messages)
+    tools, now = {tool["name"]: tool for tool in exchange.request.tools}, situation(exchange.request)
     if TRANSFER not in tools or now.called:
         return None
     targets = targets_of(tools.pop(TRANSFER))
@@ -110,7 +110,7 @@ def _call(exchange: Exchange, now: Situation, tool: dict[str, Any]) -> Completio
         "Take their values from the text above. Write a JSON list, with one object of arguments per call."
     )
     calls = {"type": "array", "items": schema, "minItems": 1, "maxItems": _MOST_CALLS, **shared}
-    reply = exchange.json(plain_chat(exchange.request.messages, closing), calls, temperature=0)
+    reply = exchange.json(plain_chat(exchange.request, closing), calls, temperature=0)
     if reply.finish != "stop":
         return reply
     kept: list[dict[str, Any]] = []
@@ -139,8 +139,8 @@ def _calling(name: str, calls: list[dict[str, Any]]) -> Completion:
 def _answer(exchange: Exchange, reviewing: bool) -> Completion:
     request = exchange.request
     if request.schema:
-        return exchange.answer(plain_chat(request.messages), request.schema)
-    return exchange.text(plain_chat(request.messages, _REVIEW if reviewing else None))
+        return exchange.answer(plain_chat(request), request.schema)
+    return exchange.text(plain_chat(request, _REVIEW if reviewing else None))
 
 
 def _brief(text: str, length: int = 300) -> str:

@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from graphtroupe.models.local.server import Chat
+from graphtroupe.models.request import ModelRequest
 
 _INTRODUCTION = re.compile(r'\AYou are the agent "[^\n]*?"\.\s*')
 _NOT_THE_USER = re.compile(r"\[[^\n]+ said\]\n|\[[^\n]+ handed the conversation to you\]\Z|Go on\.\Z")
@@ -22,7 +22,7 @@ _ADMIT_FAILURE = "You have no result. Tell me in one sentence that this failed, 
 @dataclass(frozen=True)
 class Situation:
     job: str
-    """The agent's instruction."""
+    """The agent's own instruction, or else the graph's."""
     message: str
     """What the user last said. Where the instruction quotes the whole request, that."""
     called: list[str]
@@ -31,19 +31,21 @@ class Situation:
     """Whether the last call failed."""
 
 
-def situation(messages: Sequence[BaseMessage]) -> Situation:
-    job = _INTRODUCTION.sub("", next((str(m.text) for m in messages if m.type == "system"), ""))
+def situation(request: ModelRequest) -> Situation:
+    messages = request.messages
+    system = _INTRODUCTION.sub("", next((str(m.text) for m in messages if m.type == "system"), ""))
+    job = system.removeprefix(request.shared_instruction.strip()).strip() or system
     said = [str(m.text) for m in messages if m.type == "human"]
-    own = [text for text in said if not _NOT_THE_USER.match(text)] or [job]
+    own = [text for text in said if not _NOT_THE_USER.match(text)] or [system]
     start = max((index for index, m in enumerate(messages) if m.type == "human"), default=0)
     called = [call["name"] for m in messages[start:] if isinstance(m, AIMessage) for call in m.tool_calls]
     return Situation(job, own[-1], called, _error_in(messages[-1]) is not None)
 
 
-def native_chat(messages: Sequence[BaseMessage]) -> Chat:
+def native_chat(request: ModelRequest) -> Chat:
     """For a template that knows tool calls."""
     chat: Chat = []
-    for message in messages:
+    for message in request.messages:
         if isinstance(message, ToolMessage):
             chat.append({"role": "tool", "content": str(message.text), "tool_call_id": message.tool_call_id})
         elif isinstance(message, AIMessage) and (calls := [*message.tool_calls, *message.invalid_tool_calls]):
@@ -51,16 +53,17 @@ def native_chat(messages: Sequence[BaseMessage]) -> Chat:
             chat.append({"role": "assistant", "content": str(message.text), "tool_calls": wire})
         else:
             _append(chat, _role(message), str(message.text))
-    if reminder := _reminder(messages):
+    if reminder := _reminder(request):
         _append(chat, "user", reminder)
     return chat
 
 
-def _reminder(messages: Sequence[BaseMessage]) -> str | None:
+def _reminder(request: ModelRequest) -> str | None:
     """A small model heeds the last message. If that is another agent's, it would repeat those words."""
-    if messages[-1].type != "human" or not _ANOTHER_AGENT.match(str(messages[-1].text)):
+    last = request.messages[-1]
+    if last.type != "human" or not _ANOTHER_AGENT.match(str(last.text)):
         return None
-    return "Now do your own job. " + situation(messages).job.partition("\n")[0][:_LONGEST_REMINDER]
+    return "Now do your own job. " + situation(request).job.partition("\n")[0][:_LONGEST_REMINDER]
 
 
 def _function(call: Any) -> dict[str, str]:
@@ -68,11 +71,12 @@ def _function(call: Any) -> dict[str, str]:
     return {"name": call["name"], "arguments": json.dumps(arguments, ensure_ascii=False)}
 
 
-def plain_chat(messages: Sequence[BaseMessage], closing: str | None = None) -> Chat:
+def plain_chat(request: ModelRequest, closing: str | None = None) -> Chat:
     """For a template that does not. Results become user text, since a small model would imitate calls.
 
     `closing` ends the last message. By default it says what to do with results, or with others' words.
     """
+    messages = request.messages
     chat: Chat = []
     calls: dict[str | None, str] = {}
     for message in messages:
@@ -88,7 +92,7 @@ def plain_chat(messages: Sequence[BaseMessage], closing: str | None = None) -> C
     if closing is None and isinstance(messages[-1], ToolMessage):
         closing = _USE_RESULTS if _error_in(messages[-1]) is None else _ADMIT_FAILURE
     elif closing is None:
-        closing = _reminder(messages)
+        closing = _reminder(request)
     if closing:
         _append(chat, "user", closing)
     return chat

@@ -24,7 +24,7 @@ _ATTACHMENT_HINT = "To give a tool an attachment, pass its name alone as the URL
 
 def native_reply(exchange: Exchange) -> Completion:
     request = exchange.request
-    chat, tools = native_chat(request.messages), _functions(request.tools)
+    chat, tools = native_chat(request), _functions(request.tools)
     if request.schema is None:
         return exchange.text(chat, tools=tools)
     # llama.cpp takes tools or a grammar, not both. So the tools get their chance first, as does thinking.
@@ -52,7 +52,7 @@ def assisted_reply(exchange: Exchange) -> Completion:
     if not turn.answered and (transfer := guided_transfer(exchange, turn)):
         return transfer
     specs = {tool["name"]: tool for tool in request.tools if tool["name"] != TRANSFER}
-    chat, tools = native_chat(request.messages), _functions(list(specs.values()))
+    chat, tools = native_chat(request), _functions(list(specs.values()))
     own = [name for name in specs if name != EXIT]
     for message in chat:
         if own and message["role"] == "user":
@@ -77,7 +77,7 @@ def assisted_reply(exchange: Exchange) -> Completion:
                 key: _as_attached(value, chat) for key, value in json.loads(call["arguments"]).items()
             }
             earlier = kept.setdefault(call["name"], [])
-            if is_asked_for(arguments, earlier, situation(request.messages).message):
+            if is_asked_for(arguments, earlier, situation(request).message):
                 earlier.append(arguments)
                 call["arguments"] = json.dumps(arguments)
             else:
@@ -87,7 +87,7 @@ def assisted_reply(exchange: Exchange) -> Completion:
 
 def _is_small_talk(exchange: Exchange, specs: dict[str, dict[str, Any]]) -> bool:
     """Given tools, the model reaches for one even to answer a greeting."""
-    request, now = exchange.request, situation(exchange.request.messages)
+    request, now = exchange.request, situation(exchange.request)
     last = next((str(message.text) for message in reversed(request.messages) if message.type == "ai"), "")
     answers_a_question = "?" in last or "？" in last  # "Yes" may well call for a tool.
     if now.called or request.schema or EXIT in specs or answers_a_question:
@@ -98,7 +98,7 @@ def _is_small_talk(exchange: Exchange, specs: dict[str, dict[str, Any]]) -> bool
 
 def _due_step(exchange: Exchange, tools: Sequence[str]) -> str | None:
     """The next of the steps that the instruction lays out. The model tends to answer after the first."""
-    now = situation(exchange.request.messages)
+    now = situation(exchange.request)
     if now.failed or not (now.called or exchange.request.schema):  # Small talk starts no steps.
         return None
     return next((name for name in ordered_steps(exchange, now.job, tools) if name not in now.called), None)
@@ -125,7 +125,10 @@ def _as_attached(value: Any, chat: Chat) -> Any:
 
 def _means_to_call(exchange: Exchange, chat: Chat, tools: list[dict[str, Any]], names: Sequence[str]) -> bool:
     """Whether the reply may well open as a call: with a tag, with JSON, or with one of `names`."""
-    marks = ("<",) if exchange.request.schema else ("<", "{")  # A typed answer opens with a brace too.
+    marks: tuple[str, ...] = ("<",)
+    if not exchange.request.schema:  # A typed answer opens as JSON too.
+        # A bracket may instead open a link from a result, or a review that copies "[NAME said]".
+        marks += ("{",) if situation(exchange.request).called or EXIT in names else ("{", "[")
 
     def opens_call(token: str) -> bool:
         return token.startswith(marks) or (len(token) > 2 and any(name.startswith(token) for name in names))
