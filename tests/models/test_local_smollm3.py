@@ -16,7 +16,7 @@ from graphtroupe import Agent, Generation, Sequential, Session, build
 from graphtroupe.errors import UsageError
 from graphtroupe.events import ModelFinished, Notice, Transferred
 from graphtroupe.models import local
-from graphtroupe.models.local import files, load
+from graphtroupe.models.local import files, guided, load
 from graphtroupe.models.local.messages import native_chat
 from graphtroupe.models.local.model import LocalModel
 from graphtroupe.models.local.server import Client, Completion
@@ -182,6 +182,21 @@ def test_a_bracket_opens_no_call_after_a_result_or_in_a_review():
     review = ModelRequest([asked], [{"name": "exit_loop", "parameters": {}}])
     model = LocalModel(ScriptedServer({"[": 1}), "local:x")
     assert [model.attempt(request, None).text for request in (after_result, review)] == ["Yes.", "Yes."]
+
+
+@pytest.mark.parametrize(
+    ("job", "steps"),
+    [
+        ("First call find. Then call add, and pay.", ["find", "add", "pay"]),
+        ("When they name a book or a film, call find, then add.", ["find", "add"]),
+        ("Call find, then add. If they agree, call pay.", ["find", "add"]),
+        ("Call find before you name a price. Call add to change the cart, and pay when they say so.", []),
+        ("Call find, then `add` or `pay`.", []),
+    ],
+)
+def test_a_tool_that_depends_on_a_condition_is_never_called_as_a_step(monkeypatch, job, steps):
+    monkeypatch.setattr(guided, "_share", lambda *_: 1)  # The model takes every job for steps.
+    assert guided.ordered_steps(None, job, ["pay", "add", "find"]) == steps
 
 
 def test_a_transfer_is_guided_and_the_specialist_cannot_bounce_it(monkeypatch):

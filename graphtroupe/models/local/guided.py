@@ -24,6 +24,9 @@ SMALL_TALK = "Chats, greets and answers general questions."
 _TOOL_THRESHOLD = 0.7  # Above a half, because the model leans towards whichever option comes first.
 _STEPS_THRESHOLD = 0.38  # Below a half, because it leans towards "or".
 
+_SENTENCE_BREAK = re.compile(r"(?<=[.!?。\n])\s*")
+_CONDITION = re.compile(r"\b(if|when|whenever|unless)\b", re.IGNORECASE)
+
 _TYPICAL = 'Job: {}\nA typical message that someone sends to an assistant with this job: "'
 
 Examples = Sequence[tuple[str, str]]
@@ -70,7 +73,7 @@ def _route(
     if not targets or not now.message.strip():
         return None
     # A sentence that names another agent describes that agent's work, and would draw its messages here.
-    sentences = re.split(r"(?<=[.!?。\n])\s*", now.job)
+    sentences = _SENTENCE_BREAK.split(now.job)
     own_job = " ".join(part for part in sentences if not any(name in part for name in targets))
     options: list[tuple[str | None, str, float]] = [
         *((name, text, _BROAD if name in path else 0) for name, text in targets.items()),
@@ -214,8 +217,10 @@ _STEP_EXAMPLES = (
 
 def ordered_steps(exchange: Exchange, job: str, tools: Sequence[str]) -> list[str]:
     """The tools in order, if the job calls them one after another; empty if they are alternatives."""
-    places = {name: re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", job) for name in tools}
+    places = {name: re.search(_whole(name), job) for name in tools}
     named = [name for _, name in sorted((found.start(), name) for name, found in places.items() if found)]
+    later = _SENTENCE_BREAK.split(job.partition(named[0])[2]) if named else []
+    named[1:] = [name for name in named[1:] if not any(_is_optional(name, sentence) for sentence in later)]
     if len(named) < 2:
         return []
     task = (
@@ -225,6 +230,17 @@ def ordered_steps(exchange: Exchange, job: str, tools: Sequence[str]) -> list[st
     quiz = _quiz(task, _STEP_EXAMPLES, f"Job: {_brief(job, 600)}")
     quiz.append({"role": "assistant", "content": named[0]})
     return named if _share(exchange, quiz, ["then"], "or") > _STEPS_THRESHOLD else []
+
+
+def _whole(name: str) -> str:
+    return rf"(?<![\w-]){re.escape(name)}(?![\w-])"
+
+
+def _is_optional(tool: str, sentence: str) -> bool:
+    """A step is called unasked. The model would take "checkout when the customer says so" for one."""
+    name = _whole(tool)
+    is_alternative = re.search(rf"\bor\W+{name}|{name}\W+or\b", sentence)
+    return bool(is_alternative or (re.search(name, sentence) and _CONDITION.search(sentence)))
 
 
 _REVIEW = "Review: {}\nDoes it find a fault or ask for a change?"
