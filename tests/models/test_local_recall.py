@@ -35,10 +35,8 @@ def test_an_earlier_call_is_in_both_kinds_of_chat_and_is_no_step_of_this_turn():
         "Found.",
         "Buy it.",
     ]
-    assert (situation(ModelRequest(messages)).message, situation(ModelRequest(messages)).called) == (
-        "Buy it.",
-        [],
-    )
+    now = situation(ModelRequest(messages))
+    assert (now.message, now.called) == ("Buy it.", [])
 
 
 @pytest.mark.slow
